@@ -1,0 +1,1 @@
+//! AMDGPU machine code and HSA code objects, written and read.

@@ -1,0 +1,1 @@
+//! Kernel graphs lowered to scheduled AMDGPU machine code.

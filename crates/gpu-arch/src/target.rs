@@ -1,0 +1,244 @@
+//! Processors, and the target ids that name them.
+
+use std::{fmt, str::FromStr};
+
+use crate::{Limits, Product};
+
+/// A GPU architecture, as LLVM's `-mcpu` names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Processor {
+    /// CDNA1: MI100.
+    Gfx908,
+    /// CDNA2: MI200 series.
+    Gfx90a,
+    /// CDNA3: MI300 series.
+    Gfx942,
+    /// CDNA4: MI350 series.
+    Gfx950,
+    /// RDNA4: RX 9060 series.
+    Gfx1200,
+    /// RDNA4: RX 9070 series.
+    Gfx1201,
+    /// CDNA5: MI450 series.
+    Gfx1250,
+}
+
+/// Processors that share instruction encodings and wait counters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Generation {
+    /// gfx908 to gfx950.
+    Gfx9,
+    /// gfx1200 to gfx1250.
+    Gfx12,
+}
+
+impl Processor {
+    /// Every supported processor, oldest first.
+    pub const ALL: &'static [Self] = &[
+        Self::Gfx908,
+        Self::Gfx90a,
+        Self::Gfx942,
+        Self::Gfx950,
+        Self::Gfx1200,
+        Self::Gfx1201,
+        Self::Gfx1250,
+    ];
+
+    /// LLVM's name, such as `gfx942`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Gfx908 => "gfx908",
+            Self::Gfx90a => "gfx90a",
+            Self::Gfx942 => "gfx942",
+            Self::Gfx950 => "gfx950",
+            Self::Gfx1200 => "gfx1200",
+            Self::Gfx1201 => "gfx1201",
+            Self::Gfx1250 => "gfx1250",
+        }
+    }
+
+    /// The generation it belongs to.
+    pub const fn generation(self) -> Generation {
+        match self {
+            Self::Gfx908 | Self::Gfx90a | Self::Gfx942 | Self::Gfx950 => Generation::Gfx9,
+            Self::Gfx1200 | Self::Gfx1201 | Self::Gfx1250 => Generation::Gfx12,
+        }
+    }
+
+    /// Its register, LDS and wave limits.
+    pub const fn limits(self) -> &'static Limits {
+        Limits::of(self)
+    }
+}
+
+impl fmt::Display for Processor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// Accepts a processor or product name, in any letter case.
+impl FromStr for Processor {
+    type Err = TargetError;
+
+    fn from_str(text: &str) -> Result<Self, TargetError> {
+        let name = text.trim();
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|processor| processor.name().eq_ignore_ascii_case(name))
+            .or_else(|| Product::named(name).map(|product| product.processor))
+            .ok_or_else(|| TargetError::UnknownProcessor(name.to_owned()))
+    }
+}
+
+/// A processor with its `sramecc` and `xnack` settings. An unset one means "works with either".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(try_from = "String", into = "String"))]
+pub struct Target {
+    processor: Processor,
+    sramecc: Option<bool>,
+    xnack: Option<bool>,
+}
+
+impl Target {
+    /// The processor.
+    pub const fn processor(self) -> Processor {
+        self.processor
+    }
+
+    /// The processor's generation.
+    pub const fn generation(self) -> Generation {
+        self.processor.generation()
+    }
+
+    /// The processor's limits.
+    pub const fn limits(self) -> &'static Limits {
+        self.processor.limits()
+    }
+
+    /// Whether the code expects error-correcting register files.
+    pub const fn sramecc(self) -> Option<bool> {
+        self.sramecc
+    }
+
+    /// Whether the code expects memory accesses to be replayed after a page fault.
+    pub const fn xnack(self) -> Option<bool> {
+        self.xnack
+    }
+}
+
+impl From<Processor> for Target {
+    fn from(processor: Processor) -> Self {
+        Self { processor, sramecc: None, xnack: None }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.processor.name())?;
+        for (name, setting) in [("sramecc", self.sramecc), ("xnack", self.xnack)] {
+            if let Some(on) = setting {
+                write!(f, ":{name}{}", if on { '+' } else { '-' })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Accepts `gfx942`, `MI300X` or `gfx942:sramecc+:xnack-`, in any letter case.
+impl FromStr for Target {
+    type Err = TargetError;
+
+    fn from_str(text: &str) -> Result<Self, TargetError> {
+        let mut parts = text.split(':');
+        let processor: Processor = parts.next().unwrap_or_default().parse()?;
+        let mut target = Self::from(processor);
+        for part in parts {
+            let feature = part.trim().to_ascii_lowercase();
+            let (setting, on) = match feature.as_str() {
+                "sramecc+" => (&mut target.sramecc, true),
+                "sramecc-" => (&mut target.sramecc, false),
+                "xnack+" => (&mut target.xnack, true),
+                "xnack-" => (&mut target.xnack, false),
+                _ => return Err(TargetError::UnknownFeature(feature)),
+            };
+            if !processor.limits().has_target_features {
+                return Err(TargetError::UnsupportedFeature { processor, feature });
+            }
+            if setting.replace(on).is_some() {
+                return Err(TargetError::RepeatedFeature(feature));
+            }
+        }
+        Ok(target)
+    }
+}
+
+impl TryFrom<String> for Target {
+    type Error = TargetError;
+
+    fn try_from(text: String) -> Result<Self, TargetError> {
+        text.parse()
+    }
+}
+
+impl From<Target> for String {
+    fn from(target: Target) -> Self {
+        target.to_string()
+    }
+}
+
+/// Why a target id was refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum TargetError {
+    /// Neither a processor nor a product has this name.
+    #[error("unknown GPU `{0}`; use one of {names}, or a product name such as MI300X", names = processor_names())]
+    UnknownProcessor(String),
+    /// The text after a colon is no feature setting.
+    #[error("unknown target feature `{0}`; use sramecc+, sramecc-, xnack+ or xnack-")]
+    UnknownFeature(String),
+    /// The processor has no such setting.
+    #[error("{processor} has no `{feature}` setting; leave it out")]
+    UnsupportedFeature {
+        /// The processor named.
+        processor: Processor,
+        /// The setting as written.
+        feature: String,
+    },
+    /// One feature is set twice.
+    #[error("target feature `{0}` is set twice; keep one setting")]
+    RepeatedFeature(String),
+}
+
+fn processor_names() -> String {
+    let names: Vec<_> = Processor::ALL.iter().map(|processor| processor.name()).collect();
+    names.join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn canonical(text: &str) -> Result<String, TargetError> {
+        text.parse::<Target>().map(String::from)
+    }
+
+    #[test]
+    fn spellings_print_as_llvm_target_ids() {
+        assert_eq!(canonical("mi300x").unwrap(), "gfx942");
+        assert_eq!(canonical("RX 9070 XT").unwrap(), "gfx1201");
+        assert_eq!(canonical("GFX90A:XNACK-:sramecc+").unwrap(), "gfx90a:sramecc+:xnack-");
+    }
+
+    #[test]
+    fn bad_ids_name_their_cause() {
+        assert!(matches!(canonical("gfx803"), Err(TargetError::UnknownProcessor(_))));
+        assert!(matches!(canonical("gfx942:xnack"), Err(TargetError::UnknownFeature(_))));
+        assert!(matches!(canonical("gfx942:xnack+:xnack-"), Err(TargetError::RepeatedFeature(_))));
+        assert!(matches!(canonical("gfx1201:xnack+"), Err(TargetError::UnsupportedFeature { .. })));
+    }
+}

@@ -1,0 +1,1 @@
+//! Loads the HIP runtime at run time: devices, buffers and launches.

@@ -1,0 +1,1 @@
+//! AMDGPU instructions and programs, with assembly text in and out.

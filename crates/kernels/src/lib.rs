@@ -1,0 +1,1 @@
+//! GEMM, attention and norms as kernel graphs, each with a CPU reference.

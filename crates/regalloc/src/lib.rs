@@ -1,0 +1,1 @@
+//! Register and LDS allocators for AMD GPU kernels.

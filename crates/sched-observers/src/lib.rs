@@ -1,0 +1,1 @@
+//! Observers that price AMDGPU instructions and add their registers, waits and nops.

@@ -1,0 +1,1 @@
+//! Searches kernel choices for a problem.

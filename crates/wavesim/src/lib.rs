@@ -1,0 +1,1 @@
+//! Runs AMDGPU kernels on the CPU, finds their faults and times them.

@@ -1,0 +1,1 @@
+//! Generates, verifies and launches AMD GPU kernels.

@@ -1,0 +1,3 @@
+//! Development tasks: table generation, conformance, sweeps and benchmarks.
+
+fn main() {}
