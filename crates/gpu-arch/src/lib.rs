@@ -10,9 +10,16 @@
 //! ```
 
 mod limits;
+#[cfg(feature = "opcodes")]
+mod opcodes;
 mod products;
 mod target;
 
 pub use limits::{Limits, Occupancy, RegisterFile};
+#[cfg(feature = "opcodes")]
+pub use opcodes::{
+    Encoding, Form, ImplicitRegisters, Modifier, Opcode, OpcodeClass, OpcodeFlags, OperandInfo,
+    OperandKinds, OperandName, Role, ValueType,
+};
 pub use products::Product;
 pub use target::{Generation, Processor, Target, TargetError};

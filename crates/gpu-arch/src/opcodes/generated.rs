@@ -1,0 +1,2 @@
+use super::Row;
+pub(super) static ROWS: [Row; 0] = [];

@@ -1,0 +1,179 @@
+//! Every instruction of every processor: its operands, its properties and its machine encodings.
+//!
+//! `cargo xtask opcodes` derives the rows from LLVM.
+
+mod encoding;
+#[rustfmt::skip]
+mod generated;
+mod modifier;
+mod operand;
+mod properties;
+
+use std::fmt;
+
+pub use encoding::{Encoding, Form};
+pub use modifier::Modifier;
+pub use operand::{OperandInfo, OperandKinds, OperandName, Role, ValueType};
+pub use properties::{ImplicitRegisters, OpcodeClass, OpcodeFlags};
+
+use crate::Processor;
+
+/// One mnemonic of one processor, whatever its encoding (`v_add_f32`, not `v_add_f32_e64`).
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Opcode {
+    processor: Processor,
+    index: u16,
+}
+
+/// What the table holds about a mnemonic.
+struct Row {
+    mnemonic: &'static str,
+    class: OpcodeClass,
+    flags: OpcodeFlags,
+    reads: ImplicitRegisters,
+    writes: ImplicitRegisters,
+    operands: &'static [OperandInfo],
+    forms: &'static [Form],
+}
+
+impl Processor {
+    /// The opcode with this lower-case mnemonic, or one of LLVM's aliases for it.
+    pub fn opcode(self, mnemonic: &str) -> Option<Opcode> {
+        self.opcodes().find(|opcode| opcode.mnemonic() == mnemonic)
+    }
+
+    /// All its opcodes, in alphabetical order.
+    pub fn opcodes(self) -> impl ExactSizeIterator<Item = Opcode> + Clone {
+        (0..generated::ROWS.len() as u16).map(move |index| Opcode { processor: self, index })
+    }
+}
+
+impl Opcode {
+    fn row(self) -> &'static Row {
+        &generated::ROWS[self.index()]
+    }
+
+    /// The processor it belongs to.
+    pub const fn processor(self) -> Processor {
+        self.processor
+    }
+
+    /// Its position in [`Processor::opcodes`], for keying side tables.
+    pub const fn index(self) -> usize {
+        self.index as usize
+    }
+
+    /// The name that LLVM prints on this processor, without an encoding suffix.
+    pub fn mnemonic(self) -> &'static str {
+        self.row().mnemonic
+    }
+
+    /// The unit that executes it.
+    pub fn class(self) -> OpcodeClass {
+        self.row().class
+    }
+
+    /// Its properties.
+    pub fn flags(self) -> OpcodeFlags {
+        self.row().flags
+    }
+
+    /// Whether it has all of `flags`.
+    pub fn is(self, flags: OpcodeFlags) -> bool {
+        self.flags().contains(flags)
+    }
+
+    /// Its operands in printed order, with every kind that some encoding accepts.
+    pub fn operands(self) -> &'static [OperandInfo] {
+        self.row().operands
+    }
+
+    /// The position of an operand in [`operands`](Self::operands).
+    pub fn operand_index(self, name: OperandName) -> Option<usize> {
+        self.operands().iter().position(|operand| operand.name == name)
+    }
+
+    /// Registers that it reads without naming them.
+    pub fn implicit_reads(self) -> ImplicitRegisters {
+        self.row().reads
+    }
+
+    /// Registers that it writes without naming them.
+    pub fn implicit_writes(self) -> ImplicitRegisters {
+        self.row().writes
+    }
+
+    /// Its machine forms, in the order that an assembler tries them.
+    pub fn forms(self) -> &'static [Form] {
+        self.row().forms
+    }
+
+    /// The encodings that it has.
+    pub fn encodings(self) -> impl Iterator<Item = Encoding> {
+        self.forms().iter().map(|form| form.encoding)
+    }
+}
+
+impl fmt::Display for Opcode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.mnemonic())
+    }
+}
+
+impl fmt::Debug for Opcode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.mnemonic())
+    }
+}
+
+/// Defines a small set of named bits.
+macro_rules! bit_set {
+    ($(#[$doc:meta])* $name:ident($bits:ty) { $($(#[$member_doc:meta])* $member:ident = $bit:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+        pub struct $name(pub(super) $bits);
+
+        impl $name {
+            /// The empty set.
+            pub const NONE: Self = Self(0);
+            $($(#[$member_doc])* pub const $member: Self = Self(1 << $bit);)*
+
+            /// The members of both sets.
+            pub const fn union(self, other: Self) -> Self {
+                Self(self.0 | other.0)
+            }
+
+            /// Whether it has every member of `other`.
+            pub const fn contains(self, other: Self) -> bool {
+                self.0 & other.0 == other.0
+            }
+
+            /// Whether it has any member of `other`.
+            pub const fn intersects(self, other: Self) -> bool {
+                self.0 & other.0 != 0
+            }
+
+            /// Whether it has no member.
+            pub const fn is_empty(self) -> bool {
+                self.0 == 0
+            }
+        }
+
+        impl std::ops::BitOr for $name {
+            type Output = Self;
+
+            fn bitor(self, other: Self) -> Self {
+                self.union(other)
+            }
+        }
+
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let members = [$((Self::$member, stringify!($member))),*];
+                let present = members.iter().filter(|(member, _)| self.contains(*member));
+                f.write_str(&present.map(|(_, name)| *name).collect::<Vec<_>>().join(" | "))
+            }
+        }
+    };
+}
+use bit_set;
