@@ -1,0 +1,121 @@
+//! A set of register indices, one bit each.
+
+use std::{fmt, ops::Range};
+
+const WORDS: usize = 16;
+
+/// A set of indices into one register file. Indices from [`Self::CAPACITY`] up are ignored.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct RegisterSet([u64; WORDS]);
+
+impl RegisterSet {
+    /// The size of the largest register file.
+    pub const CAPACITY: u32 = 64 * WORDS as u32;
+
+    /// The empty set.
+    pub const fn new() -> Self {
+        Self([0; WORDS])
+    }
+
+    /// Adds every index in `run`.
+    #[inline]
+    pub fn insert(&mut self, run: Range<u32>) {
+        masks(run).for_each(|(word, mask)| self.0[word] |= mask);
+    }
+
+    /// Removes every index in `run`.
+    #[inline]
+    pub fn remove(&mut self, run: Range<u32>) {
+        masks(run).for_each(|(word, mask)| self.0[word] &= !mask);
+    }
+
+    /// Whether any index in `run` is in the set.
+    #[inline]
+    pub fn intersects(&self, run: Range<u32>) -> bool {
+        masks(run).any(|(word, mask)| self.0[word] & mask != 0)
+    }
+
+    /// The indices in either set.
+    #[must_use]
+    pub fn union(&self, other: &Self) -> Self {
+        Self(std::array::from_fn(|word| self.0[word] | other.0[word]))
+    }
+
+    /// How many indices it holds.
+    pub fn len(&self) -> u32 {
+        self.0.iter().map(|word| word.count_ones()).sum()
+    }
+
+    /// Whether it holds none.
+    pub fn is_empty(&self) -> bool {
+        self.0 == [0; WORDS]
+    }
+
+    /// Its longest runs of consecutive indices, lowest first.
+    pub fn runs(&self) -> impl Iterator<Item = Range<u32>> {
+        self.spans(0, Self::CAPACITY)
+    }
+
+    /// The longest runs below `end` that are not in the set, lowest first.
+    pub fn holes(&self, end: u32) -> impl Iterator<Item = Range<u32>> {
+        self.spans(u64::MAX, end.min(Self::CAPACITY))
+    }
+
+    fn spans(&self, flip: u64, end: u32) -> impl Iterator<Item = Range<u32>> {
+        let mut from = 0;
+        std::iter::from_fn(move || {
+            let start = self.next_bit(flip, from, end);
+            from = self.next_bit(!flip, start, end);
+            (start < end).then_some(start..from)
+        })
+    }
+
+    /// The first index in `from..end` whose bit differs from `flip`'s, or else `end`.
+    #[inline]
+    fn next_bit(&self, flip: u64, mut from: u32, end: u32) -> u32 {
+        while from < end {
+            let rest = (self.0[from as usize / 64] ^ flip) >> (from % 64);
+            if rest != 0 {
+                return end.min(from + rest.trailing_zeros());
+            }
+            from = (from | 63) + 1;
+        }
+        end
+    }
+}
+
+/// The bits of `run`, word by word.
+#[inline]
+fn masks(run: Range<u32>) -> impl Iterator<Item = (usize, u64)> {
+    let (mut start, end) = (run.start, run.end.min(RegisterSet::CAPACITY));
+    std::iter::from_fn(move || {
+        (start < end).then(|| {
+            let bits = end.min((start | 63) + 1) - start;
+            let item = (start as usize / 64, u64::MAX >> (64 - bits) << (start % 64));
+            start += bits;
+            item
+        })
+    })
+}
+
+/// Prints as `0-3, 8, 10-11`.
+impl fmt::Display for RegisterSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_empty() {
+            return f.write_str("none");
+        }
+        for (position, run) in self.runs().enumerate() {
+            write!(f, "{}{}", if position == 0 { "" } else { ", " }, run.start)?;
+            if run.len() > 1 {
+                write!(f, "-{}", run.end - 1)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for RegisterSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{{{self}}}")
+    }
+}
