@@ -9,13 +9,25 @@
 //! # Ok::<(), gpu_arch::TargetError>(())
 //! ```
 
+mod buffer_descriptor;
+mod data_path;
+mod data_type;
+mod lane_layout;
 mod limits;
+mod matrix;
+mod number_format;
 #[cfg(feature = "opcodes")]
 mod opcodes;
 mod products;
 mod target;
 
+pub use buffer_descriptor::{BufferDescriptorFormat, DescriptorField};
+pub use data_path::{DirectToLds, TransposingRead};
+pub use data_type::{DataType, UnknownDataType};
+pub use lane_layout::{Axis, Digit, LaneLayout};
 pub use limits::{Limits, Occupancy, RegisterFile};
+pub use matrix::{MatrixInstruction, MatrixOperand};
+pub use number_format::NumberFormat;
 #[cfg(feature = "opcodes")]
 pub use opcodes::{
     Encoding, Form, ImplicitRegisters, Modifier, Opcode, OpcodeClass, OpcodeFlags, OperandInfo,

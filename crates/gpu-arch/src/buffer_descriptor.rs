@@ -1,0 +1,85 @@
+//! The 128-bit resource descriptor of buffer instructions.
+
+use crate::Processor;
+
+/// A run of bits in a buffer descriptor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DescriptorField {
+    /// Its lowest bit.
+    pub shift: u32,
+    /// Its width, which is zero if the processor lacks the field.
+    pub bits: u32,
+}
+
+impl DescriptorField {
+    /// The field's value in `descriptor`.
+    pub const fn get(self, descriptor: u128) -> u64 {
+        ((descriptor >> self.shift) & ((1 << self.bits) - 1)) as u64
+    }
+}
+
+/// Where a processor keeps the fields of a buffer descriptor.
+#[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BufferDescriptorFormat {
+    /// The address of the first byte.
+    pub base: DescriptorField,
+    /// Bytes per record; zero in a raw buffer.
+    pub stride: DescriptorField,
+    /// The limit: bytes, in a raw buffer.
+    pub num_records: DescriptorField,
+    /// The data format. Zero marks an unbound buffer.
+    pub format: DescriptorField,
+    /// Which bounds check applies.
+    pub bounds_mode: DescriptorField,
+    /// The constant bits of the last dword of a raw, bounds-checked buffer.
+    pub raw_last_word: u32,
+    /// The scalar offset certainly counts in the bounds check. On gfx9 the manuals say that it does
+    /// not and gfx950 hardware that it does, so code must be right either way.
+    pub soffset_is_checked: bool,
+}
+
+const fn field(high: u32, low: u32) -> DescriptorField {
+    DescriptorField { shift: low, bits: high + 1 - low }
+}
+
+const ABSENT: DescriptorField = DescriptorField { shift: 0, bits: 0 };
+
+const GFX9: BufferDescriptorFormat = BufferDescriptorFormat {
+    base: field(47, 0),
+    stride: field(61, 48),
+    num_records: field(95, 64),
+    format: field(114, 111),
+    bounds_mode: ABSENT,
+    raw_last_word: 0x0002_0000,
+    soffset_is_checked: false,
+};
+
+const GFX120X: BufferDescriptorFormat = BufferDescriptorFormat {
+    format: field(113, 108),
+    bounds_mode: field(125, 124),
+    raw_last_word: 0x3002_0000,
+    soffset_is_checked: true,
+    ..GFX9
+};
+
+const GFX1250: BufferDescriptorFormat = BufferDescriptorFormat {
+    base: field(56, 0),
+    stride: field(121, 108),
+    num_records: field(101, 57),
+    format: ABSENT,
+    bounds_mode: field(125, 125),
+    raw_last_word: 0,
+    soffset_is_checked: true,
+};
+
+impl Processor {
+    /// The layout of its buffer descriptors.
+    pub const fn buffer_descriptor(self) -> &'static BufferDescriptorFormat {
+        match self {
+            Self::Gfx908 | Self::Gfx90a | Self::Gfx942 | Self::Gfx950 => &GFX9,
+            Self::Gfx1200 | Self::Gfx1201 => &GFX120X,
+            Self::Gfx1250 => &GFX1250,
+        }
+    }
+}
