@@ -1,3 +1,32 @@
 //! Development tasks: table generation, conformance, sweeps and benchmarks.
 
-fn main() {}
+mod conformance;
+mod tools;
+
+use std::{ffi::OsString, process::ExitCode};
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Generate a GEMM and verify it: `wavesmith gemm --verify ARGS`
+    #[command(disable_help_flag = true)]
+    GenKernel {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<OsString>,
+    },
+    Conformance(conformance::Arguments),
+}
+
+fn main() -> Result<ExitCode> {
+    match Task::parse() {
+        Task::GenKernel { arguments } => {
+            let command = ["wavesmith", "gemm", "--verify"].map(OsString::from);
+            return Ok(cli::run(command.into_iter().chain(arguments)).into());
+        }
+        Task::Conformance(arguments) => conformance::run(&arguments)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

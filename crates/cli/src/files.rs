@@ -1,0 +1,75 @@
+//! Reading users' files within a size limit, and replacing files atomically.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
+
+/// The largest assembly file or code object that is read, in MiB.
+pub(crate) const PROGRAM_LIMIT_MIB: u64 = 64;
+
+/// The bytes of a file of at most `limit_mib`.
+pub(crate) fn read(path: &Path, limit_mib: u64) -> Result<Vec<u8>> {
+    let (limit, mut bytes) = (limit_mib << 20, Vec::new());
+    File::open(path)
+        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(
+        bytes.len() as u64 <= limit,
+        "{} is larger than the limit of {limit_mib} MiB",
+        path.display()
+    );
+    Ok(bytes)
+}
+
+/// The text of a file's bytes.
+pub(crate) fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+}
+
+/// The text of a file of at most `limit_mib`.
+pub(crate) fn read_text(path: &Path, limit_mib: u64) -> Result<String> {
+    read(path, limit_mib).map(|bytes| decode(&bytes))
+}
+
+/// Replaces a file, making its folder if need be. A reader sees the old contents or the new.
+pub(crate) fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    write_all(&[(path.to_owned(), contents.as_ref())])
+}
+
+/// Replaces several files, none of them before all have been written out.
+pub(crate) fn write_all(files: &[(PathBuf, &[u8])]) -> Result<()> {
+    let cannot_write = |path: &Path| format!("cannot write {}", path.display());
+    let mut staged = Vec::new();
+    for (path, contents) in files {
+        // Renaming would replace a link, device or pipe instead of writing through it.
+        let destination = fs::canonicalize(path).unwrap_or_else(|_| path.clone());
+        if path.exists() && !path.is_file() {
+            fs::write(path, contents).with_context(|| cannot_write(path))?;
+        } else {
+            staged.push((
+                stage(&destination, contents).with_context(|| cannot_write(path))?,
+                destination,
+            ));
+        }
+    }
+    for (file, path) in staged {
+        file.persist(&path)
+            .map_err(|failure| failure.error)
+            .with_context(|| cannot_write(&path))?;
+    }
+    Ok(())
+}
+
+fn stage(path: &Path, contents: &[u8]) -> io::Result<NamedTempFile> {
+    let folder = path.parent().unwrap_or(Path::new(""));
+    fs::create_dir_all(folder)?;
+    // `File::create_new` gives ordinary permissions, where a temporary file's would be private.
+    let mut file = tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?;
+    file.write_all(contents)?;
+    Ok(file)
+}

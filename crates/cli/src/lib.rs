@@ -1,0 +1,66 @@
+//! The `wavesmith` command: arguments, files and reports.
+//!
+//! ```
+//! assert_eq!(cli::run(["wavesmith", "targets", "--json"]), cli::Status::Fine);
+//! ```
+
+mod commands;
+mod files;
+mod output;
+
+use std::{ffi::OsString, io::IsTerminal};
+
+use clap::Parser;
+pub use output::Status;
+use tracing::Level;
+
+const AFTER_HELP: &str = "\
+Examples:
+  wavesmith gemm --arch gfx942 --type f16 --verify -o out
+  wavesmith attention --arch MI300X --head-dim 128 --causal --verify
+  wavesmith targets
+
+Exit status: 0 fine; 1 the kernel is at fault; 2 the request or input is at fault.";
+
+/// Generates AMD GPU kernels as scheduled machine code, and checks them without a GPU
+#[derive(Parser)]
+#[command(name = "wavesmith", version, after_help = AFTER_HELP, args_override_self = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: commands::Command,
+    /// Print one JSON object instead of text
+    #[arg(long, global = true, help_heading = "Output")]
+    json: bool,
+    /// Log progress to standard error; repeat for more
+    #[arg(short, long, global = true, action = clap::ArgAction::Count, help_heading = "Output")]
+    verbose: u8,
+}
+
+/// Runs one command line, whose first word is the program's name, and prints its result.
+pub fn run(words: impl IntoIterator<Item = impl Into<OsString>>) -> Status {
+    let words: Vec<OsString> = words.into_iter().map(Into::into).collect();
+    match Arguments::try_parse_from(&words) {
+        Ok(arguments) => {
+            start_logging(arguments.verbose);
+            output::print(arguments.command.run(), arguments.json)
+        }
+        Err(error) => output::print_usage(&error, words.iter().any(|word| word == "--json")),
+    }
+}
+
+fn start_logging(verbosity: u8) {
+    let level = match verbosity {
+        0 => return,
+        1 => Level::INFO,
+        2 => Level::DEBUG,
+        _ => Level::TRACE,
+    };
+    // A caller that runs several commands keeps the first subscriber.
+    let _ = tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_timer(tracing_subscriber::fmt::time::uptime())
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .try_init();
+}

@@ -1,0 +1,109 @@
+//! What a command prints, and its exit status.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::builder::styling::{AnsiColor, Style};
+use serde_json::{Value, json};
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// Exit status 0.
+    Fine,
+    /// Exit status 1: a wrong result or a finding.
+    KernelAtFault,
+    /// Exit status 2: a bad request or input.
+    RequestAtFault,
+}
+
+impl From<Status> for ExitCode {
+    fn from(status: Status) -> Self {
+        Self::from(status as u8)
+    }
+}
+
+/// A command's result in both forms. A command that returns an error instead exits with status 2.
+pub(crate) struct Outcome {
+    /// Whole lines for people. Colour is removed unless they go to a terminal.
+    pub(crate) text: String,
+    /// The object that `--json` prints.
+    pub(crate) json: Value,
+    pub(crate) status: Status,
+}
+
+impl Outcome {
+    pub(crate) fn new(text: String, json: Value) -> Self {
+        Self { text, json, status: Status::Fine }
+    }
+
+    /// Makes the exit status 1 if `faulty`.
+    pub(crate) fn kernel_at_fault(self, faulty: bool) -> Self {
+        Self { status: if faulty { Status::KernelAtFault } else { self.status }, ..self }
+    }
+}
+
+fn paint(style: Style, text: impl Display) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+/// Green on a terminal.
+pub(crate) fn good(text: impl Display) -> String {
+    paint(AnsiColor::Green.on_default().bold(), text)
+}
+
+/// Red on a terminal.
+pub(crate) fn bad(text: impl Display) -> String {
+    paint(AnsiColor::Red.on_default().bold(), text)
+}
+
+/// Bold on a terminal.
+pub(crate) fn heading(text: impl Display) -> String {
+    paint(Style::new().bold(), text)
+}
+
+/// Tells the user something on standard error.
+pub(crate) fn note(text: impl Display) {
+    to_stderr(&paint(AnsiColor::Cyan.on_default().bold(), "note:"), text);
+}
+
+fn to_stderr(label: &str, text: impl Display) {
+    // There is nowhere left to report a failure of standard error.
+    let _ = writeln!(anstream::stderr(), "{label} {text}");
+}
+
+/// Prints a command's result or error, and gives the exit status.
+pub(crate) fn print(result: anyhow::Result<Outcome>, as_json: bool) -> Status {
+    let outcome = result.unwrap_or_else(|error| {
+        let message = format!("{error:#}");
+        to_stderr(&bad("error:"), &message);
+        let json = json!({ "error": message });
+        Outcome { text: String::new(), json, status: Status::RequestAtFault }
+    });
+    let text = if as_json { format!("{:#}\n", outcome.json) } else { outcome.text };
+    let mut stdout = anstream::stdout();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            to_stderr(&bad("error:"), format_args!("cannot write to standard output: {error}"));
+            Status::RequestAtFault
+        }
+        _ => outcome.status,
+    }
+}
+
+/// Prints help, the version, or what is wrong with the command line.
+pub(crate) fn print_usage(error: &clap::Error, as_json: bool) -> Status {
+    if error.use_stderr() && as_json {
+        let message = error.to_string();
+        return print(
+            Err(anyhow::anyhow!("{}", message.trim_start_matches("error: ").trim())),
+            true,
+        );
+    }
+    // A closed pipe is no fault.
+    let _ = error.print();
+    if error.use_stderr() { Status::RequestAtFault } else { Status::Fine }
+}
