@@ -10,8 +10,12 @@
 //! ```
 
 mod buffer_descriptor;
+#[cfg(feature = "opcodes")]
+mod counters;
 mod data_path;
 mod data_type;
+#[cfg(feature = "opcodes")]
+mod hazards;
 mod lane_layout;
 mod limits;
 mod matrix;
@@ -22,8 +26,12 @@ mod products;
 mod target;
 
 pub use buffer_descriptor::{BufferDescriptorFormat, DescriptorField};
+#[cfg(feature = "opcodes")]
+pub use counters::{Count, Counter, Event};
 pub use data_path::{DirectToLds, TransposingRead};
 pub use data_type::{DataType, UnknownDataType};
+#[cfg(feature = "opcodes")]
+pub use hazards::{Access, Bank, Filler, Hazard, Kind, Kinds, Party, Relation};
 pub use lane_layout::{Axis, Digit, LaneLayout};
 pub use limits::{Limits, Occupancy, RegisterFile};
 pub use matrix::{MatrixInstruction, MatrixOperand};
