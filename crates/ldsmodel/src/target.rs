@@ -1,0 +1,116 @@
+//! The LDS of each GPU: its size, ports and speeds.
+
+use std::{fmt, str::FromStr};
+
+use gpu_arch::{Generation, Processor, Target};
+
+use crate::{Direction, Error};
+
+/// LDS designs that follow the same rules.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Design {
+    /// gfx908 and gfx90a, whose lane groups nobody has published.
+    EarlyCdna,
+    Cdna3,
+    Cdna4,
+    Rdna3,
+    Rdna4,
+    Cdna5,
+}
+
+/// The LDS of one GPU, at one wave size. Parse it from a name or convert a [`Processor`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Lds {
+    /// `None` is gfx1100, which only this crate knows.
+    processor: Option<Processor>,
+    wave_size: u8,
+}
+
+impl Lds {
+    /// RDNA3, in wave32.
+    pub const GFX1100: Self = Self { processor: None, wave_size: 32 };
+
+    /// The LDS of `processor`, at its default wave size.
+    pub const fn new(processor: Processor) -> Self {
+        Self { processor: Some(processor), wave_size: processor.limits().wave_size as u8 }
+    }
+
+    /// The same LDS for waves of `lanes` lanes. Only RDNA has a choice.
+    pub fn with_wave_size(self, lanes: u32) -> Result<Self, Error> {
+        let has_both = matches!(self.design(), Design::Rdna3 | Design::Rdna4);
+        if lanes == self.wave_size() || (has_both && matches!(lanes, 32 | 64)) {
+            Ok(Self { wave_size: lanes as u8, ..self })
+        } else {
+            Err(Error::WaveSize { lds: self, lanes })
+        }
+    }
+
+    /// Lanes in a wave.
+    pub const fn wave_size(self) -> u32 {
+        self.wave_size as u32
+    }
+
+    /// Bytes that one workgroup can address. Lanes beyond them touch no bank.
+    pub fn bytes(self) -> u32 {
+        self.processor.map_or(64 << 10, |processor| processor.limits().lds_bytes)
+    }
+
+    pub(crate) fn design(self) -> Design {
+        match self.processor {
+            None => Design::Rdna3,
+            Some(Processor::Gfx908 | Processor::Gfx90a) => Design::EarlyCdna,
+            Some(Processor::Gfx942) => Design::Cdna3,
+            Some(Processor::Gfx950) => Design::Cdna4,
+            Some(Processor::Gfx1250) => Design::Cdna5,
+            Some(_) => Design::Rdna4,
+        }
+    }
+
+    /// Cycles between two instructions of one wave.
+    pub(crate) fn issue_cycles(self) -> u32 {
+        match self.processor.map(Processor::generation) {
+            Some(Generation::Gfx9) => 4,
+            _ => self.wave_size() / 32,
+        }
+    }
+
+    /// Bytes per cycle between a pair of SIMDs and the LDS. The gfx9 figures are from the
+    /// rocprofiler-compute manual and AMD's gfx950 Gluon tutorials. The others are assumed to
+    /// match the banks' own rate.
+    pub(crate) fn port_bytes(self, direction: Direction) -> u32 {
+        match (self.design(), direction) {
+            (Design::Cdna4, Direction::Read) | (Design::Rdna3 | Design::Rdna4, _) => 128,
+            (Design::EarlyCdna | Design::Cdna3 | Design::Cdna4, _) => 64,
+            (Design::Cdna5, _) => 256,
+        }
+    }
+
+    /// The independently served part that holds `address`. Only gfx1250 has more than one.
+    pub(crate) fn segment(self, address: u32) -> u8 {
+        if self.design() == Design::Cdna5 { (address >> 16) as u8 } else { 0 }
+    }
+}
+
+impl From<Processor> for Lds {
+    fn from(processor: Processor) -> Self {
+        Self::new(processor)
+    }
+}
+
+impl fmt::Display for Lds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.processor.map_or("gfx1100", Processor::name))
+    }
+}
+
+/// Accepts what [`Target`] accepts, and `gfx1100`.
+impl FromStr for Lds {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        if text.trim().eq_ignore_ascii_case("gfx1100") {
+            return Ok(Self::GFX1100);
+        }
+        Ok(Self::new(text.parse::<Target>()?.processor()))
+    }
+}
