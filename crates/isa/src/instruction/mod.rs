@@ -1,0 +1,255 @@
+//! One record of a program: an operation with whatever is attached to it.
+
+mod access;
+mod annotations;
+mod attached;
+mod parts;
+
+use gpu_arch::{
+    Encoding, Modifier, Opcode, OpcodeClass, OpcodeFlags, OperandInfo, OperandName, Role,
+};
+pub use parts::{
+    AddressPattern, Allocation, BodyLocation, Dependency, Directive, LockOperation,
+    ModelledAddresses, SourceLocation, Text,
+};
+use smallvec::SmallVec;
+
+use crate::{CoexecCategory, InstructionStatus, Label, Operand, WaitCount};
+
+/// An operation, a label, a directive, a wait, nops or a comment, or any mixture of them.
+///
+/// The parts take effect in this order: label, directive, wait, nops, MODE switch, operation.
+/// Constructors make one part; `with_` methods add to a value, `add_` and `set_` methods in place.
+/// An operation with modifiers, a wait, nops and one control-op tag needs no heap.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Instruction {
+    opcode: Option<Opcode>,
+    encoding: Option<Encoding>,
+    dst_count: u8,
+    operands: SmallVec<[Operand; 6]>,
+    modifiers: SmallVec<[(Modifier, i32); 4]>,
+    wait: WaitCount,
+    nops: u16,
+    mode: Option<u8>,
+    lock: Option<LockOperation>,
+    inner_control_op: Option<u32>,
+    peeked_stall: u16,
+    peeked_additional: u16,
+    rare: Option<Box<Rare>>,
+}
+
+/// The parts that most instructions lack.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Rare {
+    label: Option<Label>,
+    directive: Option<Box<Directive>>,
+    dual: Option<Box<Instruction>>,
+    /// Destinations, then sources.
+    extras: SmallVec<[Operand; 2]>,
+    extra_dst_count: usize,
+    allocations: Vec<Allocation>,
+    comments: SmallVec<[Text; 1]>,
+    warnings: Vec<Text>,
+    outer_control_ops: Vec<u32>,
+    referenced_argument: Option<Text>,
+    addresses: Option<ModelledAddresses>,
+    status: Option<Box<InstructionStatus>>,
+    source: Option<SourceLocation>,
+}
+
+impl Instruction {
+    /// An operation with all its operands in printed order. The opcode table says which are
+    /// destinations.
+    pub fn new(opcode: Opcode, operands: &[Operand]) -> Self {
+        let positions = positions(opcode, operands.len()).take(operands.len());
+        let (dsts, srcs) = operands.split_at(positions.take_while(|p| p.role != Role::Src).count());
+        Self::op(opcode, dsts, srcs)
+    }
+
+    /// An operation. Destinations that the opcode also reads are marked as in/out.
+    pub fn op(opcode: Opcode, dsts: &[Operand], srcs: &[Operand]) -> Self {
+        let mut operands = SmallVec::<[Operand; 6]>::from_slice(dsts);
+        for (operand, position) in
+            operands.iter_mut().zip(positions(opcode, dsts.len() + srcs.len()))
+        {
+            if position.role == Role::InOut {
+                *operand = operand.inout();
+            }
+        }
+        operands.extend_from_slice(srcs);
+        Self { opcode: Some(opcode), dst_count: dsts.len() as u8, operands, ..Self::default() }
+    }
+
+    /// An operation that reads and writes all its operands, such as `v_swap_b32`.
+    pub fn inout(opcode: Opcode, operands: &[Operand]) -> Self {
+        let mut instruction = Self::op(opcode, operands, &[]);
+        instruction.operands.iter_mut().for_each(|operand| *operand = operand.inout());
+        instruction
+    }
+
+    /// Its opcode, if it has an operation.
+    #[inline]
+    pub fn opcode(&self) -> Option<Opcode> {
+        self.opcode
+    }
+
+    /// Its opcode's class.
+    #[inline]
+    pub fn class(&self) -> Option<OpcodeClass> {
+        self.opcode.map(Opcode::class)
+    }
+
+    /// Whether it has an opcode with all of `flags`.
+    #[inline]
+    pub fn is(&self, flags: OpcodeFlags) -> bool {
+        self.opcode.is_some_and(|opcode| opcode.is(flags))
+    }
+
+    /// Destinations, then sources, as printed.
+    #[inline]
+    pub fn operands(&self) -> &[Operand] {
+        &self.operands
+    }
+
+    /// The printed operands, for editing. See also [`Self::for_each_operand_mut`].
+    #[inline]
+    pub fn operands_mut(&mut self) -> &mut [Operand] {
+        &mut self.operands
+    }
+
+    /// The printed destinations, in/out ones included.
+    #[inline]
+    pub fn dsts(&self) -> &[Operand] {
+        &self.operands[..self.dst_count.into()]
+    }
+
+    /// The printed sources.
+    #[inline]
+    pub fn srcs(&self) -> &[Operand] {
+        &self.operands[self.dst_count.into()..]
+    }
+
+    /// Each printed operand with its row of the opcode table, skipping absent optional ones.
+    pub fn described_operands(&self) -> impl Iterator<Item = (Operand, &'static OperandInfo)> {
+        let rows = self.opcode.into_iter().flat_map(|op| positions(op, self.operands.len()));
+        self.operands.iter().copied().zip(rows)
+    }
+
+    /// The operand that serves as `name`.
+    pub fn operand(&self, name: OperandName) -> Option<Operand> {
+        let index = positions(self.opcode?, self.operands.len()).position(|p| p.name == name)?;
+        self.operands.get(index).copied()
+    }
+
+    /// Where it branches to.
+    pub fn branch_target(&self) -> Option<Label> {
+        self.operands.last()?.label().filter(|_| self.class() == Some(OpcodeClass::Branch))
+    }
+
+    /// Its modifiers, in the order set.
+    #[inline]
+    pub fn modifiers(&self) -> &[(Modifier, i32)] {
+        &self.modifiers
+    }
+
+    /// A modifier's value, if it is set.
+    #[inline]
+    pub fn modifier(&self, key: Modifier) -> Option<i32> {
+        self.modifiers.iter().find(|(known, _)| *known == key).map(|&(_, value)| value)
+    }
+
+    /// Whether a modifier is set and not zero.
+    #[inline]
+    pub fn has(&self, key: Modifier) -> bool {
+        self.modifier(key).is_some_and(|value| value != 0)
+    }
+
+    /// Sets a modifier, replacing any earlier value.
+    pub fn set_modifier(&mut self, key: Modifier, value: i32) {
+        match self.modifiers.iter_mut().find(|(known, _)| *known == key) {
+            Some((_, slot)) => *slot = value,
+            None => self.modifiers.push((key, value)),
+        }
+    }
+
+    /// This with a modifier set.
+    #[must_use]
+    #[inline]
+    pub fn with(mut self, key: Modifier, value: i32) -> Self {
+        self.set_modifier(key, value);
+        self
+    }
+
+    /// This with a bare modifier, such as `offen`.
+    #[must_use]
+    #[inline]
+    pub fn with_flag(self, key: Modifier) -> Self {
+        self.with(key, 1)
+    }
+
+    /// The encoding that it must have, if one is forced.
+    pub fn encoding(&self) -> Option<Encoding> {
+        self.encoding
+    }
+
+    /// This with its encoding forced, as by an `_e64` suffix.
+    #[must_use]
+    pub fn with_encoding(mut self, encoding: Encoding) -> Self {
+        self.encoding = Some(encoding);
+        self
+    }
+
+    /// The second half of a VOPD pair.
+    #[inline]
+    pub fn dual(&self) -> Option<&Self> {
+        self.rare.as_ref()?.dual.as_deref()
+    }
+
+    /// This as the first half of a VOPD pair.
+    #[must_use]
+    pub fn with_dual(mut self, second: Self) -> Self {
+        self.rare_mut().dual = Some(Box::new(second));
+        self
+    }
+
+    /// What it counts as beside a matrix instruction.
+    pub fn category(&self) -> CoexecCategory {
+        match self.class() {
+            None if self.wait.is_empty() => CoexecCategory::NotAnInstruction,
+            None => CoexecCategory::Scalar,
+            Some(class) if class.is_scalar() => CoexecCategory::Scalar,
+            Some(OpcodeClass::Matrix) if self.is(OpcodeFlags::SCALED) => CoexecCategory::XdlScale,
+            Some(OpcodeClass::Matrix | OpcodeClass::Dot) => CoexecCategory::Xdl,
+            Some(OpcodeClass::Trans) => CoexecCategory::ValuTrans,
+            Some(OpcodeClass::Valu) => CoexecCategory::Valu,
+            Some(OpcodeClass::Lds) => CoexecCategory::Lds,
+            Some(_) => CoexecCategory::Vmem,
+        }
+    }
+
+    /// Whether it holds nothing but comments and warnings.
+    pub fn is_comment_only(&self) -> bool {
+        self.opcode.is_none()
+            && self.nops == 0
+            && self.wait.is_empty()
+            && self.mode.is_none()
+            && self.lock.is_none()
+            && self.defined_label().is_none()
+            && self.attached_directive().is_none()
+            && self.allocations().is_empty()
+    }
+
+    fn rare_mut(&mut self) -> &mut Rare {
+        self.rare.get_or_insert_default()
+    }
+}
+
+/// The table rows of an operation with `count` operands: optional ones go first when some lack.
+fn positions(opcode: Opcode, count: usize) -> impl Iterator<Item = &'static OperandInfo> {
+    let mut absent = opcode.operands().len().saturating_sub(count);
+    opcode.operands().iter().filter(move |position| {
+        let skip = position.optional && absent > 0;
+        absent -= usize::from(skip);
+        !skip
+    })
+}

@@ -1,0 +1,256 @@
+//! What an instruction reads and writes.
+
+use std::ops::Neg;
+
+use gpu_arch::RegisterFile;
+
+use crate::{Label, Register, VirtualRegister, register::intersect};
+
+/// What an [`Operand`] names.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Value {
+    /// Physical registers, `null` included.
+    Register(Register),
+    /// Registers yet to be placed.
+    Virtual(VirtualRegister),
+    /// An integer, or the bits of a float. Symbolic immediates (`vmcnt(0)`, `hwreg(…)`,
+    /// `sendmsg(…)`, `instid0(…)`) are held as their encoding.
+    Int(i64),
+    /// A float, which is converted to the operand's own type when encoded.
+    Float(f64),
+    /// A branch target.
+    Label(Label),
+    /// An expression that only a linker can evaluate, such as `table@rel32@lo+4`. Its text is the
+    /// label's name.
+    Symbol(Label),
+    /// `off`: an address part that is left out.
+    Off,
+    /// A region of LDS. Only an extra operand.
+    Lds {
+        /// The first byte.
+        offset: u32,
+        /// The length.
+        bytes: u32,
+    },
+    /// A region of global memory that overlaps only itself. Only an extra operand.
+    Memory(u32),
+}
+
+/// One half of a VGPR, written `v0.l` or `v0.h`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Half {
+    /// Bits 0 to 15.
+    Low,
+    /// Bits 16 to 31.
+    High,
+}
+
+/// A [`Value`] with its input modifiers. Made with `From`; `-operand` negates it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Operand {
+    value: Packed,
+    flags: u8,
+    half: Option<Half>,
+}
+
+/// Keeps the flags from costing a whole eight-byte slot.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(Rust, packed(2))]
+struct Packed(Value);
+
+const NEG: u8 = 1;
+const ABS: u8 = 2;
+const SEXT: u8 = 4;
+const INOUT: u8 = 8;
+const LITERAL: u8 = 16;
+
+impl Operand {
+    /// `off`.
+    pub const OFF: Self = Self::new(Value::Off);
+    /// `null`, on gfx12: reads as zero and discards writes.
+    pub const NULL: Self = Self::new(Value::Register(Register::NULL));
+
+    /// `value` without modifiers.
+    pub const fn new(value: Value) -> Self {
+        Self { value: Packed(value), flags: 0, half: None }
+    }
+
+    /// A region of LDS, as an extra operand.
+    pub const fn lds(offset: u32, bytes: u32) -> Self {
+        Self::new(Value::Lds { offset, bytes })
+    }
+
+    /// A region of global memory, as an extra operand.
+    pub const fn memory(id: u32) -> Self {
+        Self::new(Value::Memory(id))
+    }
+
+    /// What it names.
+    #[inline]
+    pub const fn value(self) -> Value {
+        self.value.0
+    }
+
+    /// The same modifiers on another value.
+    #[inline]
+    pub fn with_value(self, value: Value) -> Self {
+        Self { value: Packed(value), ..self }
+    }
+
+    /// The physical register it names.
+    #[inline]
+    pub const fn register(self) -> Option<Register> {
+        if let Value::Register(register) = self.value() { Some(register) } else { None }
+    }
+
+    /// The virtual register it names.
+    #[inline]
+    pub const fn virtual_register(self) -> Option<VirtualRegister> {
+        if let Value::Virtual(register) = self.value() { Some(register) } else { None }
+    }
+
+    /// The integer it is.
+    #[inline]
+    pub const fn int(self) -> Option<i64> {
+        if let Value::Int(value) = self.value() { Some(value) } else { None }
+    }
+
+    /// The branch target it names.
+    #[inline]
+    pub const fn label(self) -> Option<Label> {
+        if let Value::Label(label) = self.value() { Some(label) } else { None }
+    }
+
+    /// The file of its registers, physical or virtual.
+    #[inline]
+    pub const fn file(self) -> Option<RegisterFile> {
+        match self.value() {
+            Value::Register(register) => register.file(),
+            Value::Virtual(register) => Some(register.file()),
+            _ => None,
+        }
+    }
+
+    /// The number of registers it names, physical or virtual.
+    #[inline]
+    pub const fn register_count(self) -> u32 {
+        match self.value() {
+            Value::Register(register) => register.count(),
+            Value::Virtual(register) => register.count(),
+            _ => 0,
+        }
+    }
+
+    /// Whether the two share a register, an LDS byte or a memory region.
+    #[inline]
+    pub fn overlaps(self, other: Self) -> bool {
+        let span = |offset: u32, bytes: u32| offset.into()..u64::from(offset) + u64::from(bytes);
+        match (self.value(), other.value()) {
+            (Value::Register(a), Value::Register(b)) => a.overlaps(b),
+            (Value::Virtual(a), Value::Virtual(b)) => a.overlaps(b),
+            (Value::Lds { offset: a, bytes: m }, Value::Lds { offset: b, bytes: n }) => {
+                intersect(span(a, m), span(b, n))
+            }
+            (Value::Memory(a), Value::Memory(b)) => a == b,
+            _ => false,
+        }
+    }
+
+    /// Its absolute value, which drops an earlier negation.
+    pub const fn abs(self) -> Self {
+        Self { flags: self.flags & !NEG | ABS, ..self }
+    }
+
+    /// Sign-extended, for SDWA.
+    pub const fn sext(self) -> Self {
+        Self { flags: self.flags | SEXT, ..self }
+    }
+
+    /// A destination that is also read. Those that the opcode table knows need no marking.
+    pub const fn inout(self) -> Self {
+        Self { flags: self.flags | INOUT, ..self }
+    }
+
+    /// A constant encoded as a literal even if it has an inline form: `lit(1)`.
+    pub const fn literal(self) -> Self {
+        Self { flags: self.flags | LITERAL, ..self }
+    }
+
+    /// One half of the register.
+    pub const fn with_half(self, half: Half) -> Self {
+        Self { half: Some(half), ..self }
+    }
+
+    /// Whether it is negated, after any absolute value is taken.
+    pub const fn is_neg(self) -> bool {
+        self.flags & NEG != 0
+    }
+
+    /// Whether its absolute value is taken.
+    pub const fn is_abs(self) -> bool {
+        self.flags & ABS != 0
+    }
+
+    /// Whether it is sign-extended.
+    pub const fn is_sext(self) -> bool {
+        self.flags & SEXT != 0
+    }
+
+    /// Whether it is a destination that is also read.
+    pub const fn is_inout(self) -> bool {
+        self.flags & INOUT != 0
+    }
+
+    /// Whether it must be encoded as a literal.
+    pub const fn is_literal(self) -> bool {
+        self.flags & LITERAL != 0
+    }
+
+    /// The half of the register that it names, if not all of it.
+    pub const fn half(self) -> Option<Half> {
+        self.half
+    }
+}
+
+impl Neg for Operand {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        Self { flags: self.flags ^ NEG, ..self }
+    }
+}
+
+macro_rules! operand_from {
+    ($($source:ty => $variant:ident,)*) => {$(
+        impl From<$source> for Operand {
+            #[inline]
+            fn from(value: $source) -> Self {
+                Self::new(Value::$variant(value.into()))
+            }
+        }
+    )*};
+}
+
+operand_from! {
+    Register => Register,
+    VirtualRegister => Virtual,
+    Label => Label,
+    i32 => Int,
+    u32 => Int,
+    i64 => Int,
+    f32 => Float,
+    f64 => Float,
+}
+
+impl From<Value> for Operand {
+    fn from(value: Value) -> Self {
+        Self::new(value)
+    }
+}
+
+/// An array of [`Operand`]s from anything that converts: `operands![v0, 4, Operand::OFF]`.
+#[macro_export]
+macro_rules! operands {
+    ($($operand:expr),* $(,)?) => { [$($crate::Operand::from($operand)),*] };
+}

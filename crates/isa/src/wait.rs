@@ -1,0 +1,234 @@
+//! Waits on the hardware's counters, and the instructions that express them.
+
+use std::fmt;
+
+use gpu_arch::{Counter, Generation, Opcode, OpcodeFlags, Processor};
+
+use crate::Instruction;
+
+pub(crate) const COUNTERS: usize = Counter::ALL.len();
+const UNSET: u8 = u8::MAX;
+
+/// For each counter, the most operations that may still be in flight. On gfx9, `vmcnt` is the
+/// stricter of `Load` and `Store`, and `lgkmcnt` the stricter of `Ds` and `Km`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct WaitCount {
+    counts: [u8; COUNTERS],
+    drains: u16,
+}
+
+/// A counter's bits in an immediate, least significant first.
+pub(crate) type Field = (Counter, &'static [u8]);
+
+/// A wait instruction: mnemonic, fields, and the immediate's bits outside them.
+struct Layout(&'static str, &'static [Field], u16);
+
+const GFX9: &[Layout] = &[Layout(
+    "s_waitcnt",
+    &[
+        (Counter::Load, &[0, 1, 2, 3, 14, 15]),
+        (Counter::Exp, &[4, 5, 6]),
+        (Counter::Ds, &[8, 9, 10, 11]),
+    ],
+    0,
+)];
+
+const LOW6: &[u8] = &[0, 1, 2, 3, 4, 5];
+const HIGH6: &[u8] = &[8, 9, 10, 11, 12, 13];
+
+/// The instructions that take two counters come first, as they save one.
+const GFX12: &[Layout] = &[
+    Layout("s_wait_loadcnt_dscnt", &[(Counter::Load, HIGH6), (Counter::Ds, LOW6)], 0),
+    Layout("s_wait_storecnt_dscnt", &[(Counter::Store, HIGH6), (Counter::Ds, LOW6)], 0),
+    Layout("s_wait_loadcnt", &[(Counter::Load, LOW6)], 0),
+    Layout("s_wait_storecnt", &[(Counter::Store, LOW6)], 0),
+    Layout("s_wait_dscnt", &[(Counter::Ds, LOW6)], 0),
+    Layout("s_wait_kmcnt", &[(Counter::Km, &[0, 1, 2, 3, 4])], 0),
+    Layout("s_wait_expcnt", &[(Counter::Exp, &[0, 1, 2])], 0),
+    Layout("s_wait_samplecnt", &[(Counter::Sample, LOW6)], 0),
+    Layout("s_wait_bvhcnt", &[(Counter::Bvh, &[0, 1, 2])], 0),
+    Layout("s_wait_xcnt", &[(Counter::X, LOW6)], 0),
+    Layout("s_wait_asynccnt", &[(Counter::Async, LOW6)], 0),
+    Layout("s_wait_tensorcnt", &[(Counter::Tensor, LOW6)], 0),
+    Layout(
+        "s_wait_alu",
+        &[
+            (Counter::SaSdst, &[0]),
+            (Counter::VaVcc, &[1]),
+            (Counter::VmVsrc, &[2, 3, 4]),
+            (Counter::VaSdst, &[9, 10, 11]),
+            (Counter::VaVdst, &[12, 13, 14, 15]),
+        ],
+        0x0180,
+    ),
+];
+
+fn layouts(processor: Processor) -> &'static [Layout] {
+    if processor.generation() == Generation::Gfx9 { GFX9 } else { GFX12 }
+}
+
+/// A field's largest value, which waits for nothing.
+fn all_ones(bits: &[u8]) -> u32 {
+    (1 << bits.len()) - 1
+}
+
+impl WaitCount {
+    /// Waits for nothing.
+    pub const NONE: Self = Self { counts: [UNSET; COUNTERS], drains: 0 };
+
+    /// Waits until at most `count` operations of `counter` are in flight.
+    pub fn of(counter: Counter, count: u32) -> Self {
+        Self::NONE.with(counter, count)
+    }
+
+    /// Waits for every memory counter of `processor` to reach zero.
+    pub fn zero(processor: Processor) -> Self {
+        Self::max(processor).iter().fold(Self::NONE, |wait, (counter, _)| wait.with(counter, 0))
+    }
+
+    /// Every memory counter of `processor` at its limit, which holds nothing up.
+    pub fn max(processor: Processor) -> Self {
+        Counter::ALL.iter().filter(|counter| !counter.is_alu()).fold(
+            Self::NONE,
+            |wait, &counter| {
+                Counter::max(counter, processor)
+                    .map_or(wait, |limit| wait.with(counter, limit.into()))
+            },
+        )
+    }
+
+    /// This, and also at most `count` operations of `counter`.
+    #[must_use]
+    #[inline]
+    pub fn with(mut self, counter: Counter, count: u32) -> Self {
+        self.require(counter, count);
+        self
+    }
+
+    /// Tightens `counter` to at most `count`.
+    #[inline]
+    pub fn require(&mut self, counter: Counter, count: u32) {
+        let slot = &mut self.counts[counter as usize];
+        *slot = (*slot).min(count.min(u32::from(UNSET) - 1) as u8);
+    }
+
+    /// This without any wait on `counter`.
+    #[must_use]
+    pub fn without(mut self, counter: Counter) -> Self {
+        self.counts[counter as usize] = UNSET;
+        self.drains &= !(1 << counter as u16);
+        self
+    }
+
+    /// This, and a request that the waitcnt observer empty `counter` if anything is in flight.
+    /// The request itself prints nothing.
+    #[must_use]
+    pub fn draining(mut self, counter: Counter) -> Self {
+        self.drains |= 1 << counter as u16;
+        self
+    }
+
+    /// Whether `counter` is to be emptied if anything is in flight.
+    #[inline]
+    pub fn drains(self, counter: Counter) -> bool {
+        self.drains & 1 << counter as u16 != 0
+    }
+
+    /// The count for `counter`, if it is waited on.
+    #[inline]
+    pub fn get(self, counter: Counter) -> Option<u32> {
+        let count = self.counts[counter as usize];
+        (count != UNSET).then_some(count.into())
+    }
+
+    /// The counters waited on, with their counts.
+    pub fn iter(self) -> impl Iterator<Item = (Counter, u32)> {
+        Counter::ALL.iter().filter_map(move |&counter| Some((counter, self.get(counter)?)))
+    }
+
+    /// Whether it has neither a count nor a drain request.
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self == Self::NONE
+    }
+
+    /// Takes the stricter of each count, and both sets of drain requests.
+    #[inline]
+    pub fn combine(&mut self, other: Self) {
+        for (count, other) in self.counts.iter_mut().zip(other.counts) {
+            *count = other.min(*count);
+        }
+        self.drains |= other.drains;
+    }
+
+    /// This as `processor` counts: on gfx9, `Store` goes into `Load` and `Km` into `Ds`.
+    #[must_use]
+    pub fn for_processor(mut self, processor: Processor) -> Self {
+        if processor.generation() == Generation::Gfx9 {
+            for (from, to) in [(Counter::Store, Counter::Load), (Counter::Km, Counter::Ds)] {
+                self.counts[to as usize] = self.counts[to as usize].min(self.counts[from as usize]);
+                self.drains |= u16::from(self.drains(from)) << to as u16;
+                self = self.without(from);
+            }
+        }
+        self
+    }
+
+    /// The fewest instructions that make this wait. Counts saturate at their fields' limits;
+    /// counters that `processor` lacks have nothing in flight, and are left out.
+    pub fn instructions(self, processor: Processor) -> impl Iterator<Item = Instruction> {
+        self.encodings(processor)
+            .map(|(opcode, immediate)| Instruction::op(opcode, &[], &[immediate.into()]))
+    }
+
+    pub(crate) fn encodings(self, processor: Processor) -> impl Iterator<Item = (Opcode, u32)> {
+        let mut left = self.for_processor(processor);
+        let candidates = if self.is_empty() { &[] } else { layouts(processor) };
+        candidates.iter().filter_map(move |&Layout(mnemonic, fields, rest)| {
+            let wanted = fields.iter().filter(|(counter, _)| left.get(*counter).is_some()).count();
+            if wanted == 0 || (fields.len() == 2 && wanted < 2) {
+                return None;
+            }
+            let mut immediate = u32::from(rest);
+            for &(counter, bits) in fields {
+                let count = left.get(counter).unwrap_or(u32::MAX).min(all_ones(bits));
+                immediate |= (0..).zip(bits).map(|(i, bit)| (count >> i & 1) << bit).sum::<u32>();
+                left = left.without(counter);
+            }
+            Some((processor.opcode(mnemonic)?, immediate))
+        })
+    }
+
+    /// What the wait instruction `opcode` waits for. Fields at their limits count as unset.
+    pub fn decode(opcode: Opcode, immediate: i64) -> Self {
+        if !opcode.is(OpcodeFlags::WAIT) {
+            return Self::NONE;
+        }
+        let processor = opcode.processor();
+        match layouts(processor).iter().find(|layout| layout.0 == opcode.mnemonic()) {
+            Some(layout) => layout.1.iter().fold(Self::NONE, |wait, &(counter, bits)| {
+                let count =
+                    (0..).zip(bits).map(|(i, bit)| (immediate as u32 >> bit & 1) << i).sum();
+                if count < all_ones(bits) { wait.with(counter, count) } else { wait }
+            }),
+            // gfx12 ignores the operand of `s_waitcnt`, and waits as for `s_wait_idle`.
+            None if matches!(opcode.mnemonic(), "s_waitcnt" | "s_wait_idle") => {
+                Counter::ALL.iter().fold(Self::NONE, |wait, &counter| wait.with(counter, 0))
+            }
+            None => Self::NONE,
+        }
+    }
+}
+
+impl Default for WaitCount {
+    fn default() -> Self {
+        Self::NONE
+    }
+}
+
+impl fmt::Debug for WaitCount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let drained = Counter::ALL.iter().filter(|&&counter| self.drains(counter));
+        f.debug_map().entries(self.iter()).entries(drained.map(|c| (c, "drain"))).finish()
+    }
+}
