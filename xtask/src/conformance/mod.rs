@@ -1,5 +1,7 @@
 //! The checks that need outside tools or the corpus, one file each.
 
+mod lds_alone;
+mod lds_measured;
 mod rustdoc;
 
 use std::{
@@ -15,6 +17,8 @@ type Check = fn(&Corpus) -> Result<String>;
 
 const CHECKS: &[(&str, Check)] = &[
     // In the order in which they run.
+    ("lds-measured", lds_measured::check),
+    ("lds-alone", lds_alone::check),
     ("rustdoc", rustdoc::check),
 ];
 

@@ -1,6 +1,7 @@
 //! The `wavesmith` binary, run as a user runs it.
 
 mod conventions;
+mod lds;
 
 use std::{
     path::Path,
