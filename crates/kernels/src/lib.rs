@@ -1,1 +1,29 @@
-//! GEMM, attention and norms as kernel graphs, each with a CPU reference.
+//! GEMM, attention and norms as kernel graphs, each with a plain CPU reference.
+//!
+//! A *spec* says which kernel to generate. A *problem* gives the sizes of one launch, and makes a
+//! [`Trial`]: seeded inputs, and the output that they must give.
+//!
+//! ```
+//! use gpu_arch::{DataType, Processor};
+//! use kernels::{Data, GemmProblem, GemmSpec};
+//!
+//! let spec = GemmSpec::new(Processor::Gfx942, DataType::F16).with_tile([128, 128, 32]);
+//! let trial = GemmProblem::new(3, 2, 5).trial(&spec, Data::Integers, 0)?;
+//! assert_eq!(trial.output.layout.bytes(), 3 * 2 * 2);
+//! # Ok::<(), kernels::Error>(())
+//! ```
+
+mod attention;
+mod epilogue;
+mod gemm;
+mod norm;
+mod spec;
+mod trial;
+
+pub use attention::{AttentionProblem, AttentionSpec};
+pub use codegen::Error;
+pub use epilogue::Epilogue;
+pub use gemm::{CBuffer, GemmProblem, GemmSpec, Layout, Scales, Split};
+pub use norm::{RmsNormSpec, RowsProblem, SoftmaxSpec};
+pub use spec::{Extents, Problem, Spec};
+pub use trial::{Data, Expected, Input, Output, TensorLayout, Trial};

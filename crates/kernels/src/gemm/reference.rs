@@ -1,0 +1,284 @@
+//! Seeded GEMM inputs, and the product by its definition.
+
+use fastrand::Rng;
+use gpu_arch::DataType;
+use isa::ArgValues;
+
+use super::{CBuffer, GemmProblem, GemmSpec, Scales};
+use crate::{
+    Data, Epilogue, Error, Expected, Input, Output, TensorLayout, Trial,
+    epilogue::{Along, Leaf},
+    spec::require,
+    trial::{check_sizes, dot, summation_error},
+};
+
+/// Scales of exact data are powers of two from `2^-SCALE_RANGE` to `2^SCALE_RANGE`.
+const SCALE_RANGE: i32 = 2;
+
+/// op(A) by rows or op(B) by columns, with its block scales applied.
+struct Factor {
+    values: Vec<f64>,
+    lines: usize,
+    batches: usize,
+    k: usize,
+}
+
+impl Factor {
+    fn line(&self, batch: usize, line: usize) -> &[f64] {
+        &self.values[(batch % self.batches * self.lines + line) * self.k..][..self.k]
+    }
+}
+
+/// A trial's arguments, as they are gathered.
+struct Arguments<'a> {
+    spec: &'a GemmSpec,
+    problem: &'a GemmProblem,
+    data: Data,
+    rng: Rng,
+    scalars: ArgValues,
+    inputs: Vec<Input>,
+}
+
+impl Arguments<'_> {
+    /// The layout of matrix `index` (A, B, C or D), whose strides become arguments.
+    fn matrix(
+        &mut self,
+        index: usize,
+        data_type: DataType,
+        [rows, columns]: [u32; 2],
+    ) -> Result<TensorLayout, Error> {
+        let (name, problem) = (["a", "b", "c", "d"][index], self.problem);
+        let layout = TensorLayout::new(self.spec.target, data_type, [rows, columns, problem.batch])
+            .strided(
+                name,
+                problem.leading[index].map(u64::from),
+                problem.strides[index],
+                problem.padded,
+            )?;
+        self.scalars.set(&format!("ld{name}"), layout.line_stride);
+        self.scalars.set(&format!("stride_{name}"), layout.batch_stride);
+        Ok(layout)
+    }
+
+    fn add_seeded(&mut self, name: &str, layout: TensorLayout) -> Result<Input, Error> {
+        let input =
+            Input::new(name, layout, |_| self.data.sample(layout.data_type, &mut self.rng))?;
+        self.inputs.push(input.clone());
+        Ok(input)
+    }
+
+    fn power_of_two(&mut self) -> f64 {
+        2f64.powi(self.rng.i32(-SCALE_RANGE..=SCALE_RANGE))
+    }
+
+    /// Adds A (`index` 0) or B (1), and its block scales.
+    fn add_factor(&mut self, index: usize) -> Result<Factor, Error> {
+        let (spec, &GemmProblem { m, n, k, .. }) = (self.spec, self.problem);
+        let (name, data_type, lines) = [("a", spec.type_a, m), ("b", spec.type_b, n)][index];
+        let along_k = spec.layout.k_is_contiguous()[index];
+        let layout =
+            self.matrix(index, data_type, if along_k { [k, lines] } else { [lines, k] })?;
+        let matrix = self.add_seeded(name, layout)?;
+        let scales =
+            spec.scales.is_mx().then(|| self.add_block_scales(name, lines, layout)).transpose()?;
+        let (lines, k, batches) = (lines as usize, k as usize, layout.shape[2] as usize);
+        let mut values = Vec::with_capacity(batches * lines * k);
+        for index in 0..batches * lines * k {
+            let (step, line, batch) = (index % k, index / k % lines, index / k / lines);
+            let value = matrix.get(if along_k { [step, line, batch] } else { [line, step, batch] });
+            let block = step / GemmSpec::MX_BLOCK as usize;
+            values.push(
+                value * scales.as_ref().map_or(1.0, |scales| scales.get([block, line, batch])),
+            );
+        }
+        Ok(Factor { values, lines, batches, k })
+    }
+
+    fn add_block_scales(
+        &mut self,
+        of: &str,
+        lines: u32,
+        matrix: TensorLayout,
+    ) -> Result<Input, Error> {
+        let name = format!("scale_{of}");
+        let shape = [self.problem.k.div_ceil(GemmSpec::MX_BLOCK), lines, self.problem.batch];
+        let shared = (matrix.batch_stride == 0).then_some(0);
+        let layout = TensorLayout::new(self.spec.target, DataType::E8m0, shape).strided(
+            &name,
+            None,
+            shared,
+            self.problem.padded,
+        )?;
+        let scales = Input::new(&name, layout, |_| self.power_of_two())?;
+        self.scalars.set(&format!("ld_{name}"), layout.line_stride);
+        self.scalars.set(&format!("stride_{name}"), layout.batch_stride);
+        self.inputs.push(scales.clone());
+        Ok(scales)
+    }
+
+    /// Adds the per-tensor scales, if any, and gives their values.
+    fn add_tensor_scales(&mut self) -> Result<Vec<f64>, Error> {
+        let mut values = Vec::new();
+        for name in
+            ["scale_a", "scale_b"].into_iter().filter(|_| self.spec.scales == Scales::Tensor)
+        {
+            let value = if self.data == Data::Integers {
+                self.power_of_two()
+            } else {
+                0.5 + self.rng.f64()
+            };
+            let scale = Input::new(
+                name,
+                TensorLayout::new(self.spec.target, DataType::F32, [1; 3]),
+                |_| value,
+            )?;
+            values.push(scale.get([0; 3]));
+            self.inputs.push(scale);
+        }
+        Ok(values)
+    }
+
+    /// Adds alpha or beta, and gives it as the kernel sees it.
+    fn add_coefficient(&mut self, name: &str, value: f64) -> Result<f64, Error> {
+        let accumulator = self.spec.accumulator();
+        let rounded = accumulator.format(self.spec.target.processor()).round(value);
+        require!(rounded.is_finite(), "{name} must be a finite {accumulator}, not {value:e}");
+        if accumulator.is_integer() {
+            require!(
+                rounded == value,
+                "{name} must be a whole number that fits {accumulator}, not {value}"
+            );
+            self.scalars.set(name, value as i64);
+        } else {
+            self.scalars.set(name, rounded);
+        }
+        Ok(rounded)
+    }
+
+    /// Adds C. Gives its values if the kernel is to read them.
+    fn add_c(&mut self, d: TensorLayout, is_read: bool) -> Result<Option<Input>, Error> {
+        let (spec, problem) = (self.spec, self.problem);
+        let layout = if problem.c == CBuffer::InPlace {
+            require!(spec.type_c == spec.type_d, "C can share D's buffer only if it has D's type");
+            require!(
+                problem.leading[2].is_none_or(|ldc| u64::from(ldc) == d.line_stride)
+                    && problem.strides[2].is_none_or(|stride| stride == d.batch_stride),
+                "C can share D's buffer only if it has D's leading dimension and stride"
+            );
+            self.scalars.set("ldc", d.line_stride);
+            self.scalars.set("stride_c", d.batch_stride);
+            d
+        } else {
+            self.matrix(2, spec.type_c, [problem.m, problem.n])?
+        };
+        if problem.c == CBuffer::Null {
+            require!(
+                !is_read,
+                "C can be null only when beta is 0 and the epilogue does not read it"
+            );
+            self.scalars.set("c", isa::ArgValue::Pointer(0));
+        } else if is_read {
+            return self.add_seeded("c", layout).map(Some);
+        } else {
+            self.inputs.push(Input::unread("c", layout));
+        }
+        Ok(None)
+    }
+}
+
+impl GemmProblem {
+    /// Seeded inputs for a kernel of `spec`, and the D that they must give.
+    ///
+    /// On [`Data::Integers`] the sums are exact, and so is D wherever the epilogue does not round.
+    pub fn trial(&self, spec: &GemmSpec, data: Data, seed: u64) -> Result<Trial, Error> {
+        let sizes = [("m", self.m), ("n", self.n), ("k", self.k), ("batch", self.batch)];
+        let (rng, scalars) = (Rng::with_seed(seed), check_sizes(&sizes)?);
+        let mut arguments =
+            Arguments { spec, problem: self, data, rng, scalars, inputs: Vec::new() };
+        let epilogue = spec.epilogue.clone().unwrap_or_default();
+
+        let d = arguments.matrix(3, spec.type_d, [self.m, self.n])?;
+        require!(
+            d.shape[2] == self.batch,
+            "the batches of D would overlap; give it a stride above 0"
+        );
+        let alpha = arguments.add_coefficient("alpha", self.alpha)?;
+        let beta = arguments.add_coefficient("beta", self.beta)?;
+        let (a, b) = (arguments.add_factor(0)?, arguments.add_factor(1)?);
+        let tensor_scales = arguments.add_tensor_scales()?;
+        let c = arguments.add_c(d, epilogue.reads_c(beta))?;
+        let mut vectors = Vec::new();
+        for (name, along) in epilogue.vectors() {
+            let length = if along == Along::Rows { self.m } else { self.n };
+            vectors.push(
+                arguments.add_seeded(
+                    name,
+                    TensorLayout::new(spec.target, DataType::F32, [length, 1, 1]),
+                )?,
+            );
+        }
+
+        let (accumulator, arithmetic) = (spec.accumulator(), spec.epilogue_type());
+        // The smallest nonzero product of exact data, which every partial sum is a multiple of.
+        let quantum = if spec.scales.is_mx() { 2f64.powi(-2 * SCALE_RANGE) } else { 1.0 };
+        let expected = move |[row, column, batch]: [usize; 3]| {
+            let (sum, magnitude) = dot(a.line(batch, row), b.line(batch, column));
+            let exact = data == Data::Integers && magnitude / quantum < 2f64.powi(24);
+            let error = if exact { 0.0 } else { summation_error(accumulator, a.k) * magnitude };
+            let acc = tensor_scales.iter().fold(Expected::new(sum, error), |acc, &scale| {
+                Epilogue::multiply(acc, Expected::new(scale, 0.0), arithmetic)
+            });
+            epilogue.evaluate(arithmetic, &|leaf| {
+                let value = match leaf {
+                    Leaf::Acc => return acc,
+                    Leaf::C => c.as_ref().map_or(0.0, |c| c.get([row, column, batch])),
+                    Leaf::Alpha => alpha,
+                    Leaf::Beta => beta,
+                    Leaf::Vector(name, along) => {
+                        let vector = vectors.iter().find(|vector| vector.name == *name);
+                        let index = if *along == Along::Rows { row } else { column };
+                        vector.expect("each vector is an input").get([index, 0, 0])
+                    }
+                };
+                Expected::new(value, 0.0)
+            })
+        };
+        let mut output = Output::new("d", d, ["row", "column", "batch"], self.k.into(), expected);
+        output.shares = (self.c == CBuffer::InPlace).then(|| "c".to_owned());
+        Ok(Trial { scalars: arguments.scalars, inputs: arguments.inputs, output })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_arch::Processor;
+
+    use super::*;
+    use crate::Layout;
+
+    /// Indexes the raw buffers as a BLAS routine does.
+    #[test]
+    fn the_reference_follows_blas_in_every_layout() {
+        let problem = GemmProblem::new(5, 3, 7)
+            .with_batch(2)
+            .with_alpha(2.0)
+            .with_beta(-3.0)
+            .with_padded(true);
+        for layout in Layout::ALL {
+            let spec = GemmSpec::new(Processor::Gfx942, DataType::F32).with_layout(layout);
+            let trial = problem.trial(&spec, Data::Integers, 1).unwrap();
+            let at = |name: &str, row: usize, column: usize| {
+                let input = trial.inputs.iter().find(|input| input.name == name).unwrap();
+                let TensorLayout { line_stride, batch_stride, .. } = input.layout;
+                let offset = 4 * (row + column * line_stride as usize + batch_stride as usize);
+                f32::from_le_bytes(input.image(0xFF)[offset..offset + 4].try_into().unwrap())
+            };
+            let (row, column, letters) = (4, 1, layout.to_string());
+            let a = |k| if letters.starts_with('T') { at("a", k, row) } else { at("a", row, k) };
+            let b =
+                |k| if letters.ends_with('T') { at("b", column, k) } else { at("b", k, column) };
+            let want = 2.0 * (0..7).map(|k| a(k) * b(k)).sum::<f32>() - 3.0 * at("c", row, column);
+            assert_eq!(trial.output.expected([row, column, 1]), Expected::new(want.into(), 0.0));
+        }
+    }
+}

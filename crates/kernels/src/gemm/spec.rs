@@ -1,0 +1,293 @@
+//! Which GEMM to generate.
+
+use std::{fmt, str::FromStr};
+
+use codegen::Options;
+use gpu_arch::{DataType, Target};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Epilogue, Error, Extents,
+    spec::{check_name_and_waves, check_range, require, setters, stored_as_text},
+};
+
+/// A GEMM kernel. Sizes, strides, alpha and beta are launch arguments; choices left as `None` get
+/// a default that suits the target.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct GemmSpec {
+    /// The GPU.
+    #[serde(rename = "arch")]
+    pub target: Target,
+    /// A's elements.
+    pub type_a: DataType,
+    /// B's elements.
+    pub type_b: DataType,
+    /// C's elements.
+    pub type_c: DataType,
+    /// D's elements. Results round to nearest; types of 8 bits or fewer saturate.
+    pub type_d: DataType,
+    /// Which inputs are transposed.
+    #[serde(default)]
+    pub layout: Layout,
+    /// M, N and K of one workgroup's tile.
+    pub tile: Option<Extents<3>>,
+    /// Waves in a workgroup.
+    pub waves: Option<u32>,
+    /// Waves along M and N.
+    pub wave_grid: Option<Extents<2>>,
+    /// M, N and K of the matrix instruction.
+    pub instruction: Option<Extents<3>>,
+    /// The prefetch depth: K tiles on their way at once.
+    pub stages: Option<u32>,
+    /// Load A and B into LDS without passing through registers.
+    pub direct_to_lds: Option<bool>,
+    /// Tiles along M that consecutive workgroups cover before moving along N, for L2 reuse.
+    pub group_size: Option<u32>,
+    /// Renumber workgroups so that each of this many chiplets gets neighbouring tiles; 1 is off.
+    pub chiplets: Option<u32>,
+    /// How A and B are scaled.
+    #[serde(default)]
+    pub scales: Scales,
+    /// How workgroups share K.
+    #[serde(default)]
+    pub split: Split,
+    /// What to store, if not `alpha*acc + beta*c`.
+    pub epilogue: Option<Epilogue>,
+    /// The kernel's symbol.
+    pub name: Option<String>,
+    /// Scheduler, seed and other settings of the code generator.
+    #[serde(default)]
+    pub options: Options,
+}
+
+impl GemmSpec {
+    /// How many consecutive K share one MX scale.
+    pub const MX_BLOCK: u32 = 32;
+
+    /// A TN GEMM whose A and B hold `input`, with the usual types for C and D.
+    pub fn new(target: impl Into<Target>, input: DataType) -> Self {
+        let output = Self::default_output(input);
+        Self {
+            target: target.into(),
+            type_a: input,
+            type_b: input,
+            type_c: output,
+            type_d: output,
+            layout: Layout::default(),
+            tile: None,
+            waves: None,
+            wave_grid: None,
+            instruction: None,
+            stages: None,
+            direct_to_lds: None,
+            group_size: None,
+            chiplets: None,
+            scales: Scales::None,
+            split: Split::None,
+            epilogue: None,
+            name: None,
+            options: Options::default(),
+        }
+    }
+
+    /// The usual type of C and D: A's if that has 16 bits or more, else the accumulator's.
+    pub fn default_output(input: DataType) -> DataType {
+        if input.bits() >= 16 { input } else { input.accumulator() }
+    }
+
+    setters! {
+        with_type_b(type_b: DataType) = type_b;
+        with_type_c(type_c: DataType) = type_c;
+        with_type_d(type_d: DataType) = type_d;
+        with_layout(layout: Layout) = layout;
+        with_tile(tile: [u32; 3]) = Some(tile.into());
+        with_waves(waves: u32) = Some(waves);
+        with_wave_grid(wave_grid: [u32; 2]) = Some(wave_grid.into());
+        with_instruction(instruction: [u32; 3]) = Some(instruction.into());
+        with_stages(stages: u32) = Some(stages);
+        with_direct_to_lds(direct_to_lds: bool) = Some(direct_to_lds);
+        with_group_size(group_size: u32) = Some(group_size);
+        with_chiplets(chiplets: u32) = Some(chiplets);
+        with_scales(scales: Scales) = scales;
+        with_split(split: Split) = split;
+        with_epilogue(epilogue: Epilogue) = Some(epilogue);
+        with_name(name: &str) = Some(name.to_owned());
+        with_options(options: Options) = options;
+    }
+
+    /// The type of the sums, and of alpha and beta.
+    pub fn accumulator(&self) -> DataType {
+        self.type_a.accumulator()
+    }
+
+    /// The type in which D is worked out: the accumulator's, but `f32` for an [`Epilogue`] on integers.
+    pub(crate) fn epilogue_type(&self) -> DataType {
+        match self.accumulator() {
+            integer if integer.is_integer() && self.epilogue.is_some() => DataType::F32,
+            accumulator => accumulator,
+        }
+    }
+
+    /// Refuses settings that are out of range or contradict each other, whatever the target.
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        check_name_and_waves(self.name.as_deref(), self.waves)?;
+        check_range("each side of the tile", self.tile.iter().flat_map(|tile| tile.0), 1..=1024)?;
+        check_range("the number of stages", self.stages, 1..=8)?;
+        check_range("the group size", self.group_size, 1..=1024)?;
+        check_range("the number of chiplets", self.chiplets, 1..=64)?;
+        if let Some(grid @ Extents([along_m, along_n])) = self.wave_grid {
+            let waves = along_m.saturating_mul(along_n);
+            check_range("the number of waves in the wave grid", [waves], 1..=8)?;
+            let asked = self.waves.unwrap_or(waves);
+            require!(
+                asked == waves,
+                "a {grid} wave grid has {waves} waves, not {asked}; give only one of the two"
+            );
+        }
+        match self.split {
+            Split::None => Ok(()),
+            Split::SplitK(parts) => check_range("the number of split-K parts", [parts], 1..=1024),
+            Split::StreamK(workgroups) => {
+                check_range("the number of Stream-K workgroups", workgroups, 1..=65536)
+            }
+        }
+    }
+}
+
+/// Whether A and B are stored as they are used (`N`) or transposed (`T`).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Layout {
+    /// A is M×K and B is K×N.
+    NN,
+    /// A is M×K and B is N×K.
+    NT,
+    /// A is K×M and B is K×N: both are contiguous along K.
+    #[default]
+    TN,
+    /// A is K×M and B is N×K.
+    TT,
+}
+
+impl Layout {
+    /// Every layout.
+    pub const ALL: [Self; 4] = [Self::NN, Self::NT, Self::TN, Self::TT];
+
+    /// Whether consecutive K are adjacent in memory, for A and for B.
+    pub fn k_is_contiguous(self) -> [bool; 2] {
+        [matches!(self, Self::TN | Self::TT), matches!(self, Self::NN | Self::TN)]
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(["NN", "NT", "TN", "TT"][*self as usize])
+    }
+}
+
+impl FromStr for Layout {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let named = |layout: &Self| layout.to_string().eq_ignore_ascii_case(text.trim());
+        Self::ALL.into_iter().find(named).ok_or_else(|| {
+            Error::unsupported(format!("unknown layout `{text}`; use NN, NT, TN or TT"))
+        })
+    }
+}
+
+/// How A and B are scaled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Scales {
+    /// They are not.
+    #[default]
+    None,
+    /// By one `f32` each, behind the pointers `scale_a` and `scale_b`.
+    Tensor,
+    /// By one E8M0 byte per 32 K. The scale of block `j` of row `i` of op(A) is at
+    /// `scale_a[i * ld_scale_a + j]`, and likewise for column `i` of op(B).
+    Mx,
+    /// As `Mx`, with the bytes already in the order in which lanes read them.
+    MxSwizzled,
+}
+
+impl Scales {
+    /// Whether each block of K has its own scale.
+    pub fn is_mx(self) -> bool {
+        matches!(self, Self::Mx | Self::MxSwizzled)
+    }
+}
+
+impl fmt::Display for Scales {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(["none", "tensor", "mx", "mx-swizzled"][*self as usize])
+    }
+}
+
+/// Lower case, without the separators that people vary.
+fn letters(text: &str) -> String {
+    text.replace(['-', '_', ' '], "").to_ascii_lowercase()
+}
+
+impl FromStr for Scales {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match letters(text).as_str() {
+            "none" => Ok(Self::None),
+            "tensor" | "pertensor" => Ok(Self::Tensor),
+            "mx" => Ok(Self::Mx),
+            "mxswizzled" => Ok(Self::MxSwizzled),
+            _ => Err(Error::unsupported(format!(
+                "unknown scales `{text}`; use none, tensor, mx or mx-swizzled"
+            ))),
+        }
+    }
+}
+
+/// How workgroups share K. It is written `none`, `split-k:4`, `stream-k` or `stream-k:304`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Split {
+    /// One workgroup sums all of K for its tile.
+    #[default]
+    None,
+    /// This many workgroups share each tile.
+    SplitK(u32),
+    /// This many workgroups, or one per compute unit, share all tiles' K steps evenly.
+    StreamK(Option<u32>),
+}
+
+impl fmt::Display for Split {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::None => f.write_str("none"),
+            Self::SplitK(parts) => write!(f, "split-k:{parts}"),
+            Self::StreamK(None) => f.write_str("stream-k"),
+            Self::StreamK(Some(workgroups)) => write!(f, "stream-k:{workgroups}"),
+        }
+    }
+}
+
+impl FromStr for Split {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let (kind, count) = match text.split_once(':') {
+            Some((kind, count)) => (kind, Some(count.trim().parse())),
+            None => (text, None),
+        };
+        match (letters(kind).as_str(), count.transpose()) {
+            ("none", Ok(None)) => Ok(Self::None),
+            ("splitk", Ok(Some(parts))) => Ok(Self::SplitK(parts)),
+            ("streamk", Ok(workgroups)) => Ok(Self::StreamK(workgroups)),
+            _ => Err(Error::unsupported(format!(
+                "unknown split `{text}`; use none, split-k:PARTS, stream-k or stream-k:WORKGROUPS"
+            ))),
+        }
+    }
+}
+
+stored_as_text!(Layout, Scales, Split);

@@ -1,0 +1,8 @@
+//! Kernels that normalise each row of a matrix: softmax and RMS norm.
+
+mod graph;
+mod reference;
+mod spec;
+
+pub use reference::RowsProblem;
+pub use spec::{RmsNormSpec, SoftmaxSpec};

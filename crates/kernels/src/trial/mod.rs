@@ -1,0 +1,175 @@
+//! One launch's arguments and the output that they must give, whatever the kernel.
+
+mod tensor;
+
+use fastrand::Rng;
+use gpu_arch::DataType;
+use isa::ArgValues;
+pub use tensor::{Input, TensorLayout};
+
+use crate::{Error, spec::check_range};
+
+/// What a trial's inputs hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Data {
+    /// Whole numbers from -3 to 3, whose sums do not round.
+    Integers,
+    /// Uniformly random numbers that use every mantissa bit.
+    Random,
+    /// For softmax, norms and attention: numbers that overflow or vanish in a careless kernel.
+    Extreme,
+}
+
+impl Data {
+    pub(crate) fn sample(self, data_type: DataType, rng: &mut Rng) -> f64 {
+        if self == Self::Integers {
+            return rng.i32(-3..=3).into();
+        }
+        let range = match data_type {
+            integer if integer.is_integer() => 127.0,
+            narrow if narrow.bits() <= 8 => 6.0,
+            _ => 1.0,
+        };
+        let value = range * (2.0 * rng.f64() - 1.0);
+        // gfx90a's matrix unit flushes f16 subnormals.
+        if value.abs() < 1.0 / 16384.0 { 0.0 } else { value }
+    }
+}
+
+impl std::fmt::Display for Data {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(["small integers", "random data", "extreme values"][*self as usize])
+    }
+}
+
+/// A launch by named arguments, and what it must store.
+#[non_exhaustive]
+pub struct Trial {
+    /// Sizes, strides, factors and null pointers.
+    pub scalars: ArgValues,
+    /// The buffers that are read.
+    pub inputs: Vec<Input>,
+    /// The buffer that is written.
+    pub output: Output,
+}
+
+/// The exact value of an output element, and how far a right kernel can be from it before it rounds
+/// to the output's type.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Expected {
+    /// The value.
+    pub value: f64,
+    /// The bound on the kernel's error.
+    pub error: f64,
+}
+
+impl Expected {
+    pub(crate) fn new(value: f64, error: f64) -> Self {
+        Self { value, error }
+    }
+}
+
+/// The buffer that a kernel writes. Its elements are worked out on demand, so it may be huge.
+#[non_exhaustive]
+pub struct Output {
+    /// The pointer argument.
+    pub name: String,
+    /// Where its elements are.
+    pub layout: TensorLayout,
+    /// What the user calls the three coordinates of an element.
+    pub axes: [&'static str; 3],
+    /// The input that is the same buffer, if any.
+    pub shares: Option<String>,
+    /// Multiply-adds behind each element.
+    pub work: u64,
+    expected: Box<dyn Fn([usize; 3]) -> Expected>,
+}
+
+impl Output {
+    pub(crate) fn new(
+        name: &str,
+        layout: TensorLayout,
+        axes: [&'static str; 3],
+        work: u64,
+        expected: impl Fn([usize; 3]) -> Expected + 'static,
+    ) -> Self {
+        Self {
+            name: name.to_owned(),
+            layout,
+            axes,
+            shares: None,
+            work,
+            expected: Box::new(expected),
+        }
+    }
+
+    /// One element by the reference. Asking in memory order is fastest.
+    pub fn expected(&self, index: [usize; 3]) -> Expected {
+        (self.expected)(index)
+    }
+
+    /// What a kernel stores for `value`: the nearest number of the output's type. Types of 8 bits
+    /// or fewer saturate.
+    pub fn stored(&self, value: f64) -> f64 {
+        let TensorLayout { data_type, format, .. } = self.layout;
+        match data_type {
+            DataType::Xf32 => f64::from(value as f32),
+            _ if data_type.bits() <= 8 => format.round(value.clamp(-format.max(), format.max())),
+            _ => format.round(value),
+        }
+    }
+
+    /// Whether a right kernel can store `got`.
+    pub fn accepts(&self, Expected { value, error }: Expected, got: f64) -> bool {
+        got == self.stored(value)
+            || (got.is_nan() && value.is_nan())
+            || (self.stored(value - error)..=self.stored(value + error)).contains(&got)
+    }
+}
+
+/// The sizes as arguments, each of which must fit `i32`.
+pub(crate) fn check_sizes(sizes: &[(&str, u32)]) -> Result<ArgValues, Error> {
+    sizes.iter().try_fold(ArgValues::new(), |values, &(name, size)| {
+        check_range(name, [size], 0..=i32::MAX as u32).map(|()| values.with(name, size))
+    })
+}
+
+/// The largest relative error of one rounding to `data_type`.
+pub(crate) fn unit_roundoff(data_type: DataType) -> f64 {
+    match data_type {
+        _ if data_type.is_integer() => 0.0,
+        DataType::F64 => f64::EPSILON / 2.0,
+        DataType::F16 => 1.0 / 2048.0,
+        DataType::Bf16 => 1.0 / 256.0,
+        _ => f64::from(f32::EPSILON) / 2.0,
+    }
+}
+
+/// The error allowed to a sum of `terms` in any order, relative to the sum of their magnitudes.
+/// Roundings are independent, so it grows as the square root.
+pub(crate) fn summation_error(accumulator: DataType, terms: usize) -> f64 {
+    4.0 * (terms as f64).sqrt() * unit_roundoff(accumulator)
+}
+
+/// The sum of the products, and the sum of their magnitudes.
+pub(crate) fn dot(a: &[f64], b: &[f64]) -> (f64, f64) {
+    a.iter()
+        .zip(b)
+        .fold((0.0, 0.0), |(sum, magnitude), (a, b)| (sum + a * b, magnitude + (a * b).abs()))
+}
+
+/// Makes a function of elements from one that works out a whole line, keeping the last line.
+pub(crate) fn by_lines(
+    line: impl Fn([usize; 2]) -> Vec<Expected>,
+) -> impl Fn([usize; 3]) -> Expected {
+    let last = std::cell::RefCell::new((None, Vec::new()));
+    move |[element, index @ ..]| {
+        let mut last = last.borrow_mut();
+        if last.0 != Some(index) {
+            *last = (Some(index), line(index));
+        }
+        last.1[element]
+    }
+}
