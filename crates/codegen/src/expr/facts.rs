@@ -1,0 +1,120 @@
+//! What is known of an expression without evaluating it.
+
+use super::{Arena, ExprId, MachineOp, Op, Type};
+
+/// Over what a value is the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Variance {
+    Constant,
+    /// An integer or boolean that the host can compute from the arguments.
+    Launch,
+    /// The same in every lane of a wave.
+    Uniform,
+    Lane,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Facts {
+    pub(crate) ty: Type,
+    pub(crate) variance: Variance,
+    /// How many scopes deep its innermost register was filled.
+    pub(crate) scope: u8,
+    /// The longest chain of operations in it.
+    pub(crate) height: u16,
+    /// Its operations, counting shared ones each time, saturating.
+    pub(crate) size: u16,
+    /// Bounds, if it is an integer or boolean.
+    pub(crate) min: i64,
+    pub(crate) max: i64,
+}
+
+impl Facts {
+    pub(crate) fn new(ty: Type, variance: Variance) -> Self {
+        let max = if ty == Type::Bool { 1 } else { i64::MAX >> (64 - ty.bits()) };
+        let min = if ty == Type::Bool { 0 } else { !max };
+        Self { ty, variance, scope: 0, height: 0, size: 0, min, max }
+    }
+
+    pub(crate) fn within(self, min: i64, max: i64) -> Self {
+        Self { min, max, ..self }
+    }
+
+    pub(crate) fn is_uniform(&self) -> bool {
+        self.variance <= Variance::Uniform
+    }
+
+    /// Whether it lies in `0..2^bits`.
+    pub(crate) fn fits_unsigned(&self, bits: u32) -> bool {
+        self.min >= 0 && self.max >> bits == 0
+    }
+}
+
+impl Arena {
+    pub(super) fn infer(&self, op: Op, ty: Type, operands: [ExprId; 3]) -> Facts {
+        let mut facts = Facts::new(ty, Variance::Launch);
+        let on_host = !matches!(
+            op,
+            Op::Machine(
+                MachineOp::ShrUnsigned
+                    | MachineOp::MulHighUnsigned
+                    | MachineOp::Field(_)
+                    | MachineOp::Join(_)
+            )
+        ) && matches!(ty, Type::I32 | Type::I64 | Type::Bool);
+        if !on_host {
+            facts.variance = Variance::Uniform;
+        }
+        for &operand in &operands[..op.arity()] {
+            let known = self.facts(operand);
+            facts.variance = facts.variance.max(known.variance);
+            facts.scope = facts.scope.max(known.scope);
+            facts.height = facts.height.max(known.height.saturating_add(1));
+            facts.size = facts.size.saturating_add(known.size);
+        }
+        facts.size = facts.size.saturating_add(1);
+        if !ty.is_integer() {
+            return facts;
+        }
+        let Some((min, max)) = self.bounds(op, operands) else { return facts };
+        let (lowest, highest) = (i128::from(facts.min), i128::from(facts.max));
+        // Overflow of a sum or product is unspecified, so one that cannot be negative stays so.
+        let saturates = matches!(op, Op::Add | Op::Mul) && min >= 0;
+        if min >= lowest && min <= highest && (max <= highest || saturates) {
+            facts = facts.within(min as i64, max.min(highest) as i64);
+        }
+        facts
+    }
+
+    fn bounds(&self, op: Op, operands: [ExprId; 3]) -> Option<(i128, i128)> {
+        let [a, b, c] = operands.map(|id| {
+            let facts = self.facts(id);
+            (i128::from(facts.min), i128::from(facts.max))
+        });
+        let natural = a.0 >= 0 && b.0 >= 0;
+        let count = (b.0 == b.1).then_some(b.0 & 31);
+        Some(match op {
+            Op::Add => (a.0 + b.0, a.1 + b.1),
+            Op::Sub => (a.0 - b.1, a.1 - b.0),
+            Op::Mul => {
+                let corners = [a.0 * b.0, a.0 * b.1, a.1 * b.0, a.1 * b.1];
+                (corners.into_iter().min()?, corners.into_iter().max()?)
+            }
+            Op::Div => {
+                let least = b.0.max(1);
+                (a.0.min(0).div_euclid(least), a.1.max(0) / least)
+            }
+            Op::Min => (a.0.min(b.0), a.1.min(b.1)),
+            Op::Max => (a.0.max(b.0), a.1.max(b.1)),
+            Op::And if natural => (0, a.1.min(b.1)),
+            Op::And if b.0 >= 0 => (0, b.1),
+            Op::Or | Op::Xor if natural => {
+                (0, (a.1.max(b.1) as u128 + 1).next_power_of_two() as i128 - 1)
+            }
+            Op::Shr => count.map_or((a.0.min(0), a.1.max(0)), |by| (a.0 >> by, a.1 >> by)),
+            Op::Select => (b.0.min(c.0), b.1.max(c.1)),
+            Op::Convert if !self.ty(operands[0]).is_float() => a,
+            Op::Machine(MachineOp::DivisionShift) => (0, 31),
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,382 @@
+//! One typed, interned arena of expressions, for addresses and epilogues alike.
+//!
+//! Operands always precede their users, and equal expressions have equal ids.
+
+mod facts;
+mod launch;
+mod simplify;
+
+use std::fmt;
+
+pub(crate) use facts::{Facts, Variance};
+use gpu_arch::DataType;
+use rustc_hash::FxHashMap;
+
+/// An expression in an [`Arena`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ExprId(u32);
+
+impl ExprId {
+    /// Fills the operand slots that an operation does not use.
+    const UNUSED: Self = Self(0);
+
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A result of a graph node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ValueId(pub(crate) u32);
+
+impl ValueId {
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Type {
+    Bool,
+    Data(DataType),
+}
+
+impl Type {
+    pub(crate) const I32: Self = Self::Data(DataType::I32);
+    pub(crate) const I64: Self = Self::Data(DataType::I64);
+    pub(crate) const F32: Self = Self::Data(DataType::F32);
+    pub(crate) const F64: Self = Self::Data(DataType::F64);
+
+    pub(crate) fn is_float(self) -> bool {
+        matches!(self, Self::Data(data) if !data.is_integer())
+    }
+
+    pub(crate) fn is_integer(self) -> bool {
+        matches!(self, Self::Data(data) if data.is_integer())
+    }
+
+    pub(crate) fn bits(self) -> u32 {
+        match self {
+            Self::Bool => 1,
+            Self::Data(data) => data.bits(),
+        }
+    }
+
+    /// The type in which arithmetic on it is done.
+    pub(crate) fn widened(self) -> Self {
+        match self {
+            Self::Bool => self,
+            Self::Data(data) => Self::Data(data.accumulator()),
+        }
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bool => f.pad("bool"),
+            Self::Data(data) => data.fmt(f),
+        }
+    }
+}
+
+/// Integer overflow is unspecified. `And`, `Or` and `Xor` also serve booleans.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Op {
+    Add,
+    Sub,
+    Mul,
+    /// Integer division, rounded down. A divisor below one counts as one.
+    Div,
+    /// Of floats, the one that is not NaN.
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    /// Shifts use the low five bits of the count.
+    Shl,
+    Shr,
+    Lt,
+    Le,
+    Eq,
+    Ne,
+    Select,
+    Fma,
+    Neg,
+    Abs,
+    Exp2,
+    Log2,
+    Rcp,
+    Sqrt,
+    Rsqrt,
+    /// To the expression's type: floats round to nearest even, f32 to i32 truncates and saturates,
+    /// and integers narrow by dropping bits.
+    Convert,
+    /// Only lowering makes these.
+    Machine(MachineOp),
+}
+
+/// Operations on the bits of registers. A value narrower than a register sits in its low bits, and
+/// the rest are arbitrary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum MachineOp {
+    ShrUnsigned,
+    MulHighUnsigned,
+    /// The operand's bits from this one up, read as the expression's type.
+    Field(u8),
+    /// Two values of this many bits each, side by side with the first lowest.
+    Join(u8),
+    /// The value held by the lane whose index differs in these bits.
+    Shuffle(u8),
+    /// Launch only: the `m` and `s` for which `n / divisor` is `high(2n · m) >> s`.
+    DivisionMultiplier,
+    DivisionShift,
+}
+
+impl Op {
+    pub(crate) fn arity(self) -> usize {
+        use MachineOp::*;
+        match self {
+            Self::Select | Self::Fma => 3,
+            Self::Neg
+            | Self::Abs
+            | Self::Exp2
+            | Self::Log2
+            | Self::Rcp
+            | Self::Sqrt
+            | Self::Rsqrt
+            | Self::Convert
+            | Self::Machine(Field(_) | Shuffle(_) | DivisionMultiplier | DivisionShift) => 1,
+            _ => 2,
+        }
+    }
+
+    pub(crate) fn is_comparison(self) -> bool {
+        matches!(self, Self::Lt | Self::Le | Self::Eq | Self::Ne)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Expr {
+    /// An integer, or a boolean as 0 or 1.
+    Int(i64),
+    /// An f32 or f64, as the bits of an f64.
+    Float(u64),
+    /// A kernel parameter, by position. A pointer is an i64.
+    Parameter(u32),
+    /// The address of a scratch allocation, by position.
+    Scratch(u32),
+    /// The workgroup's index along x, y or z.
+    Workgroup(u8),
+    /// An element's row (0) or column (1) within its tile.
+    Coordinate(u8),
+    Value(ValueId),
+    /// A register that lowering has filled, by position in its table.
+    Register(u32),
+    Apply(Op, [ExprId; 3]),
+}
+
+impl Expr {
+    pub(crate) fn operands(&self) -> &[ExprId] {
+        match self {
+            Self::Apply(op, operands) => &operands[..op.arity()],
+            _ => &[],
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Arena {
+    entries: Vec<(Expr, Facts)>,
+    interned: FxHashMap<(Expr, Type), ExprId>,
+}
+
+impl Arena {
+    pub(crate) fn get(&self, id: ExprId) -> Expr {
+        self.entries[id.index()].0
+    }
+
+    pub(crate) fn facts(&self, id: ExprId) -> &Facts {
+        &self.entries[id.index()].1
+    }
+
+    pub(crate) fn ty(&self, id: ExprId) -> Type {
+        self.facts(id).ty
+    }
+
+    pub(crate) fn leaf(&mut self, expr: Expr, facts: Facts) -> ExprId {
+        self.intern(expr, facts.ty, |_| facts)
+    }
+
+    pub(crate) fn int(&mut self, value: i32) -> ExprId {
+        self.integer(Type::I32, value.into())
+    }
+
+    pub(crate) fn boolean(&mut self, value: bool) -> ExprId {
+        self.integer(Type::Bool, value.into())
+    }
+
+    /// `value`, wrapped to fit `ty`.
+    pub(crate) fn integer(&mut self, ty: Type, value: i64) -> ExprId {
+        let unused = 64 - ty.bits();
+        let value = if ty == Type::Bool { value & 1 } else { value << unused >> unused };
+        self.leaf(Expr::Int(value), Facts::new(ty, Variance::Constant).within(value, value))
+    }
+
+    /// `value`, rounded to `ty`, which is f32 or f64.
+    pub(crate) fn float(&mut self, ty: Type, value: f64) -> ExprId {
+        let value = if ty == Type::F64 { value } else { f64::from(value as f32) };
+        self.leaf(Expr::Float(value.to_bits()), Facts::new(ty, Variance::Constant))
+    }
+
+    /// The zero of any type.
+    pub(crate) fn zero(&mut self, ty: Type) -> ExprId {
+        let wide = ty.widened();
+        let zero = if ty.is_float() { self.float(wide, 0.0) } else { self.integer(wide, 0) };
+        self.convert(zero, ty)
+    }
+
+    pub(crate) fn as_int(&self, id: ExprId) -> Option<i64> {
+        match self.get(id) {
+            Expr::Int(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn as_float(&self, id: ExprId) -> Option<f64> {
+        match self.get(id) {
+            Expr::Float(bits) => Some(f64::from_bits(bits)),
+            _ => None,
+        }
+    }
+
+    /// The operands of `id`, if it applies `op`.
+    pub(crate) fn matches(&self, id: ExprId, op: Op) -> Option<[ExprId; 3]> {
+        match self.get(id) {
+            Expr::Apply(applied, operands) if applied == op => Some(operands),
+            _ => None,
+        }
+    }
+
+    /// `op` on `operands`, simplified. The result has type `ty`.
+    pub(crate) fn apply(&mut self, op: Op, ty: Type, operands: &[ExprId]) -> ExprId {
+        let mut padded = [ExprId::UNUSED; 3];
+        padded[..operands.len()].copy_from_slice(operands);
+        let padded = self.ordered(op, padded);
+        self.simplified(op, ty, padded).unwrap_or_else(|| {
+            self.intern(Expr::Apply(op, padded), ty, |arena| arena.infer(op, ty, padded))
+        })
+    }
+
+    pub(crate) fn unary(&mut self, op: Op, a: ExprId) -> ExprId {
+        self.apply(op, self.ty(a), &[a])
+    }
+
+    pub(crate) fn binary(&mut self, op: Op, a: ExprId, b: ExprId) -> ExprId {
+        let ty = if op.is_comparison() { Type::Bool } else { self.ty(a) };
+        self.apply(op, ty, &[a, b])
+    }
+
+    /// `op` on `a` and an integer constant of the same type.
+    pub(crate) fn with_int(&mut self, op: Op, a: ExprId, b: impl Into<i64>) -> ExprId {
+        let b = self.integer(self.ty(a), b.into());
+        self.binary(op, a, b)
+    }
+
+    pub(crate) fn select(&mut self, condition: ExprId, then: ExprId, otherwise: ExprId) -> ExprId {
+        self.apply(Op::Select, self.ty(then), &[condition, then, otherwise])
+    }
+
+    pub(crate) fn not(&mut self, condition: ExprId) -> ExprId {
+        self.with_int(Op::Xor, condition, 1)
+    }
+
+    pub(crate) fn convert(&mut self, a: ExprId, ty: Type) -> ExprId {
+        self.apply(Op::Convert, ty, &[a])
+    }
+
+    pub(crate) fn remainder(&mut self, a: ExprId, b: ExprId) -> ExprId {
+        if let Some(divisor) = self.as_int(b).filter(|&d| d > 0 && d.count_ones() == 1) {
+            return self.with_int(Op::And, a, divisor - 1);
+        }
+        let divisor = self.with_int(Op::Max, b, 1);
+        let quotient = self.binary(Op::Div, a, b);
+        let whole = self.binary(Op::Mul, quotient, divisor);
+        let rest = self.binary(Op::Sub, a, whole);
+        let high = self.facts(divisor).max - 1;
+        self.assume_within(rest, 0, high)
+    }
+
+    /// Records a range that holds for `id` wherever it is evaluated, but that inference misses.
+    pub(crate) fn assume_within(&mut self, id: ExprId, min: i64, max: i64) -> ExprId {
+        let facts = &mut self.entries[id.index()].1;
+        *facts = facts.within(facts.min.max(min), facts.max.min(max));
+        id
+    }
+
+    /// Splits an integer into a variable part, if it has one, and a constant added to that.
+    pub(crate) fn split_constant(&self, id: ExprId) -> (Option<ExprId>, i64) {
+        match self.get(id) {
+            Expr::Int(value) => (None, value),
+            Expr::Apply(Op::Add, [a, b, _]) => match self.as_int(b) {
+                Some(value) => (Some(a), value),
+                None => (Some(id), 0),
+            },
+            _ => (Some(id), 0),
+        }
+    }
+
+    /// `root` and all that it is built from, operands first.
+    pub(crate) fn cone(&self, root: ExprId) -> Vec<ExprId> {
+        let mut pending = std::collections::BTreeSet::from([root]);
+        let mut cone = Vec::new();
+        while let Some(id) = pending.pop_last() {
+            cone.push(id);
+            pending.extend(self.get(id).operands());
+        }
+        cone.reverse();
+        cone
+    }
+
+    /// The graph values that `root` reads.
+    pub(crate) fn values(&self, root: ExprId) -> impl Iterator<Item = ValueId> {
+        self.cone(root).into_iter().filter_map(|id| match self.get(id) {
+            Expr::Value(value) => Some(value),
+            _ => None,
+        })
+    }
+
+    /// The last expression of a [`Self::cone`], rebuilt with some of its parts replaced.
+    pub(crate) fn substitute(
+        &mut self,
+        cone: &[ExprId],
+        mut replace: impl FnMut(&mut Self, ExprId) -> Option<ExprId>,
+    ) -> ExprId {
+        let mut rebuilt = smallvec::SmallVec::<[ExprId; 32]>::new();
+        for &id in cone {
+            let new = replace(self, id).unwrap_or_else(|| match self.get(id) {
+                Expr::Apply(op, old) => {
+                    let mut operands = old;
+                    for operand in &mut operands[..op.arity()] {
+                        *operand = rebuilt[cone.partition_point(|&known| known < *operand)];
+                    }
+                    if operands == old { id } else { self.apply(op, self.ty(id), &operands) }
+                }
+                _ => id,
+            });
+            rebuilt.push(new);
+        }
+        rebuilt[cone.len() - 1]
+    }
+
+    fn intern(&mut self, expr: Expr, ty: Type, facts: impl FnOnce(&Self) -> Facts) -> ExprId {
+        if let Some(&id) = self.interned.get(&(expr, ty)) {
+            return id;
+        }
+        let id = ExprId(self.entries.len() as u32);
+        self.entries.push((expr, facts(self)));
+        self.interned.insert((expr, ty), id);
+        id
+    }
+}

@@ -1,0 +1,98 @@
+//! The kernel graph: what one workgroup computes, as operations on tiles.
+//!
+//! A [`Builder`] makes a [`Graph`]. Nothing in it names a target, a lane or a register.
+
+mod builder;
+mod control;
+mod node;
+mod operators;
+mod tensor;
+mod tile;
+mod value;
+
+pub use builder::Builder;
+pub use control::Loop;
+use isa::{Parameter, ScratchPolicy};
+pub(crate) use node::{Access, Body, Edge, Node, Reduction, Region, Shape, Term};
+use petgraph::graph::{DiGraph, NodeIndex};
+pub use tensor::{Blocking, Pointer, Tensor};
+pub use value::{IntoValue, Value};
+
+use crate::expr::{Arena, ExprId, Type, ValueId};
+
+/// A direction in a tile or tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Axis {
+    /// From one row to the next: the first coordinate.
+    Rows,
+    /// From one column to the next: the second coordinate.
+    Columns,
+}
+
+/// A mistake in the description of a kernel.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum GraphError {
+    /// Tiles whose shapes do not fit an operation.
+    #[error("{0}")]
+    Shape(String),
+    /// Values whose types do not fit an operation.
+    #[error("{0}")]
+    Type(String),
+    /// A name, or a value used where it is not known.
+    #[error("{0}")]
+    Usage(String),
+    /// A graph past a stated limit.
+    #[error("{0}")]
+    Limit(String),
+}
+
+impl From<GraphError> for crate::Error {
+    fn from(error: GraphError) -> Self {
+        Self::unsupported(error.to_string())
+    }
+}
+
+/// A checked description of a kernel.
+#[derive(Clone, Debug)]
+pub struct Graph {
+    pub(crate) name: String,
+    pub(crate) exprs: Arena,
+    pub(crate) parameters: Vec<Parameter>,
+    /// Conditions on the arguments alone, with their messages.
+    pub(crate) preconditions: Vec<(ExprId, String)>,
+    pub(crate) grid: [ExprId; 3],
+    /// Each scratch allocation's policy and size in bytes.
+    pub(crate) scratch: Vec<(ScratchPolicy, ExprId)>,
+    pub(crate) nodes: DiGraph<Node, Edge>,
+    /// The kernel's body first, then those of loops and branches.
+    pub(crate) regions: Vec<Region>,
+    pub(crate) values: Vec<ValueInfo>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ValueInfo {
+    pub(crate) ty: Type,
+    pub(crate) shape: Shape,
+    pub(crate) node: NodeIndex,
+    /// The region in which it is known.
+    pub(crate) region: usize,
+}
+
+impl Graph {
+    /// The kernel's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn value(&self, id: ValueId) -> &ValueInfo {
+        &self.values[id.index()]
+    }
+
+    /// The nodes that read `value`.
+    pub(crate) fn users(&self, value: ValueId) -> impl Iterator<Item = NodeIndex> {
+        use petgraph::visit::EdgeRef;
+        let edges = self.nodes.edges(self.value(value).node);
+        edges.filter(move |edge| *edge.weight() == Edge::Data(value)).map(|edge| edge.target())
+    }
+}

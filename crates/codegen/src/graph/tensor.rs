@@ -1,0 +1,318 @@
+//! Global memory: pointers, the tensors behind them, and loads and stores of their tiles.
+
+use gpu_arch::DataType;
+
+use super::{
+    Access, Axis, GraphError, IntoValue, Node, Shape, Term, Value,
+    builder::{Checked, Draft},
+};
+use crate::expr::{Op, Type};
+
+/// The address of elements of one type.
+#[derive(Clone, Copy, Debug)]
+pub struct Pointer<'g> {
+    buffer: Value<'g>,
+    address: Value<'g>,
+    ty: DataType,
+}
+
+/// A matrix in memory. Tiles may overhang it: loads give zeros there, and stores skip it.
+///
+/// Stores may overlap other accesses of the workgroup only element for element, as when an output
+/// replaces its input, or with a [release](super::Builder::release) and an
+/// [acquire](super::Builder::acquire) between them.
+#[derive(Clone, Copy, Debug)]
+pub struct Tensor<'g> {
+    pointer: Pointer<'g>,
+    extent: [Value<'g>; 2],
+    contiguous: Axis,
+    stride: Value<'g>,
+    unpadded: [bool; 2],
+    blocking: Option<Blocking>,
+}
+
+/// The order of elements within the blocks of a tensor that is stored block by block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Blocking {
+    bits: &'static [(Axis, u32)],
+}
+
+impl Blocking {
+    /// For each bit of an element's position in its block, lowest first: the axis along which the
+    /// bit moves, and by which power of two.
+    pub const fn new(bits: &'static [(Axis, u32)]) -> Self {
+        Self { bits }
+    }
+
+    /// The rows and columns of a block.
+    pub fn shape(self) -> [u32; 2] {
+        [Axis::Rows, Axis::Columns]
+            .map(|axis| 1 << self.bits.iter().filter(|bit| bit.0 == axis).count().min(15))
+    }
+
+    /// Where an element is stored: its row of blocks, and its position in that row.
+    pub fn position(self, [row, column]: [u64; 2]) -> [u64; 2] {
+        let [height, width] = self.shape().map(u64::from);
+        let is_set =
+            |&(axis, step): &(Axis, u32)| [row, column][axis as usize] & u64::from(step) != 0;
+        let inside = self.bits.iter().rev().fold(0, |sum, bit| sum << 1 | u64::from(is_set(bit)));
+        [row / height, column / width * height * width + inside]
+    }
+
+    fn is_valid(self) -> bool {
+        let shape = self.shape();
+        self.bits.iter().enumerate().all(|(index, bit)| {
+            bit.1.is_power_of_two()
+                && bit.1 < shape[bit.0 as usize]
+                && !self.bits[..index].contains(bit)
+        })
+    }
+}
+
+impl<'g> Pointer<'g> {
+    pub(super) fn new(address: Value<'g>, ty: DataType) -> Self {
+        Self { buffer: address, address, ty }
+    }
+
+    /// Lets the caller leave this argument out, making it null.
+    #[must_use]
+    pub fn optional(self) -> Self {
+        Self { buffer: self.buffer.default_to(0), ..self }
+    }
+
+    /// Whether the argument that it comes from is null.
+    pub fn is_null(self) -> Value<'g> {
+        self.buffer.eq(0)
+    }
+
+    /// The pointer `elements` further on. Multiply in i64 if the offset can pass 2³¹.
+    #[must_use]
+    pub fn offset(self, elements: impl IntoValue<'g>) -> Self {
+        let builder = self.address.builder;
+        let elements = elements.into_value(builder).cast(DataType::I64);
+        let bytes = builder.build(|draft| {
+            let elements = draft.address(elements)?;
+            draft.require_whole_bytes(elements, self.ty, "offset")?;
+            Ok(Term { expr: draft.graph.exprs.bytes_of(elements, self.ty), shape: [1, 1] })
+        });
+        Self { address: self.address + bytes, ..self }
+    }
+
+    /// A matrix whose rows are `stride` elements apart.
+    pub fn row_major(
+        self,
+        rows: impl IntoValue<'g>,
+        columns: impl IntoValue<'g>,
+        stride: impl IntoValue<'g>,
+    ) -> Tensor<'g> {
+        let builder = self.address.builder;
+        Tensor {
+            pointer: self,
+            extent: [rows.into_value(builder), columns.into_value(builder)],
+            contiguous: Axis::Columns,
+            stride: stride.into_value(builder),
+            unpadded: [false; 2],
+            blocking: None,
+        }
+    }
+
+    /// A matrix whose columns are `stride` elements apart.
+    pub fn column_major(
+        self,
+        rows: impl IntoValue<'g>,
+        columns: impl IntoValue<'g>,
+        stride: impl IntoValue<'g>,
+    ) -> Tensor<'g> {
+        self.row_major(columns, rows, stride).transpose()
+    }
+
+    /// A matrix stored as whole blocks, with rows of blocks `stride` elements apart. Its tiles are
+    /// whole blocks too, and can only be given to a matrix multiplication.
+    pub fn blocked(
+        self,
+        rows: impl IntoValue<'g>,
+        columns: impl IntoValue<'g>,
+        stride: impl IntoValue<'g>,
+        blocking: Blocking,
+    ) -> Tensor<'g> {
+        let tensor = self.row_major(rows, columns, stride);
+        let [height, width] = blocking.shape();
+        let [rows, columns] = tensor.extent;
+        let extent = [rows.div_ceil(height), columns.div_ceil(width) * (height * width)];
+        Tensor { extent, blocking: Some(blocking), ..tensor }
+    }
+
+    /// A matrix of one row.
+    pub fn row(self, length: impl IntoValue<'g>) -> Tensor<'g> {
+        self.row_major(1, length, length)
+    }
+
+    /// A matrix of one column.
+    pub fn column(self, length: impl IntoValue<'g>) -> Tensor<'g> {
+        self.row(length).transpose()
+    }
+
+    /// The element that it points to.
+    pub fn read(self) -> Value<'g> {
+        self.row(1).load((0, 0), [1, 1])
+    }
+
+    /// Atomically adds `amount` to the i32 that it points to, once for the workgroup, and returns
+    /// what was there. All workgroups of the device agree on the order.
+    pub fn atomic_add(self, amount: impl IntoValue<'g>) -> Value<'g> {
+        let builder = self.address.builder;
+        let amount = amount.into_value(builder);
+        builder.build(|draft| {
+            if self.ty != DataType::I32 {
+                return Err(GraphError::Type(format!("atomics work on i32, not {}", self.ty)));
+            }
+            let address = draft.address(self.address)?;
+            let amount = draft.index(amount, "an atomic's amount")?;
+            draft.compute(Type::I32, [1, 1], |result| Node::AtomicAdd { address, amount, result })
+        })
+    }
+}
+
+impl<'g> Tensor<'g> {
+    /// The same memory with rows and columns exchanged.
+    #[must_use]
+    pub fn transpose(mut self) -> Self {
+        self.extent.reverse();
+        self.unpadded.reverse();
+        let contiguous = if self.contiguous == Axis::Rows { Axis::Columns } else { Axis::Rows };
+        Self { contiguous, ..self }
+    }
+
+    /// Lets loads give anything, NaN included, beyond the tensor's end along `axis`. That is
+    /// faster, and enough when whatever is computed from those elements is never stored.
+    #[must_use]
+    pub fn unpadded(mut self, axis: Axis) -> Self {
+        self.unpadded[axis as usize] = true;
+        self
+    }
+
+    /// The tensor while the scalar `condition` holds, and otherwise an empty one, which is never
+    /// touched.
+    #[must_use]
+    pub fn only_if(mut self, condition: Value<'g>) -> Self {
+        let strided = 1 - self.contiguous as usize;
+        self.extent[strided] = condition.select(self.extent[strided], 0);
+        self
+    }
+
+    /// The tile of `shape` whose first element is at `origin`. If either coordinate is negative,
+    /// the whole tile counts as outside.
+    pub fn load(
+        self,
+        origin: (impl IntoValue<'g>, impl IntoValue<'g>),
+        shape: [u32; 2],
+    ) -> Value<'g> {
+        let builder = self.pointer.address.builder;
+        let origin = [origin.0.into_value(builder), origin.1.into_value(builder)];
+        builder.build(|draft| {
+            let mut access = self.access(draft, origin, shape)?;
+            if let Some(blocking) = self.blocking {
+                draft.in_blocks(&mut access, blocking)?;
+            }
+            let blocking = self.blocking;
+            draft.compute(Type::Data(access.ty), shape, |result| Node::Load {
+                access,
+                blocking,
+                result,
+            })
+        })
+    }
+
+    /// Stores `value` with its first element at `origin`. Floats are rounded to the tensor's type.
+    pub fn store(self, origin: (impl IntoValue<'g>, impl IntoValue<'g>), value: Value<'g>) {
+        let builder = self.pointer.address.builder;
+        let origin = [origin.0.into_value(builder), origin.1.into_value(builder)];
+        builder.attempt(|draft| {
+            let (value, ty) = (draft.own(value)?, Type::Data(self.pointer.ty));
+            let found = draft.ty(value);
+            draft.holdable(value, "stored")?;
+            if found != ty && !(found.is_float() && ty.is_float()) {
+                return Err(GraphError::Type(format!(
+                    "cannot store {found} values in a tensor of {ty}; cast them first"
+                )));
+            }
+            if self.blocking.is_some() {
+                return Err(GraphError::Usage("a blocked tensor can only be loaded".to_owned()));
+            }
+            let access = self.access(draft, origin, value.shape)?;
+            let value = draft.cast(value, ty)?;
+            draft.push(Node::Store { access, value })
+        });
+    }
+
+    fn access(self, draft: &mut Draft, origin: [Value<'_>; 2], shape: Shape) -> Checked<Access> {
+        let pair =
+            |[a, b]: [Value<'_>; 2], role| Ok([draft.index(a, role)?, draft.index(b, role)?]);
+        let access = Access {
+            address: draft.address(self.pointer.address)?,
+            buffer: self.pointer.buffer.term.expr,
+            ty: self.pointer.ty,
+            extent: pair(self.extent, "a tensor's size")?,
+            contiguous: self.contiguous as usize,
+            stride: draft.index(self.stride, "a tensor's stride")?,
+            origin: pair(origin, "a tile's origin")?,
+            shape,
+            unpadded: self.unpadded,
+        };
+        let (axis, ty) = (access.contiguous, access.ty);
+        let width = draft.graph.exprs.integer(Type::I64, shape[axis].into());
+        draft.require_whole_bytes(access.extent[axis], ty, "contiguous size")?;
+        draft.require_whole_bytes(access.stride, ty, "leading dimension")?;
+        draft.require_whole_bytes(access.origin[axis], ty, "tile origin")?;
+        draft.require_whole_bytes(width, ty, "tile size")?;
+        Ok(access)
+    }
+}
+
+impl Draft {
+    fn require_whole_bytes(
+        &mut self,
+        elements: crate::expr::ExprId,
+        ty: DataType,
+        what: &str,
+    ) -> Checked<()> {
+        match whole_byte_elements(ty) {
+            1 => Ok(()),
+            factor => self.require_multiple(
+                elements,
+                factor,
+                &format!("the {what} of a packed {ty} tensor"),
+            ),
+        }
+    }
+
+    /// Rewrites a tile of a blocked tensor as a tile of the stored elements.
+    fn in_blocks(&mut self, access: &mut Access, blocking: Blocking) -> Checked<()> {
+        let [height, width] = blocking.shape();
+        if !blocking.is_valid() || access.contiguous != 1 {
+            return Err(GraphError::Usage(
+                "a blocking names each bit of both coordinates once, and cannot be transposed"
+                    .to_owned(),
+            ));
+        }
+        let [rows, columns] = access.shape;
+        if rows % height != 0 || columns % width != 0 {
+            return Err(GraphError::Shape(format!(
+                "a {rows}x{columns} tile is not made of whole {height}x{width} blocks; enlarge it"
+            )));
+        }
+        let [row, column] = access.origin;
+        self.require_multiple(row, height, "the first row of a tile of blocks")?;
+        self.require_multiple(column, width, "the first column of a tile of blocks")?;
+        let exprs = &mut self.graph.exprs;
+        access.origin =
+            [exprs.with_int(Op::Div, row, height), exprs.with_int(Op::Mul, column, height)];
+        access.shape = [rows / height, columns.saturating_mul(height)];
+        Ok(())
+    }
+}
+
+/// The fewest elements of `ty` that fill whole bytes.
+pub(crate) fn whole_byte_elements(ty: DataType) -> u32 {
+    8 >> ty.bits().trailing_zeros().min(3)
+}

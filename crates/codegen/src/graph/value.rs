@@ -1,0 +1,361 @@
+//! Scalars and tiles, and the elementwise arithmetic on them.
+
+use gpu_arch::DataType;
+
+use super::{
+    Builder, GraphError, Shape, Term,
+    builder::{Checked, Draft},
+};
+use crate::expr::{Expr, Op, Type, Variance};
+
+/// A scalar, or a tile of rows and columns, that the whole workgroup holds.
+///
+/// Arithmetic is elementwise, and a single row, column or scalar broadcasts. Floats narrower than
+/// f32 widen to it, and i8 to i32. A product and a sum may fuse into one rounding. Integer
+/// division rounds down and takes a divisor below 1 as 1; integer overflow is unspecified.
+#[derive(Clone, Copy, Debug)]
+pub struct Value<'g> {
+    pub(super) builder: &'g Builder,
+    pub(super) term: Term,
+}
+
+/// A [`Value`], or a Rust number that takes the type of the value it meets.
+pub trait IntoValue<'g>: Copy {
+    /// It as a value of `builder`'s graph.
+    fn into_value(self, builder: &'g Builder) -> Value<'g>;
+
+    /// It as an operand beside `other`.
+    #[doc(hidden)]
+    fn beside(self, other: Value<'g>) -> Value<'g>;
+}
+
+impl<'g> IntoValue<'g> for Value<'g> {
+    fn into_value(self, _: &'g Builder) -> Self {
+        self
+    }
+
+    fn beside(self, _: Self) -> Self {
+        self
+    }
+}
+
+macro_rules! literals {
+    ($($number:ty => $default:ident),*) => {$(
+        impl<'g> IntoValue<'g> for $number {
+            fn into_value(self, builder: &'g Builder) -> Value<'g> {
+                builder.build(|draft| draft.literal(self.into(), Type::$default))
+            }
+
+            fn beside(self, other: Value<'g>) -> Value<'g> {
+                other.builder.build(|draft| {
+                    let ty = draft.ty(other.term).widened();
+                    let adopts = ty.is_float() || ty.is_integer() && Type::$default.is_integer();
+                    draft.literal(self.into(), if adopts { ty } else { Type::$default })
+                })
+            }
+        }
+    )*};
+}
+
+literals!(i32 => I32, u32 => I32, f32 => F32, f64 => F32);
+
+macro_rules! elementwise {
+    ($($(#[$doc:meta])* $name:ident => $op:ident;)*) => {$(
+        $(#[$doc])*
+        #[must_use]
+        pub fn $name(self) -> Self {
+            self.unary(Op::$op)
+        }
+    )*};
+}
+
+macro_rules! pairwise {
+    ($($(#[$doc:meta])* $name:ident => |$a:ident, $b:ident| $body:expr;)*) => {$(
+        $(#[$doc])*
+        #[must_use]
+        pub fn $name(self, other: impl IntoValue<'g>) -> Self {
+            let ($a, $b) = (self, other.beside(self));
+            $body
+        }
+    )*};
+}
+
+impl<'g> Value<'g> {
+    /// Its rows and columns. A scalar is 1 by 1.
+    pub fn shape(self) -> [u32; 2] {
+        self.term.shape
+    }
+
+    /// The type of its elements, unless they are booleans.
+    pub fn data_type(self) -> Option<DataType> {
+        match self.ty() {
+            Type::Bool => None,
+            Type::Data(ty) => Some(ty),
+        }
+    }
+
+    elementwise! {
+        /// 2 to its power. Like the other functions of f32 it is within one unit in the last place,
+        /// and flushes denormals.
+        exp2 => Exp2;
+        /// Its base-2 logarithm.
+        log2 => Log2;
+        /// 1 over it.
+        recip => Rcp;
+        /// Its square root.
+        sqrt => Sqrt;
+        /// 1 over its square root.
+        rsqrt => Rsqrt;
+    }
+
+    pairwise! {
+        /// The smaller, or the one that is not NaN.
+        min => |a, b| a.binary(Op::Min, b);
+        /// The larger, or the one that is not NaN.
+        max => |a, b| a.binary(Op::Max, b);
+        /// Whether it is less than `other`.
+        lt => |a, b| a.binary(Op::Lt, b);
+        /// Whether it is at most `other`.
+        le => |a, b| a.binary(Op::Le, b);
+        /// Whether it is greater than `other`.
+        gt => |a, b| b.binary(Op::Lt, a);
+        /// Whether it is at least `other`.
+        ge => |a, b| b.binary(Op::Le, a);
+        /// Whether it equals `other`.
+        eq => |a, b| a.binary(Op::Eq, b);
+        /// Whether it differs from `other`, as NaN always does.
+        ne => |a, b| a.binary(Op::Ne, b);
+    }
+
+    /// An integer divided by `divisor`, rounded up.
+    #[must_use]
+    pub fn div_ceil(self, divisor: impl IntoValue<'g>) -> Self {
+        // Unlike the usual sum, this cannot overflow.
+        let quotient = (self - 1).binary(Op::Div, divisor.beside(self)) + 1;
+        self.builder.build(|draft| {
+            let exprs = &mut draft.graph.exprs;
+            let (min, max) = (exprs.facts(self.term.expr).min, exprs.facts(self.term.expr).max);
+            exprs.assume_within(quotient.term.expr, min.min(0), max.max(0));
+            Ok(quotient.term)
+        })
+    }
+
+    /// Its magnitude.
+    #[must_use]
+    pub fn abs(self) -> Self {
+        if self.ty().is_float() { self.unary(Op::Abs) } else { self.max(-self) }
+    }
+
+    /// e to its power.
+    #[must_use]
+    pub fn exp(self) -> Self {
+        (self * std::f64::consts::LOG2_E).exp2()
+    }
+
+    /// Its natural logarithm.
+    #[must_use]
+    pub fn ln(self) -> Self {
+        self.log2() * std::f64::consts::LN_2
+    }
+
+    /// `1 / (1 + exp(-x))`.
+    #[must_use]
+    pub fn sigmoid(self) -> Self {
+        ((self * -std::f64::consts::LOG2_E).exp2() + 1.0).recip()
+    }
+
+    /// Where this boolean holds, `then`; elsewhere, `otherwise`.
+    #[must_use]
+    pub fn select(self, then: impl IntoValue<'g>, otherwise: impl IntoValue<'g>) -> Self {
+        let otherwise = otherwise.beside(then.into_value(self.builder));
+        let then = then.beside(otherwise);
+        self.builder.build(|draft| {
+            if draft.ty(self.term) != Type::Bool {
+                return Err(GraphError::Type(format!(
+                    "`select` needs a boolean condition, not {}; compare it first",
+                    draft.ty(self.term)
+                )));
+            }
+            let [a, b] = draft.unified(then, otherwise)?;
+            let shape = common_shape(common_shape(a.shape, b.shape)?, self.shape())?;
+            Ok(Term { expr: draft.graph.exprs.select(self.term.expr, a.expr, b.expr), shape })
+        })
+    }
+
+    /// It converted to `ty`. Floats round to nearest even; to an integer they truncate, saturating
+    /// at i32's limits. Integers narrow by dropping bits.
+    #[must_use]
+    pub fn cast(self, ty: DataType) -> Self {
+        self.builder.build(|draft| draft.cast(self.term, Type::Data(ty)))
+    }
+
+    /// A single row, column or scalar, repeated to fill `shape`.
+    #[must_use]
+    pub fn broadcast(self, shape: [u32; 2]) -> Self {
+        self.builder.build(|_| broadcast(self.term, shape))
+    }
+
+    /// Lets the caller leave this argument out. An integer's default may use earlier arguments.
+    #[must_use]
+    pub fn default_to(self, default: impl IntoValue<'g>) -> Self {
+        let default = default.beside(self);
+        self.builder.build(|draft| {
+            let default = draft.own(default)?.expr;
+            let (exprs, parameters) = (&draft.graph.exprs, &mut draft.graph.parameters);
+            let is_earlier = |id: &_| !matches!(exprs.get(*id), Expr::Parameter(_)) || *id < self.term.expr;
+            let usable = exprs.cone(default).iter().all(is_earlier)
+                && exprs.ty(default).is_float() == exprs.ty(self.term.expr).is_float();
+            let misuse = || {
+                GraphError::Usage(
+                    "`default_to` gives an argument a constant, or an integer made of earlier arguments"
+                        .to_owned(),
+                )
+            };
+            let (Expr::Parameter(index), true) = (exprs.get(self.term.expr), usable) else {
+                return Err(misuse());
+            };
+            let parameter = parameters[index as usize].clone();
+            parameters[index as usize] = match exprs.as_float(default) {
+                Some(value) => parameter.with_float_default(value),
+                None => parameter.with_default(exprs.at_launch(default, parameters).ok_or_else(misuse)?),
+            };
+            Ok(self.term)
+        })
+    }
+
+    pub(super) fn ty(self) -> Type {
+        self.builder.draft().ty(self.term)
+    }
+
+    pub(super) fn unary(self, op: Op) -> Self {
+        self.builder.build(|draft| {
+            let term = draft.widened(self.term)?;
+            let ty = draft.ty(term);
+            if ty != Type::F32 && !(ty == Type::F64 && matches!(op, Op::Neg | Op::Abs)) {
+                return Err(GraphError::Type(format!(
+                    "{} works on f32, not {ty}; cast the value first",
+                    describe(op)
+                )));
+            }
+            Ok(Term { expr: draft.graph.exprs.unary(op, term.expr), ..term })
+        })
+    }
+
+    pub(super) fn binary(self, op: Op, other: Self) -> Self {
+        self.pairwise(op, other, |draft, a, b| draft.graph.exprs.binary(op, a.expr, b.expr))
+    }
+
+    /// `apply` on two operands of one type, which must suit `op`.
+    pub(super) fn pairwise(
+        self,
+        op: Op,
+        other: Self,
+        apply: impl FnOnce(&mut Draft, Term, Term) -> crate::expr::ExprId,
+    ) -> Self {
+        self.builder.build(|draft| {
+            let [a, b] = draft.unified(self, other)?;
+            let ty = draft.ty(a);
+            let on_host =
+                |term: Term| draft.graph.exprs.facts(term.expr).variance <= Variance::Launch;
+            let suits = match op {
+                Op::And | Op::Or | Op::Xor => !ty.is_float(),
+                Op::Div | Op::Shl | Op::Shr => ty == Type::I32,
+                Op::Add | Op::Sub | Op::Mul => ty != Type::Bool,
+                _ => ty != Type::Bool && (ty != Type::I64 || on_host(a) && on_host(b)),
+            };
+            if !suits {
+                return Err(GraphError::Type(format!(
+                    "{} does not work on {ty}; cast the values first",
+                    describe(op)
+                )));
+            }
+            Ok(Term { shape: common_shape(a.shape, b.shape)?, expr: apply(draft, a, b) })
+        })
+    }
+}
+
+impl Draft {
+    fn literal(&mut self, value: f64, ty: Type) -> Checked<Term> {
+        if ty == Type::I32 && value > i32::MAX.into() {
+            return Err(GraphError::Type(format!("{value} does not fit an i32; use an i64 value")));
+        }
+        let exprs = &mut self.graph.exprs;
+        let expr =
+            if ty.is_float() { exprs.float(ty, value) } else { exprs.integer(ty, value as i64) };
+        Ok(Term { expr, shape: [1, 1] })
+    }
+
+    pub(super) fn cast(&mut self, term: Term, ty: Type) -> Checked<Term> {
+        let from = self.ty(term);
+        let is_packed =
+            |ty: Type| ty.bits() < 8 && ty != Type::Bool || ty == Type::Data(DataType::E8m0);
+        if let Some(packed) = [from, ty].into_iter().find(|&each| from != ty && is_packed(each)) {
+            return Err(GraphError::Type(format!(
+                "{packed} values can only be loaded and given to a matrix multiplication"
+            )));
+        }
+        if from == Type::I64 && ty.is_float() || from.is_float() && ty == Type::I64 {
+            return Err(GraphError::Type(format!(
+                "{from} does not convert to {ty}; go through i32"
+            )));
+        }
+        Ok(Term { expr: self.graph.exprs.convert(term.expr, ty), ..term })
+    }
+
+    pub(super) fn widened(&mut self, term: Term) -> Checked<Term> {
+        self.cast(term, self.ty(term).widened())
+    }
+
+    /// Both values, in the type that arithmetic on them uses.
+    fn unified(&mut self, a: Value<'_>, b: Value<'_>) -> Checked<[Term; 2]> {
+        let (a, b) = (self.own(a)?, self.own(b)?);
+        let ty = match (self.ty(a).widened(), self.ty(b).widened()) {
+            (first, second) if first == second => first,
+            (Type::I32, Type::I64) | (Type::I64, Type::I32) => Type::I64,
+            _ => {
+                return Err(GraphError::Type(format!(
+                    "cannot combine {} with {}; cast one of them",
+                    self.ty(a),
+                    self.ty(b)
+                )));
+            }
+        };
+        Ok([self.cast(a, ty)?, self.cast(b, ty)?])
+    }
+}
+
+fn common_shape(a: Shape, b: Shape) -> Checked<Shape> {
+    if (0..2).all(|axis| a[axis] == b[axis] || a[axis] == 1 || b[axis] == 1) {
+        return Ok([a[0].max(b[0]), a[1].max(b[1])]);
+    }
+    Err(GraphError::Shape(format!(
+        "cannot combine a {}x{} tile with a {}x{} one; along each axis the sizes must match, or one be 1",
+        a[0], a[1], b[0], b[1]
+    )))
+}
+
+pub(super) fn broadcast(term: Term, shape: Shape) -> Checked<Term> {
+    if (0..2).all(|axis| term.shape[axis] == shape[axis] || term.shape[axis] == 1) {
+        return Ok(Term { shape, ..term });
+    }
+    Err(GraphError::Shape(format!(
+        "a {}x{} tile cannot fill {}x{}; only a size of 1 repeats",
+        term.shape[0], term.shape[1], shape[0], shape[1]
+    )))
+}
+
+fn describe(op: Op) -> &'static str {
+    match op {
+        Op::Add | Op::Sub | Op::Mul | Op::Neg => "arithmetic",
+        Op::Div => "integer division",
+        Op::Rcp => "division",
+        Op::Min | Op::Max => "`min` or `max`",
+        Op::And | Op::Or | Op::Xor => "a bit operation",
+        Op::Shl | Op::Shr => "a shift",
+        Op::Exp2 => "an exponential",
+        Op::Log2 => "a logarithm",
+        Op::Sqrt | Op::Rsqrt => "a square root",
+        _ if op.is_comparison() => "a comparison",
+        _ => "this operation",
+    }
+}
