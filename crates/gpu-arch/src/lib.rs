@@ -38,8 +38,9 @@ pub use matrix::{MatrixInstruction, MatrixOperand};
 pub use number_format::NumberFormat;
 #[cfg(feature = "opcodes")]
 pub use opcodes::{
-    Encoding, Form, ImplicitRegisters, Modifier, Opcode, OpcodeClass, OpcodeFlags, OperandInfo,
-    OperandKinds, OperandName, Role, ValueType,
+    Bits, Codec, DualHalf, Encoding, Form, ImplicitRegisters, Layout, Modifier, ModifierField,
+    Opcode, OpcodeClass, OpcodeFlags, OperandField, OperandInfo, OperandKinds, OperandName, Role,
+    ValueType,
 };
 pub use products::Product;
 pub use target::{Generation, Processor, Target, TargetError};

@@ -1,4 +1,4 @@
-//! The machine forms of an opcode.
+//! The encodings that a mnemonic's suffix names.
 
 /// Which of an opcode's encodings is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,12 +38,4 @@ impl Encoding {
             .find_map(|encoding| Some((mnemonic.strip_suffix(encoding.suffix())?, Some(encoding))))
             .unwrap_or((mnemonic, None))
     }
-}
-
-/// One way to encode an opcode.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Form {
-    /// The encoding that it belongs to.
-    pub encoding: Encoding,
 }

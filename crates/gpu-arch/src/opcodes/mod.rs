@@ -3,19 +3,23 @@
 //! `cargo xtask opcodes` derives the rows from LLVM.
 
 mod encoding;
+mod form;
 #[rustfmt::skip]
 mod generated;
 mod modifier;
 mod operand;
 mod properties;
+mod table;
 
 use std::fmt;
 
-pub use encoding::{Encoding, Form};
+pub use encoding::Encoding;
+pub use form::{Bits, Codec, DualHalf, Form, Layout, ModifierField, OperandField};
 pub use modifier::Modifier;
 pub use operand::{OperandInfo, OperandKinds, OperandName, Role, ValueType};
 pub use properties::{ImplicitRegisters, OpcodeClass, OpcodeFlags};
 
+use self::table::{Row, Signature};
 use crate::Processor;
 
 /// One mnemonic of one processor, whatever its encoding (`v_add_f32`, not `v_add_f32_e64`).
@@ -25,32 +29,38 @@ pub struct Opcode {
     index: u16,
 }
 
-/// What the table holds about a mnemonic.
-struct Row {
-    mnemonic: &'static str,
-    class: OpcodeClass,
-    flags: OpcodeFlags,
-    reads: ImplicitRegisters,
-    writes: ImplicitRegisters,
-    operands: &'static [OperandInfo],
-    forms: &'static [Form],
-}
-
 impl Processor {
     /// The opcode with this lower-case mnemonic, or one of LLVM's aliases for it.
     pub fn opcode(self, mnemonic: &str) -> Option<Opcode> {
-        self.opcodes().find(|opcode| opcode.mnemonic() == mnemonic)
+        let table = generated::table(self);
+        let name = |&row: &u16| generated::ROWS[usize::from(row)].0;
+        let index = match table.rows.binary_search_by_key(&mnemonic, name) {
+            Ok(index) => index as u16,
+            Err(_) => {
+                table.aliases
+                    [table.aliases.binary_search_by_key(&mnemonic, |alias| alias.0).ok()?]
+                .1
+            }
+        };
+        Some(Opcode { processor: self, index })
     }
 
     /// All its opcodes, in alphabetical order.
     pub fn opcodes(self) -> impl ExactSizeIterator<Item = Opcode> + Clone {
-        (0..generated::ROWS.len() as u16).map(move |index| Opcode { processor: self, index })
+        (0..generated::table(self).rows.len() as u16)
+            .map(move |index| Opcode { processor: self, index })
     }
 }
 
 impl Opcode {
+    #[inline]
     fn row(self) -> &'static Row {
-        &generated::ROWS[self.index()]
+        &generated::ROWS[usize::from(generated::table(self.processor).rows[self.index()])]
+    }
+
+    #[inline]
+    fn signature(self) -> &'static Signature {
+        &generated::SIGNATURES[usize::from(self.row().1)]
     }
 
     /// The processor it belongs to.
@@ -64,28 +74,33 @@ impl Opcode {
     }
 
     /// The name that LLVM prints on this processor, without an encoding suffix.
+    #[inline]
     pub fn mnemonic(self) -> &'static str {
-        self.row().mnemonic
+        self.row().0
     }
 
     /// The unit that executes it.
+    #[inline]
     pub fn class(self) -> OpcodeClass {
-        self.row().class
+        self.signature().class
     }
 
     /// Its properties.
+    #[inline]
     pub fn flags(self) -> OpcodeFlags {
-        self.row().flags
+        self.signature().flags
     }
 
     /// Whether it has all of `flags`.
+    #[inline]
     pub fn is(self, flags: OpcodeFlags) -> bool {
         self.flags().contains(flags)
     }
 
     /// Its operands in printed order, with every kind that some encoding accepts.
+    #[inline]
     pub fn operands(self) -> &'static [OperandInfo] {
-        self.row().operands
+        self.signature().operands
     }
 
     /// The position of an operand in [`operands`](Self::operands).
@@ -94,23 +109,35 @@ impl Opcode {
     }
 
     /// Registers that it reads without naming them.
+    #[inline]
     pub fn implicit_reads(self) -> ImplicitRegisters {
-        self.row().reads
+        self.signature().reads
     }
 
     /// Registers that it writes without naming them.
+    #[inline]
     pub fn implicit_writes(self) -> ImplicitRegisters {
-        self.row().writes
+        self.signature().writes
+    }
+
+    /// The modifiers that some form of it has, in printed order.
+    pub fn modifiers(self) -> &'static [Modifier] {
+        self.signature().modifiers
+    }
+
+    /// A modifier's field in the first form that has it, for its default, range and list length.
+    pub fn modifier(self, modifier: Modifier) -> Option<&'static ModifierField> {
+        self.forms().iter().find_map(|form| form.layout().modifier(modifier))
     }
 
     /// Its machine forms, in the order that an assembler tries them.
     pub fn forms(self) -> &'static [Form] {
-        self.row().forms
+        self.row().2
     }
 
-    /// The encodings that it has.
+    /// The encoding of each of its forms.
     pub fn encodings(self) -> impl Iterator<Item = Encoding> {
-        self.forms().iter().map(|form| form.encoding)
+        self.forms().iter().map(|form| form.encoding())
     }
 }
 

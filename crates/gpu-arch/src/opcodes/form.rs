@@ -1,0 +1,194 @@
+//! Where the parts of an instruction lie in its machine code.
+//!
+//! An instruction of up to 16 bytes is handled as one little-endian `u128`, called its word.
+
+use super::{Encoding, Modifier, OperandKinds, generated};
+
+/// One way to encode an opcode. An opcode has a form for each encoding, and for each choice that
+/// changes its operands: `offen`, a scalar base, an atomic's return, a matrix format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Form(pub(super) u16, pub(super) u16);
+
+impl Form {
+    /// Its fields.
+    pub fn layout(self) -> &'static Layout {
+        &generated::LAYOUTS[usize::from(self.0)]
+    }
+
+    /// The encoding that it belongs to.
+    pub fn encoding(self) -> Encoding {
+        self.layout().encoding
+    }
+
+    /// Its word, with every operand field zero and every modifier at its default or pinned value.
+    pub fn word(self) -> u128 {
+        let layout = self.layout();
+        layout.base | layout.opcode.place(self.1.into())
+    }
+
+    /// Whether `word` starts with an instruction of this form.
+    pub fn matches(self, word: u128) -> bool {
+        (word ^ self.word()) & self.layout().mask == 0
+    }
+}
+
+/// The fields of a form.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Layout {
+    /// The encoding that it belongs to.
+    pub encoding: Encoding,
+    /// Its size, without a literal.
+    pub bytes: u8,
+    /// The half of a VOPD word that it fills.
+    pub half: Option<DualHalf>,
+    /// The opcode field.
+    pub opcode: Bits,
+    pub(super) base: u128,
+    /// The bits that identify the form.
+    pub mask: u128,
+    /// Modifier bits that the form pins to their values in [`Form::word`].
+    pub selectors: u128,
+    /// Its operands, in printed order.
+    pub operands: &'static [OperandField],
+    /// Its modifiers, in printed order.
+    pub modifiers: &'static [ModifierField],
+}
+
+impl Layout {
+    /// The field of a modifier, if the form has it.
+    pub fn modifier(&self, modifier: Modifier) -> Option<&'static ModifierField> {
+        self.modifiers.iter().find(|field| field.modifier == modifier)
+    }
+}
+
+/// A half of a dual-issue instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DualHalf {
+    /// The first half of VOPD.
+    X,
+    /// The second half of VOPD.
+    Y,
+    /// The first half of VOPD3.
+    WideX,
+    /// The second half of VOPD3.
+    WideY,
+}
+
+/// Adjacent bits of a word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Bits(pub(super) u8, pub(super) u8);
+
+impl Bits {
+    /// How many there are.
+    pub const fn width(self) -> u32 {
+        self.1 as u32
+    }
+
+    /// A word with the low bits of `value` here, and zero elsewhere.
+    pub const fn place(self, value: u32) -> u128 {
+        ((value & self.largest()) as u128) << self.0
+    }
+
+    /// The value here in `word`.
+    pub const fn get(self, word: u128) -> u32 {
+        (word >> self.0) as u32 & self.largest()
+    }
+
+    /// The largest value that fits.
+    pub const fn largest(self) -> u32 {
+        (1 << self.1) - 1
+    }
+}
+
+/// How a field holds its operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Codec {
+    /// The source numbering: scalar registers, constants from 128, vector registers from 256.
+    Source,
+    /// The number of a vector register. Under SDWA, the alternate bit makes it a source.
+    Vector,
+    /// The number of a scalar register, halved.
+    ScalarPair,
+    /// The number of a scalar register, quartered.
+    ScalarQuad,
+    /// VOPD's second destination, without the low bit, which is opposite to the first's.
+    DualDst,
+    /// A number.
+    Unsigned,
+    /// A two's complement number.
+    Signed,
+    /// A signed count of dwords from the next instruction.
+    Label,
+    /// No field: the operand is the literal after the instruction.
+    Literal,
+    /// No field: the operand is VCC.
+    Vcc,
+    /// No field: the operand is `off`.
+    Off,
+}
+
+/// Where a form keeps an operand.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct OperandField {
+    /// Its position in [`Opcode::operands`](super::Opcode::operands).
+    pub index: u8,
+    /// What may stand there in this form.
+    pub kinds: OperandKinds,
+    /// The registers that it spans in this form.
+    pub dwords: u8,
+    /// How the field holds it.
+    pub codec: Codec,
+    /// The field.
+    pub bits: Bits,
+    /// The bit that selects AGPRs or, under SDWA, a scalar source. Operands may share it.
+    pub alternate: Option<u8>,
+    /// The bit that negates it.
+    pub negate: Option<u8>,
+    /// The bit that takes its absolute value.
+    pub absolute: Option<u8>,
+    /// The bit that sign-extends it.
+    pub sign_extend: Option<u8>,
+}
+
+/// Where a form keeps a modifier.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct ModifierField {
+    /// The modifier.
+    pub modifier: Modifier,
+    /// Runs of bits, each with the bit of the value at which it starts.
+    pub(super) runs: &'static [(u8, Bits)],
+    /// Whether its value may be negative.
+    pub is_signed: bool,
+    /// Its value when it is not written.
+    pub default: u32,
+    /// The length of its list, such as 3 for `op_sel:[0,0,1]`, or 0 if it is no list of bits.
+    pub entries: u8,
+}
+
+impl ModifierField {
+    /// A word with `value` in this field. Bits of `value` that the field lacks are lost.
+    pub fn place(&self, value: i64) -> u128 {
+        self.runs.iter().fold(0, |word, &(first, bits)| word | bits.place((value >> first) as u32))
+    }
+
+    /// The value of this field in `word`.
+    pub fn get(&self, word: u128) -> i64 {
+        let parts = self.runs.iter().map(|&(first, bits)| i64::from(bits.get(word)) << first);
+        let value = parts.sum();
+        if !self.is_signed {
+            return value;
+        }
+        let unused = 64 - self.runs.iter().map(|(_, bits)| bits.width()).sum::<u32>();
+        value << unused >> unused
+    }
+
+    /// Whether the field can hold `value`.
+    pub fn holds(&self, value: i64) -> bool {
+        self.get(self.place(value)) == value
+    }
+}

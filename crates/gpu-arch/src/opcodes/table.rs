@@ -1,0 +1,87 @@
+//! The shape of the generated tables, and the terse constructors that keep them small.
+
+use super::{Form, ImplicitRegisters, Modifier, OpcodeClass, OpcodeFlags, OperandInfo};
+
+/// A processor's opcodes.
+pub(super) struct Table {
+    /// Indices into the shared rows, sorted by mnemonic.
+    pub(super) rows: &'static [u16],
+    /// Other names, sorted, each with a position in `rows`.
+    pub(super) aliases: &'static [(&'static str, u16)],
+}
+
+/// A mnemonic, the index of its signature, and its forms.
+pub(super) struct Row(pub(super) &'static str, pub(super) u16, pub(super) &'static [Form]);
+
+/// What many opcodes have in common.
+pub(super) struct Signature {
+    pub(super) class: OpcodeClass,
+    pub(super) flags: OpcodeFlags,
+    pub(super) reads: ImplicitRegisters,
+    pub(super) writes: ImplicitRegisters,
+    pub(super) operands: &'static [OperandInfo],
+    pub(super) modifiers: &'static [Modifier],
+}
+
+pub(super) mod prelude {
+    pub(in crate::opcodes) use super::{Row, Signature, Table};
+    pub(in crate::opcodes) use crate::opcodes::form::{Bits, Form};
+    pub(in crate::opcodes) use crate::{
+        Codec, DualHalf, Encoding as E, ImplicitRegisters as I, Layout, Modifier as M,
+        ModifierField, OpcodeClass as C, OpcodeFlags as P, OperandField, OperandInfo,
+        OperandKinds as K, OperandName as N, Processor, Role, ValueType as T,
+    };
+
+    pub(in crate::opcodes) const fn operand(
+        name: N,
+        role: Role,
+        kinds: K,
+        dwords: u8,
+        value_type: T,
+        optional: bool,
+    ) -> OperandInfo {
+        OperandInfo { name, role, kinds, dwords, value_type, optional }
+    }
+
+    pub(in crate::opcodes) const fn signature(
+        class: C,
+        flags: P,
+        reads: I,
+        writes: I,
+        operands: &'static [OperandInfo],
+        modifiers: &'static [M],
+    ) -> Signature {
+        Signature { class, flags, reads, writes, operands, modifiers }
+    }
+
+    pub(in crate::opcodes) const fn field(
+        index: u8,
+        kinds: K,
+        dwords: u8,
+        codec: Codec,
+        bits: Bits,
+        [alternate, negate, absolute, sign_extend]: [Option<u8>; 4],
+    ) -> OperandField {
+        OperandField { index, kinds, dwords, codec, bits, alternate, negate, absolute, sign_extend }
+    }
+
+    pub(in crate::opcodes) const fn modifier(
+        modifier: M,
+        runs: &'static [(u8, Bits)],
+        is_signed: bool,
+        default: u32,
+        entries: u8,
+    ) -> ModifierField {
+        ModifierField { modifier, runs, is_signed, default, entries }
+    }
+
+    pub(in crate::opcodes) const fn layout(
+        (encoding, bytes, half): (E, u8, Option<DualHalf>),
+        opcode: Bits,
+        [base, mask, selectors]: [u128; 3],
+        operands: &'static [OperandField],
+        modifiers: &'static [ModifierField],
+    ) -> Layout {
+        Layout { encoding, bytes, half, opcode, base, mask, selectors, operands, modifiers }
+    }
+}
