@@ -79,6 +79,10 @@ pub struct KernelDescription {
     pub descriptor: KernelDescriptor,
     /// Its arguments, in order.
     pub arguments: Vec<Argument>,
+    /// The alignment of the kernel-argument segment.
+    pub kernarg_align: u32,
+    /// The segment's size in metadata that was read; older descriptors leave it out.
+    pub(crate) listed_kernarg_bytes: u32,
     /// The threads that a workgroup must have along x, y and z, if fixed.
     pub workgroup_size: Option<[u32; 3]>,
     /// The most threads that a workgroup may have.
@@ -94,6 +98,8 @@ impl KernelDescription {
             name: name.into(),
             descriptor: KernelDescriptor::new(target),
             arguments: Vec::new(),
+            kernarg_align: 8,
+            listed_kernarg_bytes: 0,
             workgroup_size: None,
             max_workgroup_threads: 1024,
             launch: None,
@@ -109,6 +115,13 @@ impl KernelDescription {
     /// Waves in the largest workgroup allowed.
     pub fn waves(&self) -> u32 {
         self.max_workgroup_threads.div_ceil(self.descriptor.wave_size())
+    }
+
+    /// The size of the kernel-argument segment: enough for descriptor, metadata and arguments.
+    pub fn kernarg_bytes(&self) -> u32 {
+        let ends =
+            self.arguments.iter().map(|argument| argument.offset.saturating_add(argument.size));
+        ends.fold(self.descriptor.kernarg_bytes().max(self.listed_kernarg_bytes), u32::max)
     }
 
     /// Appends an argument at its natural alignment, grows the segment and returns the offset.
@@ -142,7 +155,7 @@ impl KernelDescription {
         {
             return Err(LaunchError::Missing(absent.parameter.clone()));
         }
-        let mut kernarg = vec![0; self.descriptor.kernarg_bytes() as usize];
+        let mut kernarg = vec![0; self.kernarg_bytes() as usize];
         for Argument { name, offset, size, .. } in self.arguments.iter().filter(|a| !a.is_hidden())
         {
             let value = bound.get(name).ok_or_else(|| LaunchError::Missing(name.clone()))?;
