@@ -137,6 +137,14 @@ impl Builder {
         self.build(|draft| Ok(Term { expr: draft.graph.exprs.zero(Type::Data(ty)), shape }))
     }
 
+    /// A tile whose every element is `value`, converted to `ty`.
+    pub fn filled(&self, shape: [u32; 2], ty: DataType, value: f64) -> Value<'_> {
+        self.build(|draft| {
+            let number = draft.literal(value, Type::Data(ty).widened())?;
+            Ok(Term { shape, ..draft.cast(number, Type::Data(ty))? })
+        })
+    }
+
     /// The numbers from 0 to `count - 1` along `axis`: a single column for [`Axis::Rows`], and a
     /// single row for [`Axis::Columns`].
     pub fn indices(&self, axis: Axis, count: u32) -> Value<'_> {

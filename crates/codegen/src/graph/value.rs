@@ -164,6 +164,15 @@ impl<'g> Value<'g> {
         ((self * -std::f64::consts::LOG2_E).exp2() + 1.0).recip()
     }
 
+    /// Its hyperbolic tangent.
+    #[must_use]
+    pub fn tanh(self) -> Self {
+        // Near zero the difference cancels, and the series takes over.
+        let square = self * self;
+        let series = self + self * square * (square * (2.0 / 15.0) - 1.0 / 3.0);
+        self.abs().lt(0.125).select(series, (self * 2.0).sigmoid() * 2.0 - 1.0)
+    }
+
     /// Where this boolean holds, `then`; elsewhere, `otherwise`.
     #[must_use]
     pub fn select(self, then: impl IntoValue<'g>, otherwise: impl IntoValue<'g>) -> Self {
@@ -275,8 +284,8 @@ impl<'g> Value<'g> {
 }
 
 impl Draft {
-    fn literal(&mut self, value: f64, ty: Type) -> Checked<Term> {
-        if ty == Type::I32 && value > i32::MAX.into() {
+    pub(super) fn literal(&mut self, value: f64, ty: Type) -> Checked<Term> {
+        if ty == Type::I32 && !(i32::MIN.into()..=i32::MAX.into()).contains(&value) {
             return Err(GraphError::Type(format!("{value} does not fit an i32; use an i64 value")));
         }
         let exprs = &mut self.graph.exprs;

@@ -1,11 +1,95 @@
-//! Attention as a kernel graph.
+//! Attention as a kernel graph: each workgroup takes a tile of queries along all the keys that they
+//! see, rescaling its sums whenever a larger score turns up.
+
+use std::f64::consts::LOG2_E;
+
+use codegen::{
+    Mapping,
+    graph::{Axis, Builder, Graph, Pointer, Value},
+};
+use gpu_arch::DataType;
 
 use crate::{AttentionSpec, Error};
+
+/// Queries in a wave, unless the tile says otherwise.
+const QUERIES_PER_WAVE: u32 = 32;
 
 impl AttentionSpec {
     /// The kernel's program.
     pub fn generate(&self) -> Result<isa::Program, Error> {
+        self.graph()?;
+        Err(Error::unsupported("graphs cannot be lowered yet"))
+    }
+
+    /// The kernel's graph, and how it is laid onto waves.
+    pub fn graph(&self) -> Result<(Graph, Mapping), Error> {
         self.validate()?;
-        Err(Error::unsupported("this kernel has no graph yet"))
+        let tile = self.tile.map(|tile| tile.0);
+        let waves = tile.map_or(8, |[queries, _]| (queries / QUERIES_PER_WAVE).clamp(1, 8));
+        let waves = self.waves.unwrap_or(waves);
+        let kernel = Builder::new(self.name.as_deref().unwrap_or("attention"));
+        self.describe(&kernel, tile.unwrap_or([waves * QUERIES_PER_WAVE, 64]));
+        // A wave with whole rows of scores needs no other to find their maxima.
+        Ok((kernel.finish()?, Mapping::new(waves).with_wave_grid([waves, 1])))
+    }
+
+    fn describe<'g>(&self, kernel: &'g Builder, [queries, keys]: [u32; 2]) {
+        let Self { data_type, head_dim, causal, .. } = *self;
+        let [q, k, v, o] = ["q", "k", "v", "o"].map(|name| kernel.pointer(name, data_type));
+        let batch = kernel.size("batch").default_to(1);
+        let heads = kernel.size("heads");
+        let kv_heads = kernel.size("kv_heads").default_to(heads);
+        let seq_q = kernel.size("seq_q");
+        let seq_k = kernel.size("seq_k").default_to(seq_q);
+        let scale = kernel.scalar("scale", DataType::F32);
+        let scale = scale.default_to(f64::from(head_dim).sqrt().recip());
+        let group = heads / kv_heads;
+        kernel.assert((group * kv_heads).eq(heads), "heads must be a multiple of kv_heads");
+
+        // Under a causal mask the last queries have the most work, so they start first.
+        let tiles = seq_q.div_ceil(queries);
+        let [workgroup, ..] = kernel.grid(tiles * heads * batch, 1, 1);
+        let (head, first) = (workgroup / tiles, (tiles - 1 - workgroup % tiles) * queries);
+        let matrix = |pointer: Pointer<'g>, head: Value<'g>, seq: Value<'g>| {
+            let start = head.cast(DataType::I64) * seq * head_dim;
+            pointer.offset(start).row_major(seq, head_dim, head_dim)
+        };
+        let [q, o] = [q, o].map(|pointer| matrix(pointer, head, seq_q));
+        let [k, v] = [k, v].map(|pointer| matrix(pointer, head / group, seq_k));
+
+        // The largest score must stay the largest when scaled, so Q takes the scale's sign. The
+        // rest is kept above zero, which would make NaN of masked scores.
+        let q = q.load((first, 0), [queries, head_dim]);
+        let q = (q * scale.lt(0).select(-1.0, 1.0)).cast(data_type);
+        let factor = (scale.abs() * LOG2_E).max(f32::MIN_POSITIVE);
+        let absorb = |index: Value<'g>, sums: [Value<'g>; 3], visible: Option<Value<'g>>| {
+            let ([highest, total, output], key) = (sums, index * keys);
+            let mut scores = q.matmul(k.transpose().load((0, key), [head_dim, keys]));
+            if let Some(visible) = visible {
+                let seen = kernel.indices(Axis::Columns, keys).lt(visible - key);
+                scores = seen.select(scores, f32::NEG_INFINITY);
+            }
+            let next = scores.max_along(Axis::Columns).max(highest);
+            let [weights, decay] = [scores, highest].map(|old| ((old - next) * factor).exp2());
+            let values = v.load((key, 0), [keys, head_dim]);
+            let output = (output * decay).add_product(weights.cast(data_type), values);
+            [next, total * decay + weights.sum_along(Axis::Columns), output]
+        };
+
+        // How many keys the query in a row of the tile sees.
+        let visible = |row: Value<'g>| {
+            if causal { (seq_k - (seq_q - first - 1 - row).max(0)).max(0) } else { seq_k }
+        };
+        let unmasked = visible(kernel.constant(0)) / keys;
+        let end = visible(kernel.constant(queries - 1)).div_ceil(keys);
+        let each_row = visible(kernel.indices(Axis::Rows, queries));
+        let start = [(f32::MIN, 1), (0.0, 1), (0.0, head_dim)]
+            .map(|(value, width)| kernel.constant(value).broadcast([queries, width]));
+        let sums = kernel.range(0, unmasked).fold(start, |index, sums| absorb(index, sums, None));
+        let masked = kernel.range(unmasked, end).unpipelined();
+        let [_, total, output] =
+            masked.fold(sums, |index, sums| absorb(index, sums, Some(each_row)));
+        // The largest weight is 1, so a smaller total means that the query saw no key.
+        o.store((first, 0), output / total.max(1));
     }
 }

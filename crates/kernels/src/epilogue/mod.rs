@@ -1,6 +1,7 @@
 //! Expressions that turn a GEMM's sums into its output.
 
 mod evaluate;
+mod graph;
 mod parse;
 
 use std::{fmt, str::FromStr};

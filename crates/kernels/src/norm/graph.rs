@@ -1,19 +1,135 @@
 //! Softmax and RMS norm as kernel graphs.
+//!
+//! Both gather a statistic of each row and then scale the row by it. A row's first tile stays in
+//! registers between the two steps; any further tiles are read once for each.
+
+use codegen::{
+    Mapping,
+    graph::{Axis, Builder, Graph, Loop, Tensor, Value},
+};
+use gpu_arch::{DataType, Target};
 
 use crate::{Error, RmsNormSpec, SoftmaxSpec};
+
+/// Elements that a lane holds of short rows: two 128-bit accesses of a 16-bit type.
+const FEWEST_PER_LANE: u32 = 16;
+/// Elements that a lane holds of the longest rows.
+const MOST_PER_LANE: u32 = 64;
 
 impl SoftmaxSpec {
     /// The kernel's program.
     pub fn generate(&self) -> Result<isa::Program, Error> {
+        self.graph()?;
+        Err(Error::unsupported("graphs cannot be lowered yet"))
+    }
+
+    /// The kernel's graph, and how it is laid onto waves.
+    pub fn graph(&self) -> Result<(Graph, Mapping), Error> {
         self.validate()?;
-        Err(Error::unsupported("this kernel has no graph yet"))
+        let (tile, mapping) = tiling(self.target, self.cols, self.waves);
+        let kernel = Builder::new(self.name.as_deref().unwrap_or("softmax"));
+        softmax(&kernel, self.data_type, tile);
+        Ok((kernel.finish()?, mapping))
     }
 }
 
 impl RmsNormSpec {
     /// The kernel's program.
     pub fn generate(&self) -> Result<isa::Program, Error> {
+        self.graph()?;
+        Err(Error::unsupported("graphs cannot be lowered yet"))
+    }
+
+    /// The kernel's graph, and how it is laid onto waves.
+    pub fn graph(&self) -> Result<(Graph, Mapping), Error> {
         self.validate()?;
-        Err(Error::unsupported("this kernel has no graph yet"))
+        let (tile, mapping) = tiling(self.target, self.cols, self.waves);
+        let kernel = Builder::new(self.name.as_deref().unwrap_or("rmsnorm"));
+        rms_norm(&kernel, self.data_type, tile);
+        Ok((kernel.finish()?, mapping))
+    }
+}
+
+fn softmax<'g>(kernel: &'g Builder, data_type: DataType, tile: [u32; 2]) {
+    let rows = Rows::new(kernel, data_type, tile);
+    // The exponentials of a tile, and the rows' maxima and sums with that tile counted in.
+    let absorb = |index: Value<'g>, [highest, total]: [Value<'g>; 2]| {
+        let x = rows.x.unpadded(Axis::Columns).load(rows.origin(index), tile);
+        let inside = kernel.indices(Axis::Columns, tile[1]).lt(rows.cols - index * tile[1]);
+        let x = inside.select(x, f32::NEG_INFINITY);
+        let next = x.max_along(Axis::Columns).max(highest);
+        let powers = (x - next).exp();
+        (powers, [next, (highest - next).exp() * total + powers.sum_along(Axis::Columns)])
+    };
+    // A finite floor keeps a tile of nothing but minus infinity from making NaN.
+    let nothing = [f32::MIN, 0.0].map(|start| kernel.constant(start).broadcast([tile[0], 1]));
+    let rest = rows.later_tiles(kernel).fold(nothing, |index, sums| absorb(index, sums).1);
+    let (powers, [highest, total]) = absorb(kernel.constant(0), rest);
+    rows.y.store((rows.first, 0), powers / total);
+    rows.later_tiles(kernel).for_each(|index| {
+        let x = rows.x.unpadded(Axis::Columns).load(rows.origin(index), tile);
+        rows.y.store(rows.origin(index), (x - highest).exp() / total);
+    });
+}
+
+fn rms_norm(kernel: &Builder, data_type: DataType, tile: [u32; 2]) {
+    let rows = Rows::new(kernel, data_type, tile);
+    let weight = kernel.pointer("weight", data_type).row(rows.cols);
+    let epsilon = kernel.scalar("epsilon", DataType::F32).default_to(1e-6);
+    let weights = |index| weight.load((0, index * tile[1]), [1, tile[1]]);
+    let nothing = kernel.zeros([tile[0], 1], DataType::F32);
+    let [rest] = rows.later_tiles(kernel).fold([nothing], |index, [squares]| {
+        let x = rows.x.load(rows.origin(index), tile);
+        [squares + (x * x).sum_along(Axis::Columns)]
+    });
+    let (x, first_weights) = (rows.x.load((rows.first, 0), tile), weights(kernel.constant(0)));
+    let squares = rest + (x * x).sum_along(Axis::Columns);
+    let factor = (squares / rows.cols.cast(DataType::F32) + epsilon).rsqrt();
+    rows.y.store((rows.first, 0), x * factor * first_weights);
+    rows.later_tiles(kernel).for_each(|index| {
+        let x = rows.x.load(rows.origin(index), tile);
+        rows.y.store(rows.origin(index), x * factor * weights(index));
+    });
+}
+
+/// A workgroup's tile: one long row, or enough short ones to give every lane whole accesses.
+fn tiling(target: Target, cols: u32, waves: Option<u32>) -> ([u32; 2], Mapping) {
+    let wave_size = target.limits().wave_size;
+    let waves = waves.unwrap_or(if cols > 4 * wave_size * MOST_PER_LANE / 2 { 8 } else { 4 });
+    let lanes = waves * wave_size;
+    let width = cols.next_power_of_two().clamp(FEWEST_PER_LANE, lanes * MOST_PER_LANE);
+    ([(lanes * FEWEST_PER_LANE).div_ceil(width), width], Mapping::new(waves))
+}
+
+/// The arguments that both kernels take, and this workgroup's share of the rows.
+#[derive(Clone, Copy)]
+struct Rows<'g> {
+    x: Tensor<'g>,
+    y: Tensor<'g>,
+    cols: Value<'g>,
+    first: Value<'g>,
+    width: u32,
+}
+
+impl<'g> Rows<'g> {
+    fn new(kernel: &'g Builder, data_type: DataType, [height, width]: [u32; 2]) -> Self {
+        let [x, y] = ["x", "y"].map(|name| kernel.pointer(name, data_type));
+        let [rows, cols] = ["rows", "cols"].map(|name| kernel.size(name));
+        let [x, y] = [(x, "ldx"), (y, "ldy")].map(|(pointer, name)| {
+            let stride = kernel.size(name).default_to(cols);
+            kernel.assert(stride.ge(cols), &format!("{name} must be at least cols"));
+            pointer.row_major(rows, cols, stride)
+        });
+        let [group, ..] = kernel.grid(rows.div_ceil(height), 1, 1);
+        Self { x, y, cols, first: group * height, width }
+    }
+
+    fn origin(self, index: Value<'g>) -> (Value<'g>, Value<'g>) {
+        (self.first, index * self.width)
+    }
+
+    /// Over the tiles after the first: none, if the rows fit in registers.
+    fn later_tiles(self, kernel: &'g Builder) -> Loop<'g> {
+        kernel.range(1, self.cols.div_ceil(self.width))
     }
 }
