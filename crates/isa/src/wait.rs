@@ -199,9 +199,15 @@ impl WaitCount {
         })
     }
 
+    /// Whether `opcode` waits on counters, those of `s_wait_alu` included.
+    #[inline]
+    pub fn is_made_by(opcode: Opcode) -> bool {
+        opcode.is(OpcodeFlags::WAIT) || opcode.mnemonic() == "s_wait_alu"
+    }
+
     /// What the wait instruction `opcode` waits for. Fields at their limits count as unset.
     pub fn decode(opcode: Opcode, immediate: i64) -> Self {
-        if !opcode.is(OpcodeFlags::WAIT) {
+        if !Self::is_made_by(opcode) {
             return Self::NONE;
         }
         let processor = opcode.processor();

@@ -31,7 +31,7 @@ impl Instruction {
     #[inline]
     pub fn wait_count(&self) -> WaitCount {
         let mut wait = self.wait;
-        if let Some(opcode) = self.opcode.filter(|opcode| opcode.is(OpcodeFlags::WAIT)) {
+        if let Some(opcode) = self.opcode.filter(|&opcode| WaitCount::is_made_by(opcode)) {
             wait.combine(WaitCount::decode(opcode, self.immediate()));
         }
         wait

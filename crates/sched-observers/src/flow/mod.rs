@@ -1,0 +1,138 @@
+//! What the wait and hazard analyses share: decoded instructions, the control-flow graph, and one
+//! fixed-point solver.
+
+mod graph;
+mod solve;
+mod span;
+mod step;
+
+use gpu_arch::{Counter, Hazard};
+use isa::WaitCount;
+
+pub(crate) use graph::Graph;
+pub(crate) use solve::Solver;
+pub(crate) use span::{SlotSet, Span};
+pub(crate) use step::{Region, Step, Use};
+
+/// Whether to obey rules that only some sources ask for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Strictness {
+    /// Only what the hardware is known to need.
+    #[default]
+    Required,
+    /// Also every precaution that LLVM 22 or one manual takes. Generated code obeys these.
+    Cautious,
+}
+
+/// What holds an instruction back: a wait, then nops.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Pause {
+    pub(crate) wait: WaitCount,
+    pub(crate) nops: u16,
+    /// A vector move that changes nothing, where `v_nop` would not count.
+    pub(crate) idle_move: bool,
+}
+
+impl Pause {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.nops == 0 && !self.idle_move && self.wait.is_empty()
+    }
+
+    /// Makes it also supply what `cause` lacks.
+    pub(crate) fn cure(&mut self, cause: &Cause) {
+        match cause.lack {
+            Lack::Wait { counter, count, .. } => self.wait.require(counter, count.into()),
+            Lack::States { missing, .. } => self.nops = self.nops.max(missing.into()),
+            Lack::IdleMove(_) => self.idle_move = true,
+            Lack::ClauseBreak => self.nops = self.nops.max(1),
+            Lack::Undecided { .. } => {}
+        }
+    }
+
+    pub(crate) fn append(&mut self, more: &Self) {
+        self.wait.combine(more.wait);
+        self.nops = self.nops.saturating_add(more.nops);
+        self.idle_move |= more.idle_move;
+    }
+}
+
+/// One reason why an instruction may not issue yet.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cause {
+    /// The index of the earlier instruction.
+    pub(crate) origin: u32,
+    /// The registers at stake, if any.
+    pub(crate) span: Option<Span>,
+    pub(crate) lack: Lack,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Lack {
+    Wait {
+        counter: Counter,
+        count: u8,
+        awaited: Awaited,
+    },
+    States {
+        hazard: &'static Hazard,
+        needed: u8,
+        missing: u8,
+    },
+    IdleMove(&'static Hazard),
+    ClauseBreak,
+    /// Two LDS accesses need this wait if their addresses overlap.
+    Undecided {
+        counter: Counter,
+        count: u8,
+    },
+}
+
+/// What a wait is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Awaited {
+    /// The earlier instruction's result.
+    Result,
+    /// Its reading of its sources.
+    Sources,
+    /// Its access to LDS or memory.
+    Access,
+}
+
+/// The state of one analysis at one point of a program.
+pub(crate) trait Tracker: Clone {
+    /// Reports all that `step` lacks, beyond the pause that it has.
+    fn causes(&self, step: &Step, report: impl FnMut(Cause));
+
+    /// Lets a pause go by.
+    fn pause(&mut self, pause: &Pause);
+
+    /// Records the operation of `step`, whose pause has gone by.
+    fn issue(&mut self, step: &Step, index: u32);
+
+    /// Takes on whatever is pending in `other`. Returns whether that was anything.
+    fn join(&mut self, other: &Self) -> bool;
+
+    /// Makes `pause`, placed here, remove a cause that is met further on.
+    fn cure_early(&self, cause: &Cause, pause: &mut Pause) {
+        pause.cure(cause);
+    }
+
+    /// The least that `step` needs, beyond the pause that it has.
+    #[inline]
+    fn need(&self, step: &Step) -> Pause {
+        let mut need = Pause::default();
+        self.causes(step, |cause| need.cure(&cause));
+        need
+    }
+
+    /// Goes past `step`, with `added` to its pause.
+    #[inline]
+    fn advance(&mut self, step: &Step, added: &Pause, index: u32) {
+        if !step.pause.is_empty() || !added.is_empty() {
+            let mut pause = step.pause;
+            pause.append(added);
+            self.pause(&pause);
+        }
+        self.issue(step, index);
+    }
+}

@@ -1,0 +1,109 @@
+//! All registers laid out on one line of slots, so that overlap is two comparisons.
+
+use gpu_arch::Bank;
+use isa::{Register, RegisterKind};
+
+const SPECIAL: u16 = 128;
+const TRAP: u16 = 384;
+const HARDWARE: u16 = 448;
+const AGPR: u16 = 512;
+const VGPR: u16 = 768;
+const SLOTS: u16 = 1792;
+
+/// A run of slots.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Span {
+    pub(crate) start: u16,
+    pub(crate) end: u16,
+}
+
+impl Span {
+    /// The slots of `register`, unless no hazard or wait concerns it.
+    #[inline]
+    pub(crate) fn of(register: Register) -> Option<(Self, Bank)> {
+        let within = |first: u16, end: u16| {
+            let slot = |index: u32| (u32::from(first) + index).min(end.into()) as u16;
+            Self { start: slot(register.indices().start), end: slot(register.indices().end) }
+        };
+        let special = |alias: Register| Self::of(alias).map(|(span, _)| (span, Bank::ZeroFlag));
+        Some(match register.kind() {
+            RegisterKind::Vector => (within(VGPR, SLOTS), Bank::Vgpr),
+            RegisterKind::Accumulator => (within(AGPR, VGPR), Bank::Agpr),
+            RegisterKind::Scalar => (within(0, SPECIAL), Bank::Sgpr),
+            RegisterKind::Trap => (within(TRAP, HARDWARE), Bank::Sgpr),
+            RegisterKind::Special => {
+                let bank = match register {
+                    Register::VCC | Register::VCC_LO | Register::VCC_HI => Bank::Vcc,
+                    Register::EXEC | Register::EXEC_LO | Register::EXEC_HI => Bank::Exec,
+                    Register::M0 => Bank::M0,
+                    Register::VCCZ => return special(Register::VCC),
+                    Register::EXECZ => return special(Register::EXEC),
+                    _ if register == Register::NULL || register.is_read_only() => return None,
+                    _ => Bank::Sgpr,
+                };
+                (within(SPECIAL, TRAP), bank)
+            }
+        })
+    }
+
+    /// The slot of the register that `s_setreg` or `s_getreg` names in its immediate.
+    pub(crate) fn hardware(immediate: i64) -> Self {
+        let start = HARDWARE + (immediate & 63) as u16;
+        Self { start, end: start + 1 }
+    }
+
+    /// The register that it stands for, unless that is a hardware register.
+    pub(crate) fn register(self) -> Option<Register> {
+        let (kind, first) = match self.start {
+            ..SPECIAL => (RegisterKind::Scalar, 0),
+            SPECIAL..TRAP => (RegisterKind::Special, SPECIAL),
+            TRAP..HARDWARE => (RegisterKind::Trap, TRAP),
+            HARDWARE..AGPR => return None,
+            AGPR..VGPR => (RegisterKind::Accumulator, AGPR),
+            VGPR.. => (RegisterKind::Vector, VGPR),
+        };
+        Some(Register::new(kind, (self.start - first).into(), (self.end - self.start).into()))
+    }
+
+    #[inline]
+    pub(crate) fn overlaps(self, other: Self) -> bool {
+        self.start < other.end && other.start < self.end
+    }
+
+    pub(crate) fn intersection(self, other: Self) -> Self {
+        Self { start: self.start.max(other.start), end: self.end.min(other.end) }
+    }
+
+    /// The words of a [`SlotSet`] that it touches, each with its bits there.
+    #[inline]
+    fn words(self) -> impl Iterator<Item = (usize, u64)> {
+        let (start, end) = (usize::from(self.start), usize::from(self.end));
+        (start / 64..end.div_ceil(64)).map(move |word| {
+            let below_end = u64::MAX >> (word * 64 + 64).saturating_sub(end);
+            (word, below_end & u64::MAX << start.saturating_sub(word * 64))
+        })
+    }
+}
+
+/// A set of slots.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct SlotSet([u64; SLOTS as usize / 64]);
+
+impl SlotSet {
+    #[inline]
+    pub(crate) fn insert(&mut self, span: Span) {
+        span.words().for_each(|(word, bits)| self.0[word] |= bits);
+    }
+
+    #[inline]
+    pub(crate) fn touches(&self, span: Span) -> bool {
+        span.words().any(|(word, bits)| self.0[word] & bits != 0)
+    }
+
+    /// Adds the members of `other`. Returns whether any was new.
+    pub(crate) fn join(&mut self, other: &Self) -> bool {
+        let grows = self.0.iter().zip(other.0).any(|(own, more)| more & !own != 0);
+        self.0.iter_mut().zip(other.0).for_each(|(own, more)| *own |= more);
+        grows
+    }
+}

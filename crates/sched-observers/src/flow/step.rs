@@ -1,0 +1,319 @@
+//! An instruction, reduced to what waits and hazards depend on.
+
+use std::sync::OnceLock;
+
+use gpu_arch::{
+    Access, Bank, Counter, Event, Generation, ImplicitRegisters, Kind, Kinds, Modifier, Opcode,
+    OpcodeClass, OpcodeFlags, OperandName, Processor,
+};
+use isa::{Instruction, Operand, Register, RegisterKind, Value, WaitCount};
+use smallvec::SmallVec;
+
+use super::{Pause, Span};
+use crate::vgpr_indexing::bank_field;
+
+/// One use of a run of registers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Use {
+    pub(crate) span: Span,
+    pub(crate) access: Access,
+    pub(crate) bank: Bank,
+}
+
+impl Use {
+    pub(crate) fn writes(&self) -> bool {
+        self.access == Access::Write
+    }
+
+    pub(crate) fn is_vector(&self) -> bool {
+        matches!(self.bank, Bank::Vgpr | Bank::Agpr)
+    }
+}
+
+/// LDS bytes, or a token for global memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Region {
+    start: u64,
+    end: u64,
+    pub(crate) written: bool,
+}
+
+impl Region {
+    /// Tokens for global memory lie above every LDS byte.
+    const FIRST_TOKEN: u64 = 1 << 33;
+
+    const fn somewhere_in_lds(written: bool) -> Self {
+        Self { start: 0, end: Self::FIRST_TOKEN, written }
+    }
+
+    fn of(operand: &Operand, written: bool) -> Option<Self> {
+        let (start, length) = match operand.value() {
+            Value::Lds { offset, bytes } => (offset.into(), bytes.into()),
+            Value::Memory(id) => (Self::FIRST_TOKEN + u64::from(id), 1),
+            _ => return None,
+        };
+        Some(Self { start, end: start + length, written })
+    }
+
+    pub(crate) fn is_lds(&self) -> bool {
+        self.start < Self::FIRST_TOKEN
+    }
+
+    /// Whether its addresses are known.
+    pub(crate) fn is_known(&self) -> bool {
+        self.end - self.start != Self::FIRST_TOKEN
+    }
+
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.start.max(other.start) < self.end.min(other.end)
+    }
+}
+
+/// An instruction as the trackers see it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Step {
+    /// The operation. That of a wait or nop instruction is in `pause` instead.
+    pub(crate) opcode: Option<Opcode>,
+    pub(crate) kinds: Kinds,
+    pub(crate) passes: u8,
+    pub(crate) event: Option<Event>,
+    pub(crate) uses: SmallVec<[Use; 10]>,
+    pub(crate) regions: SmallVec<[Region; 1]>,
+    /// Whether it waits for accesses to its regions, as a barrier does, instead of making one.
+    pub(crate) is_fence: bool,
+    pub(crate) pause: Pause,
+    /// Instructions before the operation that count as wait states, besides those of `pause`.
+    pub(crate) fillers: u16,
+    /// Whether it turns expert scheduling mode on or off.
+    pub(crate) sets_expert_mode: Option<bool>,
+}
+
+/// What follows from an opcode alone, when no modifier says otherwise.
+struct Plain {
+    kinds: Kinds,
+    passes: u8,
+    /// Without and with a destination.
+    events: [Option<Event>; 2],
+}
+
+fn plain(opcode: Opcode) -> &'static Plain {
+    static TABLES: [OnceLock<Vec<OnceLock<Plain>>>; Processor::ALL.len()] =
+        [const { OnceLock::new() }; _];
+    let processor = opcode.processor();
+    let table = TABLES[processor as usize]
+        .get_or_init(|| processor.opcodes().map(|_| OnceLock::new()).collect());
+    table[opcode.index()].get_or_init(|| Plain {
+        kinds: opcode.hazard_kinds(|_| None, false),
+        passes: opcode.passes(|_| None),
+        events: [false, true].map(|returns| Event::of(opcode, returns)),
+    })
+}
+
+/// Whether it writes a register. A buffer or scalar atomic names its data as a destination always,
+/// but returns the old value there only when asked.
+fn returns(instruction: &Instruction, opcode: Opcode) -> bool {
+    let in_place = matches!(opcode.class(), OpcodeClass::Buffer | OpcodeClass::Smem);
+    if in_place && opcode.is(OpcodeFlags::ATOMIC) {
+        let asking = [Modifier::Glc, Modifier::Sc0, Modifier::Th];
+        asking.into_iter().any(|key| instruction.modifier(key).is_some_and(|value| value & 1 != 0))
+    } else {
+        !instruction.dsts().is_empty()
+    }
+}
+
+impl Step {
+    /// Decodes an instruction whose VGPR numbers are whole.
+    #[inline]
+    pub(crate) fn new(instruction: &Instruction, processor: Processor) -> Self {
+        Self::with_banks(instruction, processor, 0)
+    }
+
+    /// Decodes an instruction whose VGPR numbers get their upper bits from `banks`.
+    pub(crate) fn with_banks(instruction: &Instruction, processor: Processor, banks: u8) -> Self {
+        let mut step = Self { fillers: instruction.mode().is_some().into(), ..Self::default() };
+        if instruction.has_attached() {
+            step.pause.wait = instruction.attached_wait().for_processor(processor);
+            step.pause.nops = instruction.attached_nops() as u16;
+        }
+        if let Some(opcode) = instruction.opcode() {
+            if opcode.is(OpcodeFlags::NOP) || WaitCount::is_made_by(opcode) {
+                step.absorb_pause(instruction, opcode);
+                return step;
+            }
+            step.classify(instruction, opcode);
+            step.add_operands(instruction, opcode, banks);
+            if let Some((second, opcode)) = instruction.dual().and_then(|d| Some((d, d.opcode()?)))
+            {
+                step.add_operands(second, opcode, banks);
+            }
+        }
+        step.add_extras(instruction);
+        step
+    }
+
+    fn absorb_pause(&mut self, instruction: &Instruction, opcode: Opcode) {
+        let own_nops = (instruction.nop_count() - instruction.attached_nops()) as u16;
+        let processor = opcode.processor();
+        // `Pause::nops` are `s_nop` on gfx9 and `v_nop` on gfx12.
+        if opcode.class().is_vector_alu() || processor.generation() == Generation::Gfx9 {
+            self.pause.nops = self.pause.nops.saturating_add(own_nops);
+        } else {
+            self.fillers += own_nops;
+        }
+        if WaitCount::is_made_by(opcode) {
+            self.pause.wait = instruction.wait_count().for_processor(processor);
+            self.fillers += u16::from(self.pause.wait.is_empty());
+        }
+    }
+
+    fn classify(&mut self, instruction: &Instruction, opcode: Opcode) {
+        use Modifier::*;
+        let plain = plain(opcode);
+        self.opcode = Some(opcode);
+        (self.kinds, self.passes) = (plain.kinds, plain.passes);
+        self.event = plain.events[usize::from(returns(instruction, opcode))];
+        let modifier = |key| instruction.modifier(key).map(|value| value as u32);
+        let has = |keys: &[Modifier]| instruction.modifiers().iter().any(|m| keys.contains(&m.0));
+        if self.kinds.contains(Kind::Matrix) {
+            if has(&[Cbsz, Blgp, MatrixAFmt, MatrixBFmt]) {
+                self.passes = opcode.passes(modifier);
+            }
+            if has(&[MatrixAFmt, MatrixBFmt]) {
+                self.kinds = opcode.hazard_kinds(modifier, false);
+            }
+        } else if self.kinds.contains(Kind::WideStore)
+            || has(&[DppCtrl, Dpp8, DstSel, OpSel, Gds, Lds])
+        {
+            let offset = instruction.operand(OperandName::Offset).and_then(Operand::register);
+            self.kinds = opcode.hazard_kinds(modifier, offset.is_some());
+        }
+        if self.kinds.intersects(const { Kinds::of(&[Kind::SetReg, Kind::GetReg]) }) {
+            self.add_hardware_register(instruction, opcode);
+        }
+    }
+
+    fn add_hardware_register(&mut self, instruction: &Instruction, opcode: Opcode) {
+        const SCHED_MODE: i64 = 26;
+        let Some(field) = instruction.operand(OperandName::Immediate).and_then(Operand::int) else {
+            return;
+        };
+        let sets = self.kinds.contains(Kind::SetReg);
+        let access = if sets { Access::Write } else { Access::Read };
+        self.uses.push(Use { span: Span::hardware(field), access, bank: Bank::Hardware });
+        // The low 11 bits hold the register's id and the field's first bit.
+        if sets
+            && field & 0x7ff == SCHED_MODE
+            && opcode.processor().generation() != Generation::Gfx9
+        {
+            let value = instruction.operands().last().and_then(|value| value.int());
+            self.sets_expert_mode = Some(value.is_none_or(|value| value & 3 != 0));
+        }
+    }
+
+    fn add_operands(&mut self, instruction: &Instruction, opcode: Opcode, banks: u8) {
+        let written = instruction.dsts().len();
+        for (position, (operand, info)) in instruction.described_operands().enumerate() {
+            let Some(mut register) = operand.register() else { continue };
+            if banks != 0 && register.kind() == RegisterKind::Vector && register.base() < 256 {
+                let bank = bank_field(opcode, info).map_or(0, |shift| banks >> shift & 3);
+                register = register.part(256 * u32::from(bank), register.count());
+            }
+            if position < written
+                && (info.name != OperandName::Data || returns(instruction, opcode))
+            {
+                self.add(register, Access::Write);
+            }
+            // A d16 load merges its half into the register when it returns, not when it issues.
+            let merges = position < written && opcode.is(OpcodeFlags::D16);
+            let marked = operand.is_inout().then_some(Access::Read);
+            if let Some(access) = opcode.read_access(info).or(marked).filter(|_| !merges) {
+                self.add(register, access);
+            }
+        }
+        let gfx9 = opcode.processor().generation() == Generation::Gfx9;
+        let lanes = if gfx9 { 64 } else { 32 };
+        let (reads, writes) = (opcode.implicit_reads(), opcode.implicit_writes());
+        let early_m0 = const { Kinds::of(&[Kind::EarlyM0Reader, Kind::ToLds]) };
+        if !opcode.class().is_scalar() {
+            self.add(Register::exec(lanes), Access::Implicit);
+        }
+        if reads.contains(ImplicitRegisters::VCC) {
+            self.add(Register::vcc(lanes), Access::Implicit);
+        }
+        if gfx9 && self.kinds.intersects(early_m0) {
+            self.add(Register::M0, Access::Implicit);
+        }
+        if !writes.is_empty() {
+            let implicit = [
+                (ImplicitRegisters::VCC, Register::vcc(lanes)),
+                (ImplicitRegisters::EXEC, Register::exec(lanes)),
+                (ImplicitRegisters::M0, Register::M0),
+            ];
+            for (_, register) in implicit.into_iter().filter(|(bit, _)| writes.contains(*bit)) {
+                self.add(register, Access::Write);
+            }
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, register: Register, access: Access) {
+        if let Some((span, bank)) = Span::of(register) {
+            self.uses.push(Use { span, access, bank });
+        }
+    }
+
+    fn add_extras(&mut self, instruction: &Instruction) {
+        for (extras, written) in
+            [(instruction.extra_dsts(), true), (instruction.extra_srcs(), false)]
+        {
+            for extra in extras {
+                self.regions.extend(Region::of(extra, written));
+                if let Some(register) = extra.register() {
+                    self.add(register, if written { Access::Write } else { Access::Read });
+                }
+            }
+        }
+        let Some(opcode) = self.opcode else {
+            self.is_fence = !self.regions.is_empty();
+            return;
+        };
+        if opcode.is(OpcodeFlags::BARRIER) {
+            // Accesses must be over when the wave signals; the waiting half orders nothing of its own.
+            let name = opcode.mnemonic();
+            self.is_fence = name == "s_barrier" || name.starts_with("s_barrier_signal");
+            if self.regions.is_empty() {
+                self.regions.push(Region::somewhere_in_lds(true));
+            }
+        } else if self.event.is_none() {
+            self.is_fence = !self.regions.is_empty();
+        } else if self.touches_lds(opcode) && !self.regions.iter().any(Region::is_lds) {
+            let reads_only = match opcode.class() {
+                OpcodeClass::Lds | OpcodeClass::Flat => opcode.is(OpcodeFlags::LOAD),
+                _ => opcode.is(OpcodeFlags::FROM_LDS),
+            };
+            self.regions.push(Region::somewhere_in_lds(!reads_only));
+        }
+    }
+
+    fn touches_lds(&self, opcode: Opcode) -> bool {
+        match opcode.class() {
+            OpcodeClass::Lds => !opcode.flags().intersects(OpcodeFlags::PERMUTE | OpcodeFlags::GWS),
+            OpcodeClass::Flat | OpcodeClass::Tensor => true,
+            _ => self.kinds.contains(Kind::ToLds) || opcode.is(OpcodeFlags::FROM_LDS),
+        }
+    }
+
+    pub(crate) fn is(&self, flags: OpcodeFlags) -> bool {
+        self.opcode.is_some_and(|opcode| opcode.is(flags))
+    }
+
+    pub(crate) fn class(&self) -> Option<OpcodeClass> {
+        self.opcode.map(Opcode::class)
+    }
+
+    /// Whether its own wait lets at most `count` operations of `counter` remain.
+    #[inline]
+    pub(crate) fn waits_for(&self, counter: Counter, count: u8) -> bool {
+        self.pause.wait.get(counter).is_some_and(|own| own <= count.into())
+    }
+}

@@ -1,0 +1,114 @@
+//! Wait states between instructions that the hardware does not keep apart.
+
+mod clause;
+mod rows;
+mod sgpr;
+
+use gpu_arch::{Generation, Processor, Target};
+use isa::{Instruction, InstructionStatus};
+
+use clause::Clause;
+use rows::RowTracker;
+pub(crate) use sgpr::SgprTracker;
+
+use crate::{
+    Observer,
+    flow::{Cause, Pause, Step, Strictness, Tracker},
+};
+
+/// Follows all that nops cure.
+#[derive(Clone, Debug)]
+pub(crate) struct NopTracker {
+    rows: RowTracker,
+    /// Absent where accesses are never replayed.
+    clause: Option<Clause>,
+}
+
+impl NopTracker {
+    pub(crate) fn new(target: Target, strictness: Strictness) -> Self {
+        let replays = target.xnack().unwrap_or(strictness == Strictness::Cautious);
+        let clause = (replays && target.generation() == Generation::Gfx9).then(Clause::default);
+        Self { rows: RowTracker::new(target.processor(), strictness), clause }
+    }
+}
+
+impl Tracker for NopTracker {
+    #[inline]
+    fn causes(&self, step: &Step, mut report: impl FnMut(Cause)) {
+        self.rows.causes(step, &mut report);
+        self.clause.iter().filter_map(|clause| clause.cause(step)).for_each(report);
+    }
+
+    fn pause(&mut self, pause: &Pause) {
+        if pause.nops > 0 || pause.idle_move || pause.wait.iter().next().is_some() {
+            self.rows.pause(pause);
+            self.clause.iter_mut().for_each(Clause::end);
+        }
+    }
+
+    #[inline]
+    fn issue(&mut self, step: &Step, index: u32) {
+        self.rows.issue(step, index);
+        self.clause.iter_mut().for_each(|clause| clause.issue(step, index));
+    }
+
+    fn join(&mut self, other: &Self) -> bool {
+        let clauses = self.clause.as_mut().zip(other.clause.as_ref());
+        self.rows.join(&other.rows) | clauses.is_some_and(|(own, other)| own.join(other))
+    }
+}
+
+/// Whether scalar results need `s_wait_alu` on this processor.
+pub(crate) fn has_sgpr_hazard(processor: Processor) -> bool {
+    matches!(processor, Processor::Gfx1200 | Processor::Gfx1201)
+}
+
+/// Asks for the fewest nops that [`gpu_arch::Processor::hazards`] allows, and on RDNA4 for
+/// `s_wait_alu`. Waits that earlier observers asked for count as wait states.
+#[derive(Clone, Debug)]
+pub struct HazardObserver {
+    processor: Processor,
+    nops: NopTracker,
+    sgprs: Option<SgprTracker>,
+}
+
+impl HazardObserver {
+    /// An observer that has seen nothing.
+    pub fn new(target: Target) -> Self {
+        let processor = target.processor();
+        let sgprs = has_sgpr_hazard(processor).then(SgprTracker::default);
+        Self { processor, nops: NopTracker::new(target, Strictness::Cautious), sgprs }
+    }
+
+    /// Takes on the hazards open on another path to the same place. Returns whether there were any,
+    /// so that a loop can be observed again until there are not.
+    pub fn join(&mut self, other: &Self) -> bool {
+        let sgprs = self.sgprs.as_mut().zip(other.sgprs.as_ref());
+        self.nops.join(&other.nops) | sgprs.is_some_and(|(own, other)| own.join(other))
+    }
+}
+
+impl Observer for HazardObserver {
+    fn peek(&self, instruction: &Instruction, status: &mut InstructionStatus) {
+        let mut step = Step::new(instruction, self.processor);
+        if let Some(sgprs) = &self.sgprs {
+            status.wait.combine(sgprs.need(&step).wait);
+        }
+        step.pause.wait.combine(status.wait);
+        let need = self.nops.need(&step);
+        if need.nops > 0 {
+            status.nops = status.nops.max(instruction.attached_nops() + u32::from(need.nops));
+        }
+    }
+
+    fn modify(&self, instruction: &mut Instruction, status: &InstructionStatus) {
+        instruction.add_wait(status.wait);
+        instruction.set_nop_min(status.nops);
+    }
+
+    fn observe(&mut self, instruction: &Instruction, _status: &InstructionStatus) {
+        let step = Step::new(instruction, self.processor);
+        self.sgprs.iter_mut().for_each(|sgprs| sgprs.advance(&step, &Pause::default(), 0));
+        self.nops.advance(&step, &Pause::default(), 0);
+    }
+}

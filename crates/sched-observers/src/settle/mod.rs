@@ -1,0 +1,143 @@
+//! Completes a physical program with its waits, nops and VGPR bank switches.
+
+mod merge;
+
+use gpu_arch::{Processor, RegisterFile};
+use isa::{Instruction, Operand, Program};
+
+use crate::{
+    flow::{Graph, Solver, Step, Strictness},
+    hazard::{NopTracker, SgprTracker, has_sgpr_hazard},
+    vgpr_indexing::{self, UNREACHABLE},
+    waitcnt::{AssumeOverlap, WaitTracker},
+};
+use merge::{Latencies, merge_waits};
+
+/// How [`settle_with`] trades the number of waits against their looseness.
+#[derive(Clone, Copy, Debug)]
+pub struct SettleOptions {
+    merge_after: Option<Latencies>,
+}
+
+impl Default for SettleOptions {
+    fn default() -> Self {
+        Self { merge_after: Some(Latencies { lds: 192, memory: 1500 }) }
+    }
+}
+
+impl SettleOptions {
+    /// Merges a wait into the one before it if, by then, what it waits for was issued at least this
+    /// many clocks ago. The defaults are 192 for LDS and 1,500 for memory.
+    #[must_use]
+    pub fn merge_after(self, lds_clocks: u32, memory_clocks: u32) -> Self {
+        Self { merge_after: Some(Latencies { lds: lds_clocks, memory: memory_clocks }) }
+    }
+
+    /// Puts every wait right before the instruction that needs it.
+    #[must_use]
+    pub fn without_merging(self) -> Self {
+        Self { merge_after: None }
+    }
+}
+
+/// Why a program cannot be settled.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SettleError {
+    /// An operand is a virtual register.
+    #[error("instruction {index} has a virtual register; place all registers first")]
+    VirtualRegister {
+        /// Its position in the program.
+        index: usize,
+    },
+    /// No setting of gfx1250's VGPR bank fields suits an instruction.
+    #[error("instruction {index} cannot reach its registers: {UNREACHABLE}")]
+    UnreachableRegisters {
+        /// Its position in the program.
+        index: usize,
+    },
+}
+
+/// [`settle_with`] the default options.
+pub fn settle(program: &mut Program) -> Result<(), SettleError> {
+    settle_with(program, SettleOptions::default())
+}
+
+/// Attaches the waits, nops and VGPR bank switches that a program needs on every path.
+///
+/// Waits and nops that it has are kept and counted. An innermost loop gets only what its steady
+/// state needs: any more for the first iteration goes in front of its label.
+/// [`crate::WaitcntObserver`] says how LDS regions are ordered.
+pub fn settle_with(program: &mut Program, options: SettleOptions) -> Result<(), SettleError> {
+    let (target, processor) = (program.target, program.processor());
+    let is_virtual = |operand: &Operand| operand.virtual_register().is_some();
+    if let Some(index) =
+        program.instructions.iter().position(|i| i.operands().iter().any(is_virtual))
+    {
+        return Err(SettleError::VirtualRegister { index });
+    }
+    let graph = Graph::new(program);
+    vgpr_indexing::attach_modes(program, &graph)
+        .map_err(|index| SettleError::UnreachableRegisters { index })?;
+    let mut solver = decode(program, graph).0;
+    solver.complete(&WaitTracker::new(processor, Strictness::Cautious, AssumeOverlap::Everywhere));
+    if let Some(latencies) = options.merge_after {
+        merge_waits(&mut solver, processor, latencies);
+    }
+    if has_sgpr_hazard(processor) {
+        solver.complete(&SgprTracker::default());
+    }
+    solver.complete(&NopTracker::new(target, Strictness::Cautious));
+    attach(program, &solver);
+    Ok(())
+}
+
+/// A solver for `program`, and the instructions whose VGPR banks depend on the path taken.
+pub(crate) fn decode(program: &Program, graph: Graph) -> (Solver, Vec<usize>) {
+    let modes = vgpr_indexing::modes_in_effect(program, &graph);
+    let mut ambiguous = Vec::new();
+    let steps = program.instructions.iter().zip(modes).enumerate().map(|(index, (each, mode))| {
+        let step = Step::with_banks(each, program.processor(), mode.unwrap_or(0));
+        if mode.is_none() && step.uses.iter().any(|operand| operand.is_vector()) {
+            ambiguous.push(index);
+        }
+        step
+    });
+    (Solver::new(graph, steps.collect()), ambiguous)
+}
+
+fn attach(program: &mut Program, solver: &Solver) {
+    let processor = program.processor();
+    let mut inserted = Vec::new();
+    for (block, pause) in solver.graph.blocks.iter().zip(&solver.on_entry) {
+        if !pause.is_empty() {
+            let instruction = Instruction::wait(pause.wait).with_nops(pause.nops.into());
+            inserted.push((block.steps.start, instruction));
+        }
+        for index in block.steps.clone().filter(|&index| !solver.added[index].is_empty()) {
+            let (instruction, added) = (&mut program.instructions[index], &solver.added[index]);
+            instruction.add_wait(added.wait);
+            instruction.add_nops(added.nops.into());
+            if let Some(idle) = added.idle_move.then(|| idle_move(instruction, processor)).flatten()
+            {
+                // The move goes between the instruction's label and wait, and its operation.
+                let mut parts = Program::new(program.target);
+                parts.instructions.push(instruction.clone());
+                let mut parts = parts.expanded().instructions;
+                *instruction = parts.pop().unwrap_or_default();
+                inserted.extend(parts.into_iter().chain([idle]).map(|part| (index, part)));
+            }
+        }
+    }
+    for (index, instruction) in inserted.into_iter().rev() {
+        program.instructions.insert(index, instruction);
+    }
+}
+
+/// A move of one of the vector sources of `before` onto itself.
+pub(crate) fn idle_move(before: &Instruction, processor: Processor) -> Option<Instruction> {
+    let mut sources = before.srcs().iter().filter_map(|source| source.register());
+    let source = sources.find(|source| source.file() == Some(RegisterFile::Vector))?;
+    let register = Operand::from(source.part(0, 1));
+    Some(Instruction::new(processor.opcode("v_mov_b32")?, &[register, register]))
+}

@@ -1,0 +1,69 @@
+//! Counted waits for memory operations.
+
+mod queue;
+mod tracker;
+
+use gpu_arch::{Counter, Processor, Target};
+use isa::{Instruction, InstructionStatus};
+
+pub(crate) use tracker::{AssumeOverlap, WaitTracker};
+
+use crate::{
+    Observer,
+    flow::{Pause, Step, Strictness, Tracker},
+};
+
+/// Asks for the loosest wait that lets an instruction use its registers and LDS regions.
+///
+/// An LDS access waits for loads to LDS that overlap its `Lds` extra operands. A barrier, or a
+/// record with extra operands and no operation, waits for all accesses that overlap its own. An
+/// access or barrier without such operands counts as touching all of LDS.
+#[derive(Clone, Debug)]
+pub struct WaitcntObserver {
+    processor: Processor,
+    tracker: WaitTracker,
+}
+
+impl WaitcntObserver {
+    /// An observer with nothing in flight.
+    pub fn new(target: Target) -> Self {
+        let processor = target.processor();
+        let tracker = WaitTracker::new(processor, Strictness::Cautious, AssumeOverlap::Everywhere);
+        Self { processor, tracker }
+    }
+
+    /// Takes on what is in flight on another path to the same place. Returns whether that was
+    /// anything, so that a loop can be observed again until it is not.
+    pub fn join(&mut self, other: &Self) -> bool {
+        self.tracker.join(&other.tracker)
+    }
+}
+
+impl Observer for WaitcntObserver {
+    fn peek(&self, instruction: &Instruction, status: &mut InstructionStatus) {
+        let step = Step::new(instruction, self.processor);
+        let mut wait = self.tracker.need(&step).wait;
+        status.wait.combine(wait);
+        wait.combine(step.pause.wait);
+        let mut lengths = [0u8; Counter::ALL.len()];
+        for (counter, depth) in self.tracker.depths() {
+            let length = &mut lengths[counter as usize];
+            *length = length.saturating_add(depth).min(wait.get(counter).unwrap_or(255) as u8);
+        }
+        for count in step.event.iter().flat_map(|event| event.counts(self.processor.generation())) {
+            let length = &mut lengths[count.counter as usize];
+            *length = length.saturating_add(1).min(count.counter.max(self.processor).unwrap_or(0));
+        }
+        for (known, length) in status.wait_lengths.iter_mut().zip(lengths) {
+            *known = length.max(*known);
+        }
+    }
+
+    fn modify(&self, instruction: &mut Instruction, status: &InstructionStatus) {
+        instruction.add_wait(status.wait);
+    }
+
+    fn observe(&mut self, instruction: &Instruction, _status: &InstructionStatus) {
+        self.tracker.advance(&Step::new(instruction, self.processor), &Pause::default(), 0);
+    }
+}

@@ -1,0 +1,147 @@
+//! The operations in flight that share a counter and an order.
+
+use gpu_arch::{Counter, Event};
+
+use crate::flow::{Region, SlotSet, Span};
+
+/// Which of a counter's queues an operation joins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Order {
+    /// Operations finish in any order.
+    None,
+    /// They finish in order with this event.
+    With(Event),
+    /// They pass in order through this unit.
+    Unit(Unit),
+}
+
+/// The units whose progress `xcnt`, `va_vdst` and `vm_vsrc` count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Unit {
+    Translation,
+    Arithmetic,
+    Transcendental,
+    Matrix,
+    Lds,
+    Buffer,
+    Flat,
+}
+
+/// Something that an operation in flight holds.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Held<T> {
+    pub(super) what: T,
+    /// The index of the operation's instruction.
+    pub(super) origin: u32,
+    /// The queue's `issued` just after the operation.
+    issue: u32,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Queue {
+    pub(super) counter: Counter,
+    pub(super) order: Order,
+    /// The counter's largest value.
+    pub(super) max: u8,
+    /// An upper bound on the operations in flight.
+    pub(super) depth: u8,
+    /// The index of the latest operation's instruction.
+    pub(super) last_origin: u32,
+    issued: u32,
+    /// No two of these are equal: the younger says all that the older does.
+    pub(super) registers: Vec<Held<Span>>,
+    pub(super) regions: Vec<Held<Region>>,
+    /// The slots of `registers`, to answer most questions without a search.
+    pub(super) busy: SlotSet,
+}
+
+impl Queue {
+    pub(super) fn new(counter: Counter, order: Order, max: u8) -> Self {
+        Self {
+            counter,
+            order,
+            max,
+            depth: 0,
+            last_origin: 0,
+            issued: 0,
+            registers: Vec::new(),
+            regions: Vec::new(),
+            busy: SlotSet::default(),
+        }
+    }
+
+    /// The operations that are sure to finish after the one that holds this, up to `max`.
+    #[inline]
+    pub(super) fn age<T>(&self, held: &Held<T>) -> u8 {
+        self.issued.wrapping_sub(held.issue).min(self.max.into()) as u8
+    }
+
+    /// Starts an operation, which then holds whatever is added.
+    pub(super) fn start(&mut self, origin: u32) {
+        self.last_origin = origin;
+        self.depth = self.max.min(self.depth + 1);
+        self.issued = self.issued.wrapping_add((self.order != Order::None).into());
+    }
+
+    pub(super) fn hold_registers(&mut self, span: Span, origin: u32) {
+        if self.busy.touches(span) {
+            self.registers.retain(|held| held.what != span);
+        }
+        self.busy.insert(span);
+        self.registers.push(Held { what: span, origin, issue: self.issued });
+    }
+
+    pub(super) fn hold_region(&mut self, region: Region, origin: u32) {
+        self.regions.retain(|held| held.what != region);
+        self.regions.push(Held { what: region, origin, issue: self.issued });
+    }
+
+    /// Drops what is over once at most `count` operations are in flight.
+    pub(super) fn retire(&mut self, count: u8) {
+        if self.depth == 0 || (self.order == Order::None && count > 0) {
+            return;
+        }
+        self.depth = self.depth.min(count);
+        let (issued, before) = (self.issued, self.registers.len());
+        self.registers.retain(|held| issued.wrapping_sub(held.issue) < count.into());
+        self.regions.retain(|held| issued.wrapping_sub(held.issue) < count.into());
+        if self.registers.len() != before {
+            self.busy = SlotSet::default();
+            self.registers.iter().for_each(|held| self.busy.insert(held.what));
+        }
+    }
+
+    /// Takes on what `other` holds, keeping the lesser age. Returns whether anything changed.
+    pub(super) fn join(&mut self, other: &Self) -> bool {
+        // Going straight to the limit keeps a loop that only stores from being visited 63 times.
+        let deeper = other.depth > self.depth;
+        if deeper {
+            (self.depth, self.last_origin) = (self.max, other.last_origin);
+        }
+        self.busy.join(&other.busy);
+        let (issued, max) = (self.issued, self.max);
+        let registers = join(&mut self.registers, issued, max, other, &other.registers);
+        join(&mut self.regions, issued, max, other, &other.regions) || registers || deeper
+    }
+}
+
+fn join<T: Copy + PartialEq>(
+    own: &mut Vec<Held<T>>,
+    issued: u32,
+    max: u8,
+    queue: &Queue,
+    others: &[Held<T>],
+) -> bool {
+    let mut changed = false;
+    for other in others {
+        let age = u32::from(queue.age(other));
+        let joined = Held { issue: issued.wrapping_sub(age), ..*other };
+        match own.iter_mut().find(|held| held.what == other.what) {
+            Some(held) if issued.wrapping_sub(held.issue).min(max.into()) <= age => continue,
+            Some(held) => *held = joined,
+            None => own.push(joined),
+        }
+        changed = true;
+    }
+    changed
+}

@@ -1,0 +1,372 @@
+//! Which waits an instruction needs, given the operations in flight.
+
+use gpu_arch::{Counter, Event, Generation, Kind, OpcodeClass, OpcodeFlags, Processor};
+
+use super::queue::{Held, Order, Queue, Unit};
+use crate::flow::{Awaited, Cause, Lack, Pause, Region, Step, Strictness, Tracker, Use};
+
+/// Where LDS accesses at unknown addresses are taken to overlap. Elsewhere they are undecided.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum AssumeOverlap {
+    Nowhere,
+    AtBarriers,
+    Everywhere,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct WaitTracker {
+    processor: Processor,
+    cautious: bool,
+    assume_overlap: AssumeOverlap,
+    /// Whether the hardware may have stopped guarding VGPRs between VALU and memory instructions.
+    expert_mode: bool,
+    queues: Vec<Queue>,
+}
+
+impl WaitTracker {
+    pub(crate) fn new(
+        processor: Processor,
+        strictness: Strictness,
+        overlap: AssumeOverlap,
+    ) -> Self {
+        let cautious = strictness == Strictness::Cautious;
+        Self {
+            processor,
+            cautious,
+            assume_overlap: overlap,
+            expert_mode: false,
+            queues: Vec::new(),
+        }
+    }
+
+    /// An upper bound on the operations that `counter` counts.
+    pub(super) fn depth(&self, counter: Counter) -> u8 {
+        let queues = self.queues.iter().filter(|queue| queue.counter == counter);
+        queues.fold(0, |sum, queue| sum.saturating_add(queue.depth))
+    }
+
+    /// Each counter's share of `depth`, queue by queue.
+    pub(super) fn depths(&self) -> impl Iterator<Item = (Counter, u8)> {
+        self.queues.iter().map(|queue| (queue.counter, queue.depth))
+    }
+
+    /// Whether LLVM would trust only a wait for zero, as operations of several orders are in flight.
+    fn distrusts_counts(&self, counter: Counter) -> bool {
+        let mut busy =
+            self.queues.iter().filter(|queue| queue.counter == counter && queue.depth > 0);
+        self.cautious && busy.nth(1).is_some()
+    }
+
+    /// The loosest wait that ends the operation holding this.
+    fn count<T>(&self, queue: &Queue, held: &Held<T>) -> u8 {
+        if self.distrusts_counts(queue.counter) { 0 } else { queue.age(held).min(queue.max - 1) }
+    }
+
+    /// Whether the wait that `step` has, or `need` adds, ends all but `count` operations of `queue`.
+    fn is_met(&self, queue: &Queue, count: u8, step: &Step, need: &Pause) -> bool {
+        let left = |counter| {
+            let waits = [&step.pause, need].map(|pause| pause.wait.get(counter));
+            waits.into_iter().flatten().fold(self.depth(counter), |left, wait| left.min(wait as u8))
+        };
+        step.waits_for(queue.counter, count)
+            || implied_depth(queue, left).is_some_and(|depth| depth <= count)
+    }
+
+    /// What `operand` of `step` must wait for in `queue`, if they share a register.
+    fn awaited(&self, queue: &Queue, step: &Step, operand: &Use) -> Option<Awaited> {
+        match queue.counter {
+            Counter::X if translates(step) && queue.order != Order::None => None,
+            Counter::X | Counter::VmVsrc | Counter::Exp => {
+                operand.writes().then_some(Awaited::Sources)
+            }
+            Counter::VaVdst => (!step.kinds.contains(Kind::Valu)).then_some(Awaited::Result),
+            _ => {
+                let follows = step.event.is_some_and(|event| {
+                    queue.order == Order::With(event)
+                        && event.writes_in_order(self.processor.generation())
+                        && !(self.cautious && (event == Event::Lds || step.is(OpcodeFlags::D16)))
+                });
+                (!(follows && operand.writes())).then_some(Awaited::Result)
+            }
+        }
+    }
+
+    fn register_causes(&self, queue: &Queue, step: &Step, mut report: impl FnMut(Cause)) {
+        for operand in step.uses.iter().filter(|operand| queue.busy.touches(operand.span)) {
+            let Some(awaited) = self.awaited(queue, step, operand) else { continue };
+            for held in queue.registers.iter().filter(|held| held.what.overlaps(operand.span)) {
+                let lack =
+                    Lack::Wait { counter: queue.counter, count: self.count(queue, held), awaited };
+                let span = Some(held.what.intersection(operand.span));
+                report(Cause { origin: held.origin, span, lack });
+            }
+        }
+    }
+
+    fn region_causes(&self, queue: &Queue, step: &Step, mut report: impl FnMut(Cause)) {
+        for (held, region) in
+            queue.regions.iter().flat_map(|held| step.regions.iter().map(move |own| (held, own)))
+        {
+            let known = held.what.is_known() && region.is_known();
+            if !held.what.overlaps(region) || !(step.is_fence || races(queue, held, step, region)) {
+                continue;
+            }
+            let from =
+                if step.is_fence { AssumeOverlap::AtBarriers } else { AssumeOverlap::Everywhere };
+            let (counter, count) = (queue.counter, self.count(queue, held));
+            let lack = if known || self.assume_overlap >= from {
+                Lack::Wait { counter, count, awaited: Awaited::Access }
+            } else {
+                Lack::Undecided { counter, count }
+            };
+            report(Cause { origin: held.origin, span: None, lack });
+        }
+    }
+
+    fn queue(&mut self, counter: Counter, order: Order) -> &mut Queue {
+        let found = self.queues.iter().position(|q| q.counter == counter && q.order == order);
+        let index = found.unwrap_or_else(|| {
+            let queue = Queue::new(counter, order, counter.max(self.processor).unwrap_or(1));
+            // `causes` must see the counters that end an operation before those that they imply.
+            let index =
+                self.queues.partition_point(|known| is_partial(known) <= is_partial(&queue));
+            self.queues.insert(index, queue);
+            index
+        });
+        &mut self.queues[index]
+    }
+
+    /// Starts an operation that holds the operands that `holds` picks.
+    fn start(
+        &mut self,
+        (counter, order): (Counter, Order),
+        step: &Step,
+        origin: u32,
+        holds: impl Fn(&Use) -> bool,
+    ) -> &mut Queue {
+        let cautious = self.cautious;
+        let queue = self.queue(counter, order);
+        queue.start(origin);
+        if !cautious && queue.depth == queue.max {
+            queue.retire(queue.max);
+        }
+        for operand in step.uses.iter().filter(|operand| holds(operand)) {
+            queue.hold_registers(operand.span, origin);
+        }
+        queue
+    }
+
+    fn start_event(&mut self, event: Event, step: &Step, origin: u32) {
+        let counts = event.counts(self.processor.generation());
+        for count in counts {
+            let order = count.in_order_with.map_or(Order::None, Order::With);
+            let holds = |operand: &Use| match event {
+                Event::Export => operand.is_vector(),
+                _ => operand.writes(),
+            };
+            let queue = self.start((count.counter, order), step, origin, holds);
+            // A flat access has two counters, and only one of them is for LDS.
+            let counted = |region: &&Region| {
+                counts.len() == 1 || region.is_lds() == (count.counter == Counter::Ds)
+            };
+            step.regions
+                .iter()
+                .filter(counted)
+                .for_each(|&region| queue.hold_region(region, origin));
+        }
+    }
+
+    /// Until its address is translated, an access may be replayed and read its sources again.
+    fn track_translation(&mut self, step: &Step, origin: u32) {
+        let vector = Order::Unit(Unit::Translation);
+        let (own, other) = match step.class() {
+            _ if translates(step) => (vector, Order::None),
+            Some(OpcodeClass::Smem) => (Order::None, vector),
+            Some(class) if !self.cautious && drains_translations(step, class) => {
+                let queues = self.queues.iter_mut().filter(|queue| queue.counter == Counter::X);
+                return queues.for_each(|queue| queue.retire(0));
+            }
+            _ => return,
+        };
+        // The hardware finishes one kind of translation before it starts the other.
+        self.queue(Counter::X, other).retire(0);
+        let queue = self.queue(Counter::X, own);
+        // Translations are in order, so what this one overwrites has been read by the time it does.
+        let overwritten = queue.registers.iter().filter(|held| {
+            step.uses.iter().any(|operand| operand.writes() && operand.span.overlaps(held.what))
+        });
+        if let Some(age) = overwritten.map(|held| queue.age(held)).min() {
+            queue.retire(age);
+        }
+        self.start((Counter::X, own), step, origin, |operand| !operand.writes());
+    }
+
+    fn track_expert_mode(&mut self, step: &Step, origin: u32) {
+        let (counter, unit) = match step.class() {
+            _ if step.kinds.contains(Kind::Xdl) => (Counter::VaVdst, Unit::Matrix),
+            _ if step.kinds.contains(Kind::Trans) => (Counter::VaVdst, Unit::Transcendental),
+            _ if step.kinds.contains(Kind::Valu) => (Counter::VaVdst, Unit::Arithmetic),
+            Some(OpcodeClass::Lds) => (Counter::VmVsrc, Unit::Lds),
+            Some(OpcodeClass::Buffer | OpcodeClass::Image) => (Counter::VmVsrc, Unit::Buffer),
+            _ if step.kinds.contains(Kind::Vmem) => (Counter::VmVsrc, Unit::Flat),
+            _ => return,
+        };
+        let holds =
+            |operand: &Use| operand.is_vector() && operand.writes() == (counter == Counter::VaVdst);
+        self.start((counter, Order::Unit(unit)), step, origin, holds);
+    }
+
+    /// gfx908 cannot take a trap while a wave waits at a barrier with accesses in flight.
+    fn drains_everything(&self, step: &Step) -> bool {
+        self.cautious && self.processor == Processor::Gfx908 && step.is(OpcodeFlags::BARRIER)
+    }
+}
+
+/// Whether its counter follows only a part of each operation.
+fn is_partial(queue: &Queue) -> bool {
+    matches!(queue.counter, Counter::X | Counter::VmVsrc)
+}
+
+/// A bound on a partial queue's depth, as an operation that is over has read its sources. `left`
+/// bounds the other counters.
+fn implied_depth(queue: &Queue, left: impl Fn(Counter) -> u8) -> Option<u8> {
+    let counters: &[Counter] = match queue.order {
+        _ if !is_partial(queue) => return None,
+        Order::None => return (left(Counter::Km) == 0).then_some(0),
+        Order::Unit(Unit::Lds) => &[Counter::Ds],
+        Order::Unit(Unit::Flat) => &[Counter::Load, Counter::Store, Counter::Async],
+        _ => &[Counter::Load, Counter::Store, Counter::Sample, Counter::Bvh],
+    };
+    let depth = counters.iter().fold(0u8, |sum, &counter| sum.saturating_add(left(counter)));
+    (depth < queue.max).then_some(depth)
+}
+
+fn translates(step: &Step) -> bool {
+    step.kinds.contains(Kind::Vmem)
+        && !step.is(OpcodeFlags::CACHE_CONTROL)
+        && !step.is(OpcodeFlags::ASYNC)
+}
+
+/// Whether the hardware waits for all translations before it, as LLVM after 22 assumes.
+fn drains_translations(step: &Step, class: OpcodeClass) -> bool {
+    let flags = OpcodeFlags::BARRIER
+        | OpcodeFlags::MESSAGE
+        | OpcodeFlags::SET_REGISTER
+        | OpcodeFlags::GET_REGISTER;
+    class == OpcodeClass::Branch
+        || step.kinds.contains(Kind::SetVgprMsb)
+        || step.opcode.is_some_and(|opcode| opcode.flags().intersects(flags))
+}
+
+/// Whether an LDS access may pass an earlier one of the same wave to the same bytes.
+fn races(queue: &Queue, held: &Held<Region>, step: &Step, region: &Region) -> bool {
+    let through_lds_unit = step
+        .event
+        .is_some_and(|event| matches!(event, Event::Lds | Event::FlatLoad | Event::FlatStore));
+    if !region.is_lds() || !(held.what.written || region.written) {
+        false
+    } else if through_lds_unit {
+        queue.counter != Counter::Ds
+    } else {
+        // Without addresses, a load to LDS is taken to fill a buffer that a barrier has freed.
+        let in_order = queue.counter == Counter::Load || queue.counter == Counter::Tensor;
+        let same_queue = step.event.is_some_and(|event| queue.order == Order::With(event));
+        held.what.is_known() && region.is_known() && !(in_order && same_queue)
+    }
+}
+
+impl Tracker for WaitTracker {
+    #[inline]
+    fn causes(&self, step: &Step, mut report: impl FnMut(Cause)) {
+        let mut need = Pause::default();
+        for queue in self.queues.iter().filter(|queue| queue.depth > 0) {
+            let mut unless_met = |cause: Cause| {
+                let (Lack::Wait { count, .. } | Lack::Undecided { count, .. }) = cause.lack else {
+                    return;
+                };
+                if !self.is_met(queue, count, step, &need) {
+                    if !is_partial(queue) {
+                        need.cure(&cause);
+                    }
+                    report(cause);
+                }
+            };
+            self.register_causes(queue, step, &mut unless_met);
+            if !step.regions.is_empty() {
+                self.region_causes(queue, step, &mut unless_met);
+            }
+            if step.pause.wait.drains(queue.counter) || self.drains_everything(step) {
+                let lack =
+                    Lack::Wait { counter: queue.counter, count: 0, awaited: Awaited::Access };
+                unless_met(Cause { origin: queue.last_origin, span: None, lack });
+            }
+        }
+    }
+
+    fn pause(&mut self, pause: &Pause) {
+        if pause.wait.is_empty() {
+            return;
+        }
+        for index in 0..self.queues.len() {
+            let queue = &self.queues[index];
+            let asked = pause.wait.get(queue.counter).map(|count| count as u8);
+            let trusted =
+                asked.filter(|&count| count == 0 || !self.distrusts_counts(queue.counter));
+            let implied = implied_depth(queue, |counter| self.depth(counter));
+            if let Some(count) = trusted.into_iter().chain(implied).min() {
+                let queue = &mut self.queues[index];
+                if count < queue.max {
+                    queue.retire(count);
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn issue(&mut self, step: &Step, index: u32) {
+        if let Some(event) = step.event {
+            self.start_event(event, step, index);
+        } else if step.class() == Some(OpcodeClass::Branch) && step.uses.iter().any(Use::writes) {
+            // By the calling convention, a function starts by waiting for everything.
+            self.queues.clear();
+        }
+        if self.processor.generation() == Generation::Gfx9 {
+            return;
+        }
+        if self.processor == Processor::Gfx1250 {
+            self.track_translation(step, index);
+        }
+        self.expert_mode = step.sets_expert_mode.unwrap_or(self.expert_mode);
+        if self.expert_mode {
+            self.track_expert_mode(step, index);
+        }
+    }
+
+    fn join(&mut self, other: &Self) -> bool {
+        let mut changed = other.expert_mode && !self.expert_mode;
+        self.expert_mode |= other.expert_mode;
+        for queue in other.queues.iter().filter(|queue| queue.depth > 0) {
+            changed |= self.queue(queue.counter, queue.order).join(queue);
+        }
+        changed
+    }
+
+    fn cure_early(&self, cause: &Cause, pause: &mut Pause) {
+        let Lack::Wait { counter, .. } = cause.lack else { return };
+        let queues = self.queues.iter().filter(|queue| queue.counter == counter);
+        let counts = queues.flat_map(|queue| {
+            let registers = queue.registers.iter().filter(|held| held.origin == cause.origin);
+            let regions = queue.regions.iter().filter(|held| held.origin == cause.origin);
+            let registers = registers.map(|held| self.count(queue, held));
+            registers.chain(regions.map(|held| self.count(queue, held)))
+        });
+        // If the operation starts later, what is in flight here can only have mixed up its counter.
+        let mixed = self
+            .queues
+            .iter()
+            .any(|queue| queue.counter == counter && queue.depth > 0 && queue.order == Order::None);
+        if let Some(count) = counts.min().or(mixed.then_some(0)) {
+            pause.wait.require(counter, count.into());
+        }
+    }
+}
