@@ -37,6 +37,10 @@ pub struct Op {
 }
 
 impl Op {
+    /// `ds_read_b32`, the cheapest operation.
+    pub const DWORD_READ: Self =
+        Self { direction: Direction::Read, bytes: 4, form: Form::Single, offsets: [0, 0] };
+
     /// A plain read of `bytes` per lane: 1, 2, 4, 8, 12 or 16.
     pub fn read(bytes: u32) -> Result<Self, Error> {
         Self::plain(Direction::Read, bytes)

@@ -1,0 +1,259 @@
+//! One compute unit, which issues its waves' instructions in order of time.
+
+use std::{cmp::Reverse, ops::Range};
+
+use gpu_arch::Counter;
+use ldsmodel::{Cost, Direction, Op};
+
+use super::{
+    Cause,
+    machine::Machine,
+    memory::{MemoryPath, Request},
+    trace::{Access, Step, Trace},
+    wave::{Issue, Wave},
+    work::{Kind, Work},
+};
+
+/// Bytes per cycle at which loads fill the LDS directly: assumed to be the rate of its writes.
+const DIRECT_TO_LDS_RATE: u32 = 128;
+
+/// When each part of a SIMD is next free.
+#[derive(Clone, Copy, Default)]
+struct Simd {
+    scalar: u64,
+    branch: u64,
+    lds: u64,
+    memory: u64,
+    vector: u64,
+    matrix: u64,
+    /// When the running matrix instruction lets vector arithmetic in.
+    beside_matrix: u64,
+}
+
+/// What issuing a step did.
+struct Effect {
+    released: u64,
+    cause: Cause,
+    busy: Range<u64>,
+    /// When its counters drop.
+    finished: u64,
+}
+
+struct Engine<'a> {
+    trace: &'a Trace,
+    machine: &'a Machine,
+    waves: Vec<Wave<'a>>,
+    simds: Vec<Simd>,
+    lds: ldsmodel::Unit,
+    memory: MemoryPath,
+}
+
+/// Runs `workgroups` copies of the traced workgroup together, and gives their waves' records.
+pub(super) fn run(trace: &Trace, workgroups: usize, miss_latency: u64) -> Vec<Wave<'_>> {
+    let simds = trace.processor.limits().simds as usize;
+    let copies = (0..workgroups).flat_map(|group| trace.waves.iter().map(move |w| (group, w)));
+    let mut engine = Engine {
+        trace,
+        machine: &trace.machine,
+        waves: (copies.enumerate())
+            .map(|(slot, (workgroup, steps))| Wave::new(steps, slot % simds, workgroup))
+            .collect(),
+        simds: vec![Simd::default(); simds],
+        lds: ldsmodel::Unit::new(trace.lds),
+        memory: MemoryPath::new(trace.machine, miss_latency),
+    };
+    let mut due = Vec::new();
+    while let Some(now) = engine.waves.iter().map(|w| w.ready).min().filter(|&t| t != u64::MAX) {
+        due.clear();
+        due.extend((0..engine.waves.len()).filter(|&slot| engine.waves[slot].ready == now));
+        due.sort_by_key(|&slot| engine.rank(slot));
+        for &slot in &due {
+            engine.advance(slot, now);
+        }
+    }
+    engine.waves
+}
+
+impl Engine<'_> {
+    /// Higher priority goes first. Then a SIMD's own units serve the oldest wave, and the units
+    /// that SIMDs share serve the longest waiting.
+    fn rank(&self, slot: usize) -> (Reverse<u8>, u64) {
+        let wave = &self.waves[slot];
+        let kind = wave.next_step().map(|step| self.trace.kind(step));
+        let shared = matches!(kind, Some(Kind::Lds(_) | Kind::Memory { .. }));
+        (Reverse(wave.priority), if shared { wave.since() } else { 0 })
+    }
+
+    /// The first turn at or after `time`.
+    fn turn_at(&self, time: u64) -> u64 {
+        (time + self.machine.turn - 1) & !(self.machine.turn - 1)
+    }
+
+    /// Issues the wave's next step, or notes when to try again.
+    fn advance(&mut self, slot: usize, now: u64) {
+        let Some(step) = self.waves[slot].next_step() else { return };
+        let work = self.trace.work[step.index as usize];
+        let (earliest, cause) = self.earliest(slot, step, &work, now);
+        if earliest > now {
+            let ready = self.turn_at(earliest);
+            let wave = &mut self.waves[slot];
+            wave.blocked = wave.blocked.max((ready - now, cause));
+            wave.ready = ready;
+            return;
+        }
+        let Effect { released, cause, busy, finished } = self.issue(slot, step, work.kind, now);
+        let released = self.turn_at(released);
+        let wave = &mut self.waves[slot];
+        for counter in work.counters.into_iter().flatten() {
+            wave.count(counter, now, finished);
+        }
+        let (_, before) = std::mem::replace(&mut wave.blocked, (0, Cause::Issue));
+        wave.log.push(Issue { issued: now, released, busy, before, after: cause });
+        let ended = wave.next_step().is_none();
+        wave.ready = if ended || wave.at_barrier { u64::MAX } else { released };
+        if ended || matches!(work.kind, Kind::Barrier { .. }) {
+            self.open_barrier(self.waves[slot].workgroup, now);
+        }
+    }
+
+    /// When `step` could issue as things stand, and what it would wait for.
+    fn earliest(&self, slot: usize, step: &Step, work: &Work, now: u64) -> (u64, Cause) {
+        let wave = &self.waves[slot];
+        let simd = &self.simds[wave.simd];
+        let (own, shared) = match work.kind {
+            Kind::Scalar | Kind::ScalarLoad => (simd.scalar, (0, Cause::Issue)),
+            Kind::Branch => (simd.branch, (0, Cause::Issue)),
+            Kind::Vector { needs_idle_matrix: false, .. } => {
+                (simd.vector, (simd.beside_matrix, Cause::Matrix))
+            }
+            Kind::Vector { .. } | Kind::Matrix(_) => (simd.vector, (simd.matrix, Cause::Matrix)),
+            Kind::Lds(op) => {
+                let service = self.lds.peek(now, wave.simd / 2, self.lds_cost(step, op));
+                (simd.lds, (service.issued, Cause::LdsQueue))
+            }
+            Kind::Memory { .. } => (simd.memory, (self.memory.has_room_at(), Cause::MemoryQueue)),
+            _ => return (now, Cause::Issue),
+        };
+        // An operation that would overflow a counter is held back.
+        let room = work.counters.into_iter().flatten().filter_map(|counter| {
+            let most = counter.max(self.trace.processor)?;
+            Some((wave.drained_to(counter, u32::from(most) - 1), shared.1))
+        });
+        room.fold(shared.max((own, Cause::Issue)), Ord::max)
+    }
+
+    fn lds_cost(&self, step: &Step, op: Option<Op>) -> Cost {
+        match step.access {
+            Access::Lds(cost) => cost,
+            _ => self.trace.lds.ideal_cost(op.unwrap_or(Op::DWORD_READ)),
+        }
+    }
+
+    fn issue(&mut self, slot: usize, step: &Step, kind: Kind, now: u64) -> Effect {
+        let next_turn = now + self.machine.turn;
+        let mut effect = Effect {
+            released: next_turn,
+            cause: Cause::Issue,
+            busy: now..next_turn,
+            finished: now,
+        };
+        let wave = &mut self.waves[slot];
+        let simd = &mut self.simds[wave.simd];
+        match kind {
+            Kind::Nothing => {}
+            Kind::Scalar => simd.scalar = next_turn,
+            Kind::ScalarLoad => {
+                simd.scalar = next_turn;
+                effect.finished = now + self.machine.scalar_latency;
+            }
+            Kind::Idle(turns) => {
+                effect.released = now + u64::from(turns) * self.machine.turn;
+                effect.cause = Cause::Nop;
+            }
+            Kind::Priority(priority) => wave.priority = priority,
+            Kind::Branch => {
+                simd.branch = next_turn;
+                let next = wave.steps.get(wave.log.len() + 1);
+                if next.is_some_and(|next| self.trace.jumped(step, next)) {
+                    effect.released = now + self.machine.taken_branch;
+                    effect.cause = Cause::Branch;
+                }
+            }
+            Kind::Wait(wait) => {
+                for (counter, count) in wait.iter() {
+                    let drained = wave.drained_to(counter, count);
+                    if drained > effect.released {
+                        let on_lds = matches!(counter, Counter::Ds | Counter::Km);
+                        effect.released = drained;
+                        effect.cause = if on_lds { Cause::LdsWait } else { Cause::MemoryWait };
+                    }
+                }
+            }
+            Kind::Barrier { arrives, waits } => {
+                wave.arrivals += u32::from(arrives);
+                wave.at_barrier = waits;
+                effect.cause = Cause::Barrier;
+            }
+            Kind::Vector { cycles, .. } => {
+                simd.vector = now + u64::from(cycles);
+                (effect.released, effect.busy) = (simd.vector, now..simd.vector);
+            }
+            Kind::Matrix(matrix) => {
+                simd.vector = next_turn;
+                simd.matrix = now + u64::from(matrix.cycles);
+                simd.beside_matrix = now + u64::from(matrix.holds_vector);
+                effect.released = now + u64::from(matrix.holds_wave);
+                (effect.cause, effect.busy) = (Cause::Matrix, now..simd.matrix);
+            }
+            Kind::Lds(op) => {
+                simd.lds = next_turn;
+                let (pair, beside_matrix) = (wave.simd / 2, simd.matrix > now);
+                let cost = self.lds_cost(step, op);
+                let service = self.lds.issue(now, pair, cost);
+                let slowed = beside_matrix && cost.direction == Direction::Write;
+                let extra = if slowed { self.machine.write_beside_matrix } else { 0 };
+                effect = Effect {
+                    released: service.released + extra,
+                    cause: Cause::LdsWrite,
+                    busy: service.started..service.served,
+                    finished: service.finished,
+                };
+            }
+            Kind::Memory { stores, to_lds } => {
+                simd.memory = now + self.machine.memory_issue;
+                effect.released = simd.memory;
+                let (sectors, bytes_per_lane) = match &step.access {
+                    Access::Memory { sectors: Range { start, end }, bytes_per_lane } => {
+                        (&self.trace.sectors[*start as usize..*end as usize], *bytes_per_lane)
+                    }
+                    _ => (&[][..], 0),
+                };
+                let (lanes, bytes_per_lane) = (self.trace.lds.wave_size(), bytes_per_lane.into());
+                let request =
+                    Request { sectors, workgroup: wave.workgroup, lanes, bytes_per_lane, stores };
+                let served = self.memory.serve(now, &request);
+                if to_lds {
+                    self.lds.occupy(now, (lanes * bytes_per_lane).div_ceil(DIRECT_TO_LDS_RATE));
+                }
+                (effect.busy, effect.finished) = (served.started..served.left, served.finished);
+            }
+        }
+        effect
+    }
+
+    /// Lets the waves of `workgroup` leave a barrier that all its living waves have reached.
+    fn open_barrier(&mut self, workgroup: usize, now: u64) {
+        let released = self.turn_at(now + self.machine.barrier);
+        let size = self.trace.waves.len();
+        let waves = &mut self.waves[workgroup * size..][..size];
+        let living = waves.iter().filter(|wave| wave.next_step().is_some());
+        let Some(passed) = living.map(|wave| wave.arrivals).min() else { return };
+        for wave in waves.iter_mut().filter(|wave| wave.at_barrier && wave.arrivals <= passed) {
+            wave.at_barrier = false;
+            wave.ready = wave.next_step().map_or(u64::MAX, |_| released);
+            if let Some(barrier) = wave.log.last_mut() {
+                barrier.released = released;
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! One wave's place in its trace, its wait counters, and the record of what it issued.
+
+use std::{collections::VecDeque, ops::Range};
+
+use gpu_arch::Counter;
+
+use super::{Cause, trace::Step};
+
+/// When one step ran. It waited from its predecessor's `released` until `issued`.
+#[derive(Clone, Debug)]
+pub(super) struct Issue {
+    pub(super) issued: u64,
+    /// When the wave could go on. Anything past the instruction's own turn is a stall.
+    pub(super) released: u64,
+    /// When its unit worked on it.
+    pub(super) busy: Range<u64>,
+    pub(super) before: Cause,
+    pub(super) after: Cause,
+}
+
+pub(super) struct Wave<'a> {
+    pub(super) steps: &'a [Step],
+    /// One entry for each step so far.
+    pub(super) log: Vec<Issue>,
+    pub(super) simd: usize,
+    pub(super) workgroup: usize,
+    pub(super) priority: u8,
+    /// When it next tries to issue: `u64::MAX` at a barrier, and after its end.
+    pub(super) ready: u64,
+    /// The longest delay of its next step so far, and the reason.
+    pub(super) blocked: (u64, Cause),
+    /// Barriers that it has arrived at.
+    pub(super) arrivals: u32,
+    pub(super) at_barrier: bool,
+    /// For each counter, when its latest operations finish, in rising order.
+    finishes: [VecDeque<u64>; Counter::ALL.len()],
+}
+
+impl<'a> Wave<'a> {
+    pub(super) fn new(steps: &'a [Step], simd: usize, workgroup: usize) -> Self {
+        Self {
+            steps,
+            log: Vec::with_capacity(steps.len()),
+            simd,
+            workgroup,
+            priority: 0,
+            ready: if steps.is_empty() { u64::MAX } else { 0 },
+            blocked: (0, Cause::Issue),
+            arrivals: 0,
+            at_barrier: false,
+            finishes: Default::default(),
+        }
+    }
+
+    pub(super) fn next_step(&self) -> Option<&'a Step> {
+        self.steps.get(self.log.len())
+    }
+
+    /// When it reached its next step.
+    pub(super) fn since(&self) -> u64 {
+        self.log.last().map_or(0, |issue| issue.released)
+    }
+
+    /// When `counter` is at most `count`.
+    pub(super) fn drained_to(&self, counter: Counter, count: u32) -> u64 {
+        self.finishes[counter as usize].iter().nth_back(count as usize).copied().unwrap_or(0)
+    }
+
+    /// Counts an operation that is issued at `now` and finishes at `finished`.
+    pub(super) fn count(&mut self, counter: Counter, now: u64, finished: u64) {
+        let finishes = &mut self.finishes[counter as usize];
+        while finishes.pop_front_if(|&mut earlier| earlier <= now).is_some() {}
+        finishes.insert(finishes.partition_point(|&earlier| earlier <= finished), finished);
+    }
+
+    /// When it has ended and all its operations have finished.
+    pub(super) fn finished(&self) -> u64 {
+        self.finishes
+            .iter()
+            .filter_map(|finishes| finishes.back().copied())
+            .fold(self.since(), u64::max)
+    }
+}
