@@ -50,7 +50,50 @@ macro_rules! variants_from {
 variants_from!(Spec: Gemm(GemmSpec), Attention(AttentionSpec), Softmax(SoftmaxSpec), RmsNorm(RmsNormSpec));
 variants_from!(Problem: Gemm(GemmProblem), Attention(AttentionProblem), Rows(RowsProblem));
 
+impl Problem {
+    /// The data that bring out this kind of kernel's faults. The first is the most telling.
+    pub fn data(&self) -> [Data; 2] {
+        match self {
+            Self::Gemm(_) => [Data::Integers, Data::Random],
+            Self::Attention(_) | Self::Rows(_) => [Data::Random, Data::Extreme],
+        }
+    }
+
+    /// This with gaps wherever a stride was left open.
+    #[must_use]
+    pub fn padded(self) -> Self {
+        match self {
+            Self::Gemm(problem) => problem.with_padded(true).into(),
+            Self::Rows(problem) => problem.with_padded(true).into(),
+            Self::Attention(_) => self,
+        }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Gemm(problem) => problem.fmt(f),
+            Self::Attention(problem) => problem.fmt(f),
+            Self::Rows(problem) => problem.fmt(f),
+        }
+    }
+}
+
 impl Spec {
+    /// Multiply-adds in `problem`, which measure what it costs to simulate.
+    pub fn work(&self, problem: &Problem) -> u64 {
+        let factors = match (self, problem) {
+            (_, Problem::Gemm(p)) => vec![p.batch, p.m, p.n, p.k],
+            (Self::Attention(spec), Problem::Attention(p)) => {
+                vec![2, spec.head_dim, p.batch, p.heads, p.seq_q, p.seq_k]
+            }
+            (_, Problem::Rows(p)) => vec![p.rows, p.cols],
+            _ => vec![0],
+        };
+        factors.into_iter().fold(1, |work, factor| work.saturating_mul(factor.into()))
+    }
+
     /// The GPU that the kernel is for.
     pub fn target(&self) -> Target {
         match self {

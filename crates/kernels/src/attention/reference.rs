@@ -90,8 +90,7 @@ impl AttentionProblem {
             let pairs = (0..visible).map(|key| (k.line([key, kv_head]), v.line([key, kv_head])));
             attend(q.line([query, head]), &pairs.collect::<Vec<_>>(), scale.into(), data_type)
         });
-        let output =
-            Output::new("o", layout, ["element", "query", "head"], 2 * u64::from(seq_k), rows);
+        let output = Output::new("o", layout, ["element", "query", "head"], rows);
         Ok(Trial { scalars, inputs, output })
     }
 }

@@ -1,5 +1,7 @@
 //! Seeded GEMM inputs, and the product by its definition.
 
+use std::collections::HashMap;
+
 use fastrand::Rng;
 use gpu_arch::DataType;
 use isa::ArgValues;
@@ -94,26 +96,43 @@ impl Arguments<'_> {
         Ok(Factor { values, lines, batches, k })
     }
 
+    /// Gives the scales in plain order, whatever order the kernel gets them in.
     fn add_block_scales(
         &mut self,
         of: &str,
         lines: u32,
         matrix: TensorLayout,
     ) -> Result<Input, Error> {
-        let name = format!("scale_{of}");
-        let shape = [self.problem.k.div_ceil(GemmSpec::MX_BLOCK), lines, self.problem.batch];
+        let (name, target, problem) = (format!("scale_{of}"), self.spec.target, self.problem);
         let shared = (matrix.batch_stride == 0).then_some(0);
-        let layout = TensorLayout::new(self.spec.target, DataType::E8m0, shape).strided(
-            &name,
-            None,
-            shared,
-            self.problem.padded,
-        )?;
-        let scales = Input::new(&name, layout, |_| self.power_of_two())?;
-        self.scalars.set(&format!("ld_{name}"), layout.line_stride);
-        self.scalars.set(&format!("stride_{name}"), layout.batch_stride);
-        self.inputs.push(scales.clone());
-        Ok(scales)
+        let layout = |length, lines| {
+            TensorLayout::new(target, DataType::E8m0, [length, lines, problem.batch]).strided(
+                &name,
+                None,
+                shared,
+                problem.padded,
+            )
+        };
+        let blocks = problem.k.div_ceil(GemmSpec::MX_BLOCK);
+        let plain = Input::new(&name, layout(blocks, lines)?, |_| self.power_of_two())?;
+        let mut given = plain.clone();
+        if self.spec.scales == Scales::MxSwizzled {
+            let [height, width] = GemmSpec::SCALE_BLOCKING.shape();
+            let mut moved = HashMap::new();
+            for [line, batch] in plain.layout.lines() {
+                for (block, &scale) in plain.line([line, batch]).iter().enumerate() {
+                    let [block_row, offset] =
+                        GemmSpec::SCALE_BLOCKING.position([line as u64, block as u64]);
+                    moved.insert([offset as usize, block_row as usize, batch], scale);
+                }
+            }
+            let swizzled = layout(height * blocks.next_multiple_of(width), lines.div_ceil(height))?;
+            given = Input::new(&name, swizzled, |index| moved.get(&index).copied().unwrap_or(0.0))?;
+        }
+        self.scalars.set(&format!("ld_{name}"), given.layout.line_stride);
+        self.scalars.set(&format!("stride_{name}"), given.layout.batch_stride);
+        self.inputs.push(given);
+        Ok(plain)
     }
 
     /// Adds the per-tensor scales, if any, and gives their values.
@@ -243,7 +262,7 @@ impl GemmProblem {
                 Expected::new(value, 0.0)
             })
         };
-        let mut output = Output::new("d", d, ["row", "column", "batch"], self.k.into(), expected);
+        let mut output = Output::new("d", d, ["row", "column", "batch"], expected);
         output.shares = (self.c == CBuffer::InPlace).then(|| "c".to_owned());
         Ok(Trial { scalars: arguments.scalars, inputs: arguments.inputs, output })
     }

@@ -2,13 +2,17 @@
 
 use std::{fmt, str::FromStr};
 
-use codegen::Options;
+use codegen::{
+    Options,
+    graph::{Axis, Blocking},
+};
 use gpu_arch::{DataType, Target};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Epilogue, Error, Extents,
     spec::{check_name_and_waves, check_range, require, setters, stored_as_text},
+    trial::whole_bytes,
 };
 
 /// A GEMM kernel. Sizes, strides, alpha and beta are launch arguments; choices left as `None` get
@@ -66,6 +70,20 @@ impl GemmSpec {
     /// How many consecutive K share one MX scale.
     pub const MX_BLOCK: u32 = 32;
 
+    /// The order of [`Scales::MxSwizzled`]: blocks of 32 rows by 8 scales. The scale of K block `j`
+    /// of row `i` is byte `block_row * ld_scale + offset`, where `[block_row, offset]` is the
+    /// [`position`](Blocking::position) of `[i, j]`. Whole blocks are read, so pad them with zeros.
+    pub const SCALE_BLOCKING: Blocking = Blocking::new(&[
+        (Axis::Rows, 16),
+        (Axis::Columns, 4),
+        (Axis::Rows, 1),
+        (Axis::Rows, 2),
+        (Axis::Rows, 4),
+        (Axis::Rows, 8),
+        (Axis::Columns, 1),
+        (Axis::Columns, 2),
+    ]);
+
     /// A TN GEMM whose A and B hold `input`, with the usual types for C and D.
     pub fn new(target: impl Into<Target>, input: DataType) -> Self {
         let output = Self::default_output(input);
@@ -120,6 +138,16 @@ impl GemmSpec {
     /// The type of the sums, and of alpha and beta.
     pub fn accumulator(&self) -> DataType {
         self.type_a.accumulator()
+    }
+
+    /// What M, N and K must be multiples of. Only MX scales and types narrower than a byte restrict them.
+    pub fn size_granules(&self) -> [u32; 3] {
+        let mut granules = [1, 1, if self.scales.is_mx() { Self::MX_BLOCK } else { 1 }];
+        for (axis, data_type) in [self.type_a, self.type_b].into_iter().enumerate() {
+            let contiguous = if self.layout.k_is_contiguous()[axis] { 2 } else { axis };
+            granules[contiguous] = granules[contiguous].max(whole_bytes(data_type));
+        }
+        granules
     }
 
     /// The type in which D is worked out: the accumulator's, but `f32` for an [`Epilogue`] on integers.
@@ -209,7 +237,8 @@ pub enum Scales {
     /// By one E8M0 byte per 32 K. The scale of block `j` of row `i` of op(A) is at
     /// `scale_a[i * ld_scale_a + j]`, and likewise for column `i` of op(B).
     Mx,
-    /// As `Mx`, with the bytes already in the order in which lanes read them.
+    /// As `Mx`, with the bytes already in the order in which lanes read them: see
+    /// [`GemmSpec::SCALE_BLOCKING`].
     MxSwizzled,
 }
 

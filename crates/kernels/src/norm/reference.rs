@@ -97,7 +97,6 @@ impl RowsProblem {
             "y",
             y,
             ["column", "row", "batch"],
-            1,
             by_lines(move |row| of_row(x.line(row))),
         );
         Ok(Trial { scalars, inputs, output })

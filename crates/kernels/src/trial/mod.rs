@@ -5,6 +5,7 @@ mod tensor;
 use fastrand::Rng;
 use gpu_arch::DataType;
 use isa::ArgValues;
+pub(crate) use tensor::whole_bytes;
 pub use tensor::{Input, TensorLayout};
 
 use crate::{Error, spec::check_range};
@@ -82,8 +83,6 @@ pub struct Output {
     pub axes: [&'static str; 3],
     /// The input that is the same buffer, if any.
     pub shares: Option<String>,
-    /// Multiply-adds behind each element.
-    pub work: u64,
     expected: Box<dyn Fn([usize; 3]) -> Expected>,
 }
 
@@ -92,17 +91,9 @@ impl Output {
         name: &str,
         layout: TensorLayout,
         axes: [&'static str; 3],
-        work: u64,
         expected: impl Fn([usize; 3]) -> Expected + 'static,
     ) -> Self {
-        Self {
-            name: name.to_owned(),
-            layout,
-            axes,
-            shares: None,
-            work,
-            expected: Box::new(expected),
-        }
+        Self { name: name.to_owned(), layout, axes, shares: None, expected: Box::new(expected) }
     }
 
     /// One element by the reference. Asking in memory order is fastest.
@@ -155,9 +146,19 @@ pub(crate) fn summation_error(accumulator: DataType, terms: usize) -> f64 {
 
 /// The sum of the products, and the sum of their magnitudes.
 pub(crate) fn dot(a: &[f64], b: &[f64]) -> (f64, f64) {
-    a.iter()
-        .zip(b)
-        .fold((0.0, 0.0), |(sum, magnitude), (a, b)| (sum + a * b, magnitude + (a * b).abs()))
+    let (mut sum, mut magnitude) = (0.0, 0.0);
+    // Four products at a time keep the host's adder from waiting on itself.
+    let ((a_fours, a_rest), (b_fours, b_rest)) = (a.as_chunks::<4>(), b.as_chunks::<4>());
+    for (a, b) in a_fours.iter().zip(b_fours) {
+        let [w, x, y, z] = [a[0] * b[0], a[1] * b[1], a[2] * b[2], a[3] * b[3]];
+        sum += (w + x) + (y + z);
+        magnitude += (w.abs() + x.abs()) + (y.abs() + z.abs());
+    }
+    for (a, b) in a_rest.iter().zip(b_rest) {
+        sum += a * b;
+        magnitude += (a * b).abs();
+    }
+    (sum, magnitude)
 }
 
 /// Makes a function of elements from one that works out a whole line, keeping the last line.

@@ -7,9 +7,14 @@ use gpu_arch::{DataType, NumberFormat, Target};
 use crate::{Error, spec::require};
 
 /// Elements in one seeded input.
-const MAX_ELEMENTS: u64 = 1 << 26;
+const MAX_ELEMENTS: u64 = 1 << 25;
 /// Bytes from a tensor's first element to its last.
 const MAX_SPAN: u128 = 1 << 40;
+
+/// The fewest elements that fill a whole number of bytes.
+pub(crate) fn whole_bytes(data_type: DataType) -> u32 {
+    8 >> data_type.bits().trailing_zeros().min(3)
+}
 
 /// Batches of lines of adjacent elements. A line is a column in BLAS and a row elsewhere.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,11 +58,11 @@ impl TensorLayout {
         padded: bool,
     ) -> Result<Self, Error> {
         let ([length, lines, batches], bits) = (self.shape.map(u64::from), self.data_type.bits());
-        let whole_bytes = 8 >> bits.trailing_zeros().min(3);
+        let whole_bytes = u64::from(whole_bytes(self.data_type));
         let pad = |dense: u64| match (padded, bits < 8) {
             (false, _) => dense.next_multiple_of(whole_bytes),
             (true, false) => (dense + 2) | 1,
-            (true, true) => (dense + 1).next_multiple_of(32),
+            (true, true) => (dense + 1).next_multiple_of(whole_bytes),
         };
         self.line_stride = line_stride.unwrap_or(pad(length.max(1)));
         require!(
