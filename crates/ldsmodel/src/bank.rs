@@ -26,7 +26,7 @@ pub struct Cost {
 }
 
 /// The set bits of `mask`, lowest first.
-pub(crate) fn lanes_of(mut mask: u64) -> impl Iterator<Item = usize> {
+pub(crate) fn lanes_of(mut mask: u64) -> impl Iterator<Item = usize> + Clone {
     std::iter::from_fn(move || {
         let lane = (mask != 0).then(|| mask.trailing_zeros() as usize);
         mask &= mask.wrapping_sub(1);
@@ -103,7 +103,7 @@ impl Lds {
             if let Some(first) = lanes_of(lanes).next() {
                 cost.segment = self.segment(addresses[first] + offset);
             }
-            let aligned = address_bits % op.alignment() == 0;
+            let aligned = address_bits & (op.alignment() - 1) == 0;
             if !aligned {
                 cost.misaligned = true;
                 cost.evidence = Evidence::Assumed;
@@ -116,17 +116,19 @@ impl Lds {
                     return cost;
                 }
             }
-            for phase in rule.phases() {
-                let starts = lanes_of(phase & lanes).map(|lane| addresses[lane] + offset);
-                let depth = if aligned {
-                    // Aligned lanes that share one bank share all of theirs, so count whole lanes.
-                    let shift = op.alignment().max(4).trailing_zeros();
-                    deepest_bank(starts.map(|start| start >> shift), (4 * rule.banks) >> shift)
-                } else {
-                    deepest_bank(starts.flat_map(|start| dwords_at(start, op)), rule.banks)
+            cost.conflict_cycles += if aligned {
+                aligned_conflicts(op, rule, addresses, offset, lanes)
+            } else {
+                let conflicts = |phase: u64| {
+                    let starts = lanes_of(phase & lanes).map(|lane| addresses[lane] + offset);
+                    let mut dwords = starts.flat_map(|start| dwords_at(start, op));
+                    let Some(first) = dwords.clone().next() else { return 0 };
+                    // At worst 32 lanes touch three dwords each.
+                    let padded: [_; 96] = std::array::from_fn(|_| dwords.next().unwrap_or(first));
+                    extra_cycles(&padded, rule.banks)
                 };
-                cost.conflict_cycles += depth - 1;
-            }
+                rule.phases().map(conflicts).sum()
+            };
         }
         cost.phase_cycles += cost.conflict_cycles;
         cost
@@ -151,28 +153,58 @@ pub(crate) fn dwords_at(start: u32, op: Op) -> std::ops::Range<u32> {
     start / 4..(start + op.bytes()).div_ceil(4)
 }
 
-/// The most distinct `words` in one of `banks` banks, and at least one: an idle phase still runs.
-#[inline]
-fn deepest_bank(words: impl Iterator<Item = u32>, banks: u32) -> u16 {
-    // At worst 32 misaligned lanes touch three dwords each.
-    let mut seen = [0; 96];
-    let mut count = 0;
-    let mut depths = [0u8; 64];
-    // A small filter spares nearly every search of `seen`.
-    let mut filter = [0u64; 4];
-    let mut deepest = 1;
-    for word in words {
-        let hash = word.wrapping_mul(0x9e37_79b1) >> 24;
-        let (bits, bit) = (&mut filter[hash as usize / 64], 1 << (hash % 64));
-        if *bits & bit != 0 && seen[..count].contains(&word) {
-            continue;
+/// The conflict cycles of an aligned access. Lanes that share one bank then share all of theirs, so
+/// each lane counts as one wide word in one of a few wide banks.
+fn aligned_conflicts(op: Op, rule: Rule, addresses: &[u32], offset: u32, lanes: u64) -> u16 {
+    let shift = op.alignment().max(4).trailing_zeros();
+    let banks = (4 * rule.banks) >> shift;
+    let mut words = [0; 64];
+    for (word, address) in words.iter_mut().zip(addresses) {
+        *word = address.wrapping_add(offset) >> shift;
+    }
+    let conflicts = |phase: u64| {
+        let Some(first) = lanes_of(phase & lanes).next() else { return 0 };
+        // Idle lanes repeat an active one, which costs nothing.
+        lanes_of(phase & !lanes).for_each(|lane| words[lane] = words[first]);
+        match rule.lanes_per_phase() {
+            8 => extra_cycles(&gather::<8>(&words, phase), banks),
+            16 => extra_cycles(&gather::<16>(&words, phase), banks),
+            _ => extra_cycles(&gather::<32>(&words, phase), banks),
         }
-        *bits |= bit;
-        seen[count] = word;
-        count += 1;
-        let depth = &mut depths[(word & (banks - 1)) as usize % 64];
-        *depth += 1;
+    };
+    rule.phases().map(conflicts).sum()
+}
+
+/// The words of the `N` lanes of `phase`, which is made of aligned runs of four.
+fn gather<const N: usize>(words: &[u32; 64], phase: u64) -> [u32; N] {
+    let mut gathered = [0; N];
+    let starts = lanes_of(phase & 0x1111_1111_1111_1111);
+    for (run, start) in gathered.as_chunks_mut::<4>().0.iter_mut().zip(starts) {
+        *run = words.as_chunks().0[start / 4];
+    }
+    gathered
+}
+
+/// One less than the most distinct `words` in one of `banks` banks. An idle phase still runs.
+fn extra_cycles<const N: usize>(words: &[u32; N], banks: u32) -> u16 {
+    let bank = |word: u32| (word & (banks - 1) & 63) as usize;
+    let used = words.iter().fold(0u64, |used, &word| used | 1 << bank(word));
+    if used.count_ones() as usize == N {
+        return 0;
+    }
+    // Whether a word repeats an earlier one. Each pass compiles to a few vector comparisons.
+    let mut repeats = [0u32; N];
+    let positions: [u32; N] = std::array::from_fn(|position| position as u32);
+    for (&word, earlier) in words.iter().zip(positions) {
+        for lane in 0..N {
+            repeats[lane] |= u32::from((words[lane] == word) & (positions[lane] > earlier));
+        }
+    }
+    let (mut depths, mut deepest) = ([0u8; 64], 1);
+    for (&word, repeats) in words.iter().zip(repeats) {
+        let depth = &mut depths[bank(word)];
+        *depth += 1 - repeats as u8;
         deepest = deepest.max(*depth);
     }
-    deepest.into()
+    u16::from(deepest) - 1
 }

@@ -72,6 +72,10 @@ impl Rule {
         })
     }
 
+    pub(crate) fn lanes_per_phase(self) -> usize {
+        32 >> self.groups.len().trailing_zeros()
+    }
+
     pub(crate) fn phase_count(self) -> u32 {
         self.halves * self.groups.len() as u32
     }

@@ -33,6 +33,18 @@ fn read_intervals_of_padded_fragments_on_gfx950() {
     }
 }
 
+/// `SQ_LDS_IDX_ACTIVE` of a gfx942 GEMM with 32 reads to 16 writes, under two swizzles
+/// (ROCm/gfx950-gluon-tutorials): 13.33 and 8.00 cycles per instruction.
+#[test]
+fn swizzled_gemm_counters_on_gfx942() {
+    for (rows_per_step, cycles) in [(2, 640), (1, 384)] {
+        let swizzled = |row, run| format!("128*{row} + 16*({run} ^ {row}/{rows_per_step}%8)");
+        let read = cost("gfx942", "ds_read_b128", &swizzled("(l%16)", "l/16"));
+        let write = cost("gfx942", "ds_write_b128", &swizzled("(l/8)", "l%8"));
+        assert_eq!(32 * read.phase_cycles + 16 * write.phase_cycles, cycles);
+    }
+}
+
 /// Lane groups from HazyResearch/HipKittens (gfx950) and nod-ai/amd-shark-ai (the others).
 #[test]
 fn lanes_that_collide_with_lane_zero() {
