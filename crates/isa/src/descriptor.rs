@@ -122,6 +122,10 @@ impl DescriptorField {
         (Self::UserSgprPrivateSegmentSize, 1),
     ];
 
+    /// The fields without which the assembler refuses a descriptor.
+    pub(crate) const MANDATORY: [Self; 3] =
+        [Self::NextFreeVgpr, Self::NextFreeSgpr, Self::AccumOffset];
+
     /// The directive's name after `.amdhsa_`.
     pub fn name(self) -> &'static str {
         FIELDS[self as usize].0

@@ -8,6 +8,7 @@ mod label;
 mod launch;
 mod metadata;
 mod operand;
+mod parse;
 mod print;
 mod program;
 mod register;
@@ -31,6 +32,7 @@ pub use launch::{
 };
 pub use metadata::Metadata;
 pub use operand::{Half, Operand, Value};
+pub use parse::{ParseError, ParseErrorKind, ParseOptions, parse};
 pub use print::Verbosity;
 pub use program::{Module, Program};
 pub use register::{Register, RegisterKind, VirtualRegister};

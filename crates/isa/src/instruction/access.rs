@@ -1,6 +1,6 @@
 //! Everything that an instruction reads and writes, printed or not.
 
-use gpu_arch::ImplicitRegisters;
+use gpu_arch::{ImplicitRegisters, Modifier, OpcodeClass, OpcodeFlags};
 
 use super::Instruction;
 use crate::{Operand, Register, RegisterKind, Value};
@@ -30,13 +30,17 @@ struct Accesses<'a> {
 impl<'a> Accesses<'a> {
     #[inline]
     fn new(instruction: &'a Instruction, writes: bool) -> Self {
-        let set = instruction.opcode.map_or(ImplicitRegisters::NONE, |opcode| {
+        let mut set = instruction.opcode.map_or(ImplicitRegisters::NONE, |opcode| {
             if writes { opcode.implicit_writes() } else { opcode.implicit_reads() }
         });
+        if !writes && instruction.has(Modifier::Lds) {
+            set = set | ImplicitRegisters::M0;
+        }
         let implicit =
             (0..).zip(IMPLICIT).map(|(i, (bit, _))| u8::from(set.contains(bit)) << i).sum();
         let (printed, dsts_left, extras) = if writes {
-            (instruction.dsts(), 0, instruction.extra_dsts())
+            let printed = if instruction.discards_result() { &[] } else { instruction.dsts() };
+            (printed, 0, instruction.extra_dsts())
         } else {
             (instruction.operands(), instruction.dst_count, instruction.extra_srcs())
         };
@@ -85,6 +89,20 @@ impl Instruction {
     #[inline]
     pub fn writes(&self) -> impl Iterator<Item = Operand> {
         Accesses::new(self, true)
+    }
+
+    /// Whether it is a buffer or scalar atomic that is not asked for the old value, and so only
+    /// reads its in/out data.
+    #[inline]
+    fn discards_result(&self) -> bool {
+        self.is(OpcodeFlags::ATOMIC)
+            && matches!(
+                self.class(),
+                Some(OpcodeClass::Buffer | OpcodeClass::Smem | OpcodeClass::Image)
+            )
+            && !self.has(Modifier::Glc)
+            && !self.has(Modifier::Sc0)
+            && self.modifier(Modifier::Th).is_none_or(|hint| hint & 1 == 0)
     }
 
     /// Unprinted operands that it counts as writing.

@@ -62,6 +62,13 @@ pub enum Directive {
         /// A word to pad with instead.
         fill: Option<u32>,
     },
+    /// Pads like `Align`, but not at all if that would take more than `max_bytes`.
+    AlignWithin {
+        /// The alignment's logarithm.
+        log2: u8,
+        /// The most padding allowed.
+        max_bytes: u32,
+    },
     /// `count` copies of a raw word: `.long` or `.fill`.
     Words {
         /// The word.

@@ -29,18 +29,20 @@ pub(super) fn write(out: &mut String, program: &Program, verbosity: Verbosity) -
     writeln!(out, "    .type {name},@function\n{name}:")?;
     code(out)?;
     writeln!(out, "    .size {name}, .-{name}")?;
-    let (log2, words, word) = end_padding(program.processor());
-    writeln!(out, "    .p2alignl {log2}, {word:#x}\n    .fill {words}, 4, {word:#x}")?;
+    if let Some((log2, words, word)) = end_padding(program.processor()) {
+        writeln!(out, "    .p2alignl {log2}, {word:#x}\n    .fill {words}, 4, {word:#x}")?;
+    }
     write_descriptor(out, kernel, &name)?;
     write_metadata(out, &KernelMetadata::new(kernel), &name, program.target)
 }
 
 /// Instruction prefetch runs past the end of the code, so LLVM pads it: the alignment's logarithm,
 /// the number of words, and the word.
-fn end_padding(processor: Processor) -> (u32, u32, u32) {
+fn end_padding(processor: Processor) -> Option<(u32, u32, u32)> {
     match processor.generation() {
-        Generation::Gfx9 => (6, 256, S_NOP),
-        _ => (7, 96, S_CODE_END),
+        _ if processor == Processor::Gfx908 => None,
+        Generation::Gfx9 => Some((6, 256, S_NOP)),
+        _ => Some((7, 96, S_CODE_END)),
     }
 }
 
@@ -70,14 +72,13 @@ fn write_launch_notes(out: &mut String, kernel: &KernelDescription) {
 }
 
 fn write_descriptor(out: &mut String, kernel: &KernelDescription, name: &str) -> fmt::Result {
-    use DescriptorField::{AccumOffset, NextFreeSgpr, NextFreeVgpr};
     writeln!(
         out,
         "\n    .section .rodata,\"a\",@progbits\n    .p2align 6\n    .amdhsa_kernel {name}"
     )?;
     let descriptor = &kernel.descriptor;
     for &field in DescriptorField::ALL {
-        let mandatory = matches!(field, NextFreeVgpr | NextFreeSgpr | AccumOffset)
+        let mandatory = DescriptorField::MANDATORY.contains(&field)
             && field.exists_on(descriptor.target().processor());
         if mandatory || descriptor.explicit(field).is_some() {
             writeln!(out, "        .amdhsa_{} {}", field.name(), descriptor.get(field))?;

@@ -99,6 +99,7 @@ fn write_directive(out: &mut String, directive: &Directive) -> fmt::Result {
     match directive {
         Directive::Align { log2, fill: None } => write!(out, ".p2align {log2}"),
         Directive::Align { log2, fill: Some(word) } => write!(out, ".p2alignl {log2}, {word:#x}"),
+        Directive::AlignWithin { log2, max_bytes } => write!(out, ".p2align {log2}, , {max_bytes}"),
         Directive::Words { value, count: 1 } => write!(out, ".long {value:#x}"),
         Directive::Words { value, count } => write!(out, ".fill {count}, 4, {value:#x}"),
         Directive::Verbatim(text) => {

@@ -5,7 +5,7 @@ use std::{
     fmt::{self, Write},
 };
 
-use gpu_arch::{Generation, Modifier, Opcode, OpcodeClass, OpcodeFlags, OperandName, ValueType};
+use gpu_arch::{Generation, Modifier, Opcode, ValueType};
 
 use crate::{
     Half, Instruction, Label, Labels, Operand, Register, RegisterKind, Value,
@@ -40,7 +40,7 @@ pub(super) fn write(out: &mut String, instruction: &Instruction, labels: &Labels
     }
     let mut sorted = smallvec::SmallVec::<[_; 8]>::from_slice(instruction.modifiers());
     if sorted.len() > 1 {
-        sorted.sort_by_key(|(key, _)| modifiers::ORDER.iter().position(|known| known == key));
+        sorted.sort_by_key(|(key, _)| opcode.modifiers().iter().position(|known| known == key));
     }
     for (key, value) in sorted {
         write_modifier(out, instruction, opcode, key, value)?;
@@ -207,7 +207,8 @@ fn write_modifier(
         (Modifier::Dpp8, _) => write_list(out, name, value, 8, 3),
         (_, Syntax::Bits) => {
             let needed = i32::BITS - value.leading_zeros();
-            write_list(out, name, value, list_length(opcode, key).max(needed), 1)
+            let entries = opcode.modifier(key).map_or(0, |field| field.entries.into());
+            write_list(out, name, value, needed.max(entries), 1)
         }
         (_, Syntax::Flag) => write!(out, " {name}"),
         (_, Syntax::Hex) => write!(out, " {name}:{value:#x}"),
@@ -215,18 +216,6 @@ fn write_modifier(
             write!(out, " {name}:{}", words[value as usize])
         }
         _ => write!(out, " {name}:{value}"),
-    }
-}
-
-/// One entry for each source, and for a VOP3 `op_sel` one more for the result.
-fn list_length(opcode: Opcode, key: Modifier) -> u32 {
-    let names = [OperandName::Src0, OperandName::Src1, OperandName::Src2];
-    let sources = opcode.operands().iter().filter(|info| names.contains(&info.name)).count() as u32;
-    match opcode.class() {
-        OpcodeClass::Matrix | OpcodeClass::Dot => sources,
-        _ if opcode.is(OpcodeFlags::PERMUTE) => 2,
-        _ if opcode.is(OpcodeFlags::PACKED) => sources,
-        _ => sources + u32::from(key == Modifier::OpSel),
     }
 }
 

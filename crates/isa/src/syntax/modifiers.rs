@@ -58,19 +58,6 @@ pub(crate) fn syntax(modifier: Modifier) -> Syntax {
     }
 }
 
-/// The order in which the assembler wants modifiers.
-pub(crate) const ORDER: &[Modifier] = {
-    use Modifier::*;
-    &[
-        Format, Idxen, Offen, Offset, Offset0, Offset1, Gds, Dmask, Dim, Unorm, ScaleOffset, Glc,
-        Slc, Scc, Sc0, Nt, Sc1, Th, Scope, Nv, Lds, R128, A16, Tfe, Lwe, Da, D16, Bitop3, IndexKey,
-        MatrixAFmt, MatrixBFmt, MatrixAScale, MatrixBScale, MatrixAScaleFmt, MatrixBScaleFmt,
-        MatrixAReuse, MatrixBReuse, OpSel, OpSelHi, NegLo, NegHi, Cbsz, Abid, Blgp, Neg, High,
-        ScaleSel, ByteSel, Clamp, Omod, DstSel, DstUnused, Src0Sel, Src1Sel, DppCtrl, Dpp8, RowMask,
-        BankMask, BoundCtrl, Fi, WaitExp, WaitVaVdst, WaitVmVsrc, Done, Compr, Vm, RowEn,
-    ]
-};
-
 /// The output modifiers, by their `omod` value.
 pub(crate) const OUTPUT_MODIFIERS: [(&str, i64); 4] = [("mul", 1), ("mul", 2), ("mul", 4), ("div", 2)];
 

@@ -1,0 +1,319 @@
+//! Takes statements in order, and collects code, symbols, descriptors and metadata.
+
+use gpu_arch::{RegisterFile, Target};
+use indexmap::IndexMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    MAX_INSTRUCTIONS, MAX_METADATA_BYTES, ParseErrorKind, Result,
+    cursor::{Cursor, lower},
+    descriptor::DescriptorBlock,
+    error::{check_limit, excerpt, refuse},
+    expression::Symbols,
+    lines::Line,
+    operand::OperandReader,
+    operation::{self, numeric_reference},
+};
+use crate::{Directive, Instruction, Labels, Metadata, SourceLocation, Value};
+
+/// Directives that change nothing that a [`crate::Program`] holds.
+#[rustfmt::skip]
+const IGNORED: &[&str] = &[
+    ".addrsig", ".addrsig_sym", ".amdgpu_lds", ".amdhsa_code_object_version", ".comm", ".extern",
+    ".file", ".global", ".globl", ".hidden", ".ident", ".internal", ".lcomm", ".list", ".loc",
+    ".local", ".nolist", ".print", ".protected", ".size", ".warning", ".weak",
+];
+
+/// Directives that make bytes. Outside code they are passed over.
+#[rustfmt::skip]
+const DATA: &[&str] = &[
+    ".2byte", ".8byte", ".ascii", ".asciz", ".byte", ".double", ".float", ".hword", ".incbin",
+    ".octa", ".quad", ".short", ".single", ".skip", ".sleb128", ".space", ".string", ".uleb128",
+    ".zero",
+];
+
+/// The largest alignment of code, as a logarithm, and the most words that one `.fill` makes.
+const MAX_ALIGNMENT: i64 = 16;
+const MAX_FILL: i64 = 1 << 16;
+
+pub(super) struct Assembler {
+    pub(super) target: Target,
+    pub(super) symbols: Symbols,
+    /// The code of all kernels, with labels from `labels`.
+    pub(super) code: Vec<Instruction>,
+    pub(super) labels: Labels,
+    /// Every label defined, in any section.
+    pub(super) defined: FxHashSet<Box<str>>,
+    pub(super) functions: FxHashSet<Box<str>>,
+    pub(super) descriptors: IndexMap<String, DescriptorBlock>,
+    pub(super) in_descriptor: bool,
+    pub(super) metadata: Metadata,
+    /// How often each label such as `1:` has been defined.
+    numeric_labels: FxHashMap<String, u32>,
+    /// Whether the current section, and the one before it, holds code.
+    in_code: [bool; 2],
+    pushed_sections: Vec<[bool; 2]>,
+}
+
+impl Assembler {
+    pub(super) fn new(target: Target) -> Self {
+        Self {
+            target,
+            symbols: Symbols::new(target.processor()),
+            code: Vec::new(),
+            labels: Labels::default(),
+            defined: FxHashSet::default(),
+            functions: FxHashSet::default(),
+            descriptors: IndexMap::new(),
+            in_descriptor: false,
+            metadata: Metadata::default(),
+            numeric_labels: FxHashMap::default(),
+            in_code: [true; 2],
+            pushed_sections: Vec::new(),
+        }
+    }
+
+    pub(super) fn is_defined(&self, name: &str) -> bool {
+        self.symbols.contains(name) || self.defined.contains(name)
+    }
+
+    fn push(&mut self, mut instruction: Instruction, location: &SourceLocation) -> Result<()> {
+        instruction.set_source(Some(location.clone()));
+        self.code.push(instruction);
+        check_limit("the number of instructions and labels", self.code.len(), MAX_INSTRUCTIONS)
+    }
+
+    pub(super) fn label(&mut self, name: &str, location: &SourceLocation) -> Result<()> {
+        let mut name = name.to_owned();
+        if name.bytes().all(|byte| byte.is_ascii_digit()) {
+            let count = self.numeric_labels.entry(name.clone()).or_default();
+            *count += 1;
+            name = numeric_label(&name, *count);
+        }
+        if !self.defined.insert(name.as_str().into()) {
+            refuse!(Redefined, "{}", excerpt(&name));
+        }
+        if !self.in_code[0] {
+            return Ok(());
+        }
+        let label = self.labels.intern(&name);
+        self.push(Instruction::label(label), location)
+    }
+
+    pub(super) fn metadata(&mut self, lines: &[Line]) -> Result<()> {
+        let bytes = lines.iter().map(|line| line.text.len() + 1).sum();
+        check_limit("the size of the metadata, in bytes,", bytes, MAX_METADATA_BYTES)?;
+        // Blank lines stand in for the rest of the file, so that messages name the right line.
+        let mut yaml = String::new();
+        let mut next = if self.metadata.kernels.is_empty() { 1 } else { u32::MAX };
+        for line in lines {
+            yaml.extend((next..line.place.line).map(|_| '\n'));
+            let is_marker = matches!(line.text.trim(), "---" | "...");
+            yaml.extend([if is_marker { "" } else { &line.text }, "\n"]);
+            next = line.place.line + 1;
+        }
+        let options = serde_saphyr::options! {
+            with_snippet: false,
+            budget: serde_saphyr::budget! { max_nodes: MAX_METADATA_BYTES, max_events: MAX_METADATA_BYTES },
+        };
+        match serde_saphyr::from_str_with_options::<Metadata>(
+            &yaml.replace("!str ", "!!str "),
+            options,
+        ) {
+            Ok(metadata) => self.metadata.kernels.extend(metadata.kernels),
+            Err(error) => refuse!(Metadata, "{error}"),
+        }
+        Ok(())
+    }
+
+    pub(super) fn statement(&mut self, statement: Cursor, location: &SourceLocation) -> Result<()> {
+        let mut cursor = statement;
+        let word = cursor.word();
+        if statement.is_empty() {
+            Ok(())
+        } else if !word.is_empty() && cursor.eat("=") {
+            self.symbols.define(word, cursor)
+        } else if word.starts_with('.') {
+            self.directive(&lower(word), cursor, location)
+        } else {
+            self.operation(statement, location)
+        }
+    }
+
+    fn operation(&mut self, statement: Cursor, location: &SourceLocation) -> Result<()> {
+        let processor = self.target.processor();
+        let mut reader =
+            OperandReader { processor, symbols: &self.symbols, labels: &mut self.labels };
+        let mut instruction = operation::read(&mut reader, statement)?;
+        if !self.in_code[0] {
+            refuse!(Directive, "this instruction is in a data section; put `.text` before it");
+        }
+        instruction.for_each_operand_mut(|operand| match operand.value() {
+            Value::Register(register) => {
+                let counter = match register.file() {
+                    Some(RegisterFile::Scalar) => ".amdgcn.next_free_sgpr",
+                    Some(RegisterFile::Vector) => ".amdgcn.next_free_vgpr",
+                    _ => return,
+                };
+                self.symbols.raise(counter, register.indices().end.into());
+            }
+            Value::Label(label) => {
+                if let Some((number, forward)) = self.labels.name(label).and_then(numeric_reference)
+                {
+                    let count = self.numeric_labels.get(number).unwrap_or(&0) + u32::from(forward);
+                    let name = numeric_label(number, count);
+                    *operand = self.labels.intern(&name).into();
+                }
+            }
+            _ => {}
+        });
+        self.push(instruction, location)
+    }
+
+    fn directive(
+        &mut self,
+        name: &str,
+        mut cursor: Cursor,
+        location: &SourceLocation,
+    ) -> Result<()> {
+        let open = self.descriptors.last_mut().filter(|_| self.in_descriptor);
+        match (name, open) {
+            (".set" | ".equ" | ".equiv", _) => {
+                let symbol = cursor.name()?;
+                cursor.expect(",")?;
+                self.symbols.define(symbol, cursor)?;
+            }
+            (".end_amdhsa_kernel", Some(_)) => self.in_descriptor = false,
+            (_, Some((_, block))) => block.add(name, cursor, &self.symbols, location)?,
+            (".amdhsa_kernel", _) => {
+                let kernel = cursor.name()?;
+                let block = DescriptorBlock::new(self.target, location);
+                if self.descriptors.insert(kernel.to_owned(), block).is_some() {
+                    refuse!(Redefined, "{}", excerpt(kernel));
+                }
+                self.in_descriptor = true;
+            }
+            (".amdgcn_target", _) => {
+                let (expected, found) =
+                    (self.target.processor(), super::target_id(cursor.string()?)?);
+                if found.processor() != expected {
+                    return Err(ParseErrorKind::TargetMismatch {
+                        expected,
+                        found: found.processor(),
+                    }
+                    .into());
+                }
+            }
+            (".type", _) => {
+                let symbol = cursor.name()?;
+                if cursor.rest().to_ascii_lowercase().contains("func") {
+                    self.functions.insert(symbol.into());
+                }
+            }
+            (".text", _) => self.enter_section(true),
+            (".rodata" | ".data" | ".bss", _) => self.enter_section(false),
+            (".section" | ".pushsection", _) => {
+                if name == ".pushsection" {
+                    self.pushed_sections.push(self.in_code);
+                }
+                let mut parts = cursor.rest().split(',').map(|part| part.trim().trim_matches('"'));
+                let is_text =
+                    parts.next().is_some_and(|section| lower(section).starts_with(".text"));
+                self.enter_section(
+                    is_text || parts.next().is_some_and(|flags| flags.contains('x')),
+                );
+            }
+            (".popsection", _) => self.in_code = self.pushed_sections.pop().unwrap_or(self.in_code),
+            (".previous", _) => self.in_code.reverse(),
+            (".p2align" | ".p2alignl" | ".align" | ".balign" | ".balignl", _)
+                if self.in_code[0] =>
+            {
+                let directive = self.alignment(name, cursor)?;
+                self.push(Instruction::directive(directive), location)?;
+            }
+            (".long" | ".int" | ".4byte" | ".fill", _) if self.in_code[0] => {
+                self.words(name, cursor, location)?
+            }
+            (".p2align" | ".p2alignl" | ".align" | ".balign" | ".balignl", _) => {}
+            (".long" | ".int" | ".4byte" | ".fill", _) => {}
+            (".err" | ".error", _) => {
+                refuse!(Directive, "the text stops with `{name} {}`", excerpt(cursor.rest()))
+            }
+            (".amd_kernel_code_t" | ".hsa_code_object_version" | ".amdgpu_hsa_kernel", _) => {
+                refuse!(
+                    Directive,
+                    "`{name}` belongs to code-object version 2; describe the kernel with `.amdhsa_kernel`"
+                )
+            }
+            _ if DATA.contains(&name) && self.in_code[0] => {
+                refuse!(
+                    Directive,
+                    "`{name}` cannot stand among instructions; use `.long`, or put `.rodata` before it"
+                )
+            }
+            _ if DATA.contains(&name) || IGNORED.contains(&name) || name.starts_with(".cfi_") => {}
+            _ if name.starts_with(".amdhsa_") => {
+                refuse!(Directive, "`{}` must follow an `.amdhsa_kernel`", excerpt(name))
+            }
+            _ => refuse!(Directive, "unknown directive or macro `{}`", excerpt(name)),
+        }
+        Ok(())
+    }
+
+    fn enter_section(&mut self, holds_code: bool) {
+        self.in_code = [holds_code, self.in_code[0]];
+    }
+
+    fn alignment(&self, name: &str, mut cursor: Cursor) -> Result<Directive> {
+        let log2 = if name.starts_with(".p2") {
+            self.symbols.bounded(&mut cursor, "the alignment", 0, MAX_ALIGNMENT)? as u8
+        } else {
+            match self.symbols.bounded(&mut cursor, "the alignment", 1, 1 << MAX_ALIGNMENT)? {
+                bytes if bytes.count_ones() == 1 => bytes.ilog2() as u8,
+                bytes => refuse!(Value, "the alignment {bytes} is not a power of two"),
+            }
+        };
+        let mut fill = None;
+        if cursor.eat(",") && !cursor.starts_with(",") {
+            let value = self.symbols.integer(&mut cursor)?;
+            // A fill byte of zero stands for the default, `s_nop`.
+            let word = if name.ends_with('l') {
+                value as u32
+            } else {
+                u32::from_ne_bytes([value as u8; 4])
+            };
+            fill = Some(word).filter(|&word| word != 0);
+        }
+        let mut directive = Directive::Align { log2, fill };
+        if fill.is_none() && cursor.eat(",") {
+            let max_bytes =
+                self.symbols.bounded(&mut cursor, "the most padding", 1, u32::MAX.into())? as u32;
+            directive = Directive::AlignWithin { log2, max_bytes };
+        }
+        cursor.expect_end().map(|()| directive)
+    }
+
+    fn words(&mut self, name: &str, mut cursor: Cursor, location: &SourceLocation) -> Result<()> {
+        let mut count = 1;
+        if name == ".fill" {
+            count = self.symbols.bounded(&mut cursor, "the count", 0, MAX_FILL)? as u32;
+            cursor.expect(",")?;
+            self.symbols.bounded(&mut cursor, "the size of a word of code", 4, 4)?;
+            cursor.expect(",")?;
+        }
+        loop {
+            let value =
+                self.symbols.bounded(&mut cursor, "a word", i32::MIN.into(), u32::MAX.into())?
+                    as u32;
+            self.push(Instruction::directive(Directive::Words { value, count }), location)?;
+            if name == ".fill" || !cursor.eat(",") {
+                return cursor.expect_end();
+            }
+        }
+    }
+}
+
+/// The name of the `count`th label that is written as `number`.
+fn numeric_label(number: &str, count: u32) -> String {
+    format!(".L{number}${count}")
+}

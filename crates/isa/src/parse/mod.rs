@@ -1,0 +1,109 @@
+//! Assembly text as programs.
+//!
+//! Text becomes [`lines`] without comments. The [`expander`] decides which of them count, and hands
+//! their statements to the [`assembler`]. At the end, [`link`] cuts the code into programs.
+
+mod assembler;
+mod cursor;
+mod descriptor;
+mod error;
+mod expander;
+mod expression;
+mod immediate;
+mod lines;
+mod link;
+mod macros;
+mod modifier;
+mod operand;
+mod operation;
+
+use std::io;
+
+pub use error::{ParseError, ParseErrorKind};
+use gpu_arch::Target;
+
+use self::{assembler::Assembler, error::check_limit, expander::Expander, lines::Line};
+use crate::Module;
+
+/// The most text, counting included files and expanded macros.
+const MAX_TEXT_BYTES: usize = 128 << 20;
+const MAX_METADATA_BYTES: usize = 16 << 20;
+/// The most statements read, counting each repetition.
+const MAX_STATEMENTS: usize = 4_000_000;
+const MAX_INSTRUCTIONS: usize = 1_000_000;
+/// The deepest nesting of expressions, and of macros, repetitions and includes.
+const MAX_NESTING: usize = 64;
+
+type Result<T> = std::result::Result<T, ParseError>;
+type Loader<'a> = &'a dyn Fn(&str) -> io::Result<String>;
+
+/// Reads assembly that names its own target and includes no files.
+pub fn parse(text: &str) -> Result<Module> {
+    ParseOptions::new().parse(text)
+}
+
+/// What the parser needs besides the text.
+#[derive(Clone, Copy, Default)]
+pub struct ParseOptions<'a> {
+    target: Option<Target>,
+    loader: Option<Loader<'a>>,
+}
+
+impl<'a> ParseOptions<'a> {
+    /// No target and no files.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The target of a text that names none. A text that names another processor is refused.
+    #[must_use]
+    pub fn target(self, target: impl Into<Option<Target>>) -> Self {
+        Self { target: target.into(), ..self }
+    }
+
+    /// Reads the files that `.include` names. A relative path is relative to the parsed text.
+    #[must_use]
+    pub fn loader(self, loader: &'a dyn Fn(&str) -> io::Result<String>) -> Self {
+        Self { loader: Some(loader), ..self }
+    }
+
+    /// Reads assembly: kernels, functions, or a bare fragment.
+    pub fn parse(self, text: &str) -> Result<Module> {
+        check_limit("the size of the text, in bytes,", text.len(), MAX_TEXT_BYTES)?;
+        let lines = lines::split(text, None)?;
+        let target = self.choose_target(&lines)?;
+        let mut expander = Expander::new(Assembler::new(target), self.loader, text.len());
+        expander.run(&lines)?;
+        link::link(expander.assembler)
+    }
+
+    /// Opcodes depend on the target, so it is looked for first, wherever it stands.
+    fn choose_target(self, lines: &[Line]) -> Result<Target> {
+        let mut named = lines.iter().filter_map(|line| {
+            let mut cursor = cursor::Cursor::new(&line.text);
+            let word = cursor.word();
+            let names = word.eq_ignore_ascii_case(".amdgcn_target")
+                || word == "amdhsa.target" && cursor.eat(":");
+            names.then(|| (line.location(None), target_id(cursor.rest().trim_matches(['"', '\'']))))
+        });
+        let Some((location, first)) = named.next() else {
+            return self.target.ok_or_else(|| ParseErrorKind::NoTarget.into());
+        };
+        let first = first.map_err(|error| error.at(&location))?;
+        match self.target.map(Target::processor).filter(|&expected| expected != first.processor()) {
+            None => Ok(first),
+            Some(expected) => {
+                let mismatch =
+                    ParseErrorKind::TargetMismatch { expected, found: first.processor() };
+                Err(ParseError::from(mismatch).at(&location))
+            }
+        }
+    }
+}
+
+/// The target of `amdgcn-amd-amdhsa--gfx942:xnack-`, whatever its vendor and environment.
+fn target_id(text: &str) -> Result<Target> {
+    let triple = text.split(':').next().unwrap_or_default();
+    let start = triple.rfind('-').map_or(0, |dash| dash + 1);
+    text[start..].parse().map_err(|error| ParseErrorKind::Target(error).into())
+}
