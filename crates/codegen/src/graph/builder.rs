@@ -19,6 +19,10 @@ const MAX_NODES: usize = 4096;
 const MAX_EXPRESSION_HEIGHT: u16 = 256;
 /// The most parameters of a kernel.
 const MAX_PARAMETERS: usize = 64;
+/// The most operations in a size whose divisibility is checked at launch.
+const MAX_CHECKED_SIZE: u16 = 1000;
+/// The longest name of a kernel or parameter.
+const MAX_NAME_BYTES: usize = 256;
 
 pub(super) type Checked<T> = Result<T, GraphError>;
 
@@ -36,6 +40,7 @@ pub(super) struct Draft {
     pub(super) graph: Graph,
     /// The regions being filled, outermost first.
     pub(super) open: Vec<usize>,
+    has_grid: bool,
     error: Option<GraphError>,
 }
 
@@ -50,11 +55,14 @@ impl Builder {
             parameters: Vec::new(),
             preconditions: Vec::new(),
             scratch: Vec::new(),
+            scratch_types: Vec::new(),
+            pointees: Vec::new(),
             nodes: DiGraph::new(),
             regions: vec![Region::default()],
             values: Vec::new(),
         };
-        Self { state: RefCell::new(Draft { graph, open: vec![0], error: None }) }
+        let error = check_name(name, "a kernel", |c| c.is_ascii_alphabetic() || c == '_').err();
+        Self { state: RefCell::new(Draft { graph, open: vec![0], has_grid: false, error }) }
     }
 
     /// An i32 argument that is not negative, such as a size or a stride.
@@ -86,6 +94,7 @@ impl Builder {
     /// An argument that points to elements of type `ty`.
     pub fn pointer(&self, name: &str, ty: DataType) -> Pointer<'_> {
         let parameter = Parameter::new(name, ArgType::Pointer);
+        self.draft().graph.pointees.push((name.to_owned(), ty));
         Pointer::new(self.build(|draft| draft.parameter(parameter, Type::I64)), ty)
     }
 
@@ -101,6 +110,7 @@ impl Builder {
             draft.known_at_launch(bytes, "the size of scratch memory")?;
             let leaf = Expr::Scratch(draft.graph.scratch.len() as u32);
             draft.graph.scratch.push((policy, bytes.term.expr));
+            draft.graph.scratch_types.push(ty);
             Ok(draft.scalar_leaf(leaf, Facts::new(Type::I64, Variance::Uniform)))
         });
         Pointer::new(address, ty)
@@ -114,6 +124,10 @@ impl Builder {
         z: impl IntoValue<'g>,
     ) -> [Value<'g>; 3] {
         let sizes = [x.into_value(self), y.into_value(self), z.into_value(self)];
+        self.attempt(|draft| match std::mem::replace(&mut draft.has_grid, true) {
+            true => Err(GraphError::Usage("a kernel has one grid; call `grid` once".to_owned())),
+            false => Ok(()),
+        });
         std::array::from_fn(|axis| {
             self.build(|draft| {
                 let size = draft.known_at_launch(sizes[axis], "the grid")?;
@@ -170,9 +184,8 @@ impl Builder {
         self.attempt(|draft| {
             let condition = draft.condition(condition, "an assertion")?;
             let message = message.to_owned();
-            if draft.open.len() == 1
-                && draft.graph.exprs.facts(condition).variance <= Variance::Launch
-            {
+            let Graph { exprs, parameters, .. } = &draft.graph;
+            if draft.open.len() == 1 && exprs.at_launch(condition, parameters).is_some() {
                 draft.graph.preconditions.push((condition, message));
             } else {
                 draft.push(Node::Assert { condition, message })?;
@@ -221,13 +234,7 @@ impl Builder {
 impl Draft {
     fn parameter(&mut self, parameter: Parameter, ty: Type) -> Checked<Term> {
         let name = &parameter.name;
-        let is_word = name.starts_with(|c: char| c.is_ascii_alphabetic())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        if !is_word {
-            return Err(GraphError::Usage(format!(
-                "{name:?} cannot name an argument; use a letter, then letters, digits and `_`"
-            )));
-        }
+        check_name(name, "an argument", |c| c.is_ascii_alphabetic())?;
         if self.graph.parameters.iter().any(|known| known.name == *name) {
             return Err(GraphError::Usage(format!(
                 "two arguments are called `{name}`; rename one"
@@ -333,7 +340,10 @@ impl Draft {
             return Ok(());
         }
         let cone = exprs.cone(expr);
-        let on_host = |id: &ExprId| exprs.facts(*id).variance == Variance::Launch;
+        let on_host = |id: &ExprId| {
+            exprs.facts(*id).variance == Variance::Launch
+                && exprs.facts(*id).size < MAX_CHECKED_SIZE
+        };
         // A product is a multiple if the factor that the host knows is one.
         let checked = match exprs.get(expr) {
             _ if on_host(&expr) => Some(expr),
@@ -436,6 +446,21 @@ impl Draft {
         }
         found
     }
+}
+
+/// Names go into assembly and metadata as they are.
+fn check_name(name: &str, of: &str, may_start: fn(char) -> bool) -> Checked<()> {
+    if name.len() > MAX_NAME_BYTES {
+        return Err(GraphError::Limit(format!(
+            "the name of {of} has at most {MAX_NAME_BYTES} characters; shorten it"
+        )));
+    }
+    if name.starts_with(may_start) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        return Ok(());
+    }
+    Err(GraphError::Usage(format!(
+        "{name:?} cannot name {of}; use a letter, then letters, digits and `_`"
+    )))
 }
 
 fn is_multiple(exprs: &Arena, root: ExprId, factor: i64) -> bool {

@@ -1,17 +1,45 @@
 //! The kernel graph: what one workgroup computes, as operations on tiles.
 //!
 //! A [`Builder`] makes a [`Graph`]. Nothing in it names a target, a lane or a register.
+//!
+//! ```
+//! use codegen::graph::{Arguments, Axis, Builder};
+//! use gpu_arch::{DataType, Processor};
+//!
+//! // The length of each row of a matrix with four columns.
+//! let kernel = Builder::new("lengths");
+//! let rows = kernel.size("rows");
+//! let points = kernel.pointer("points", DataType::F16).row_major(rows, 4, 4);
+//! let lengths = kernel.pointer("lengths", DataType::F32).column(rows);
+//! let [group, ..] = kernel.grid(rows.div_ceil(256), 1, 1);
+//! let tile = points.load((group * 256, 0), [256, 4]);
+//! lengths.store((group * 256, 0), (tile * tile).sum_along(Axis::Columns).sqrt());
+//! let graph = kernel.finish()?;
+//! println!("{graph}");
+//!
+//! let arguments = Arguments::new()
+//!     .with("rows", 2)
+//!     .with_buffer("points", [3.0, 4.0, 0.0, 0.0, 1.0, 1.0, 1.0, 1.0])
+//!     .with_random("lengths", 2);
+//! let result = graph.interpret(Processor::Gfx942, &arguments)?;
+//! assert_eq!(result.buffer("lengths").unwrap().values(), [5.0, 2.0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 mod builder;
 mod control;
+mod interpret;
 mod node;
 mod operators;
+mod print;
 mod tensor;
 mod tile;
 mod value;
 
 pub use builder::Builder;
 pub use control::Loop;
+use gpu_arch::DataType;
+pub use interpret::{Arguments, Buffer, InterpretError, Interpretation, Number};
 use isa::{Parameter, ScratchPolicy};
 pub(crate) use node::{Access, Body, Edge, Node, Reduction, Region, Shape, Term};
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -64,6 +92,10 @@ pub struct Graph {
     pub(crate) grid: [ExprId; 3],
     /// Each scratch allocation's policy and size in bytes.
     pub(crate) scratch: Vec<(ScratchPolicy, ExprId)>,
+    /// The element type of each scratch allocation.
+    scratch_types: Vec<DataType>,
+    /// The element type of each pointer parameter.
+    pointees: Vec<(String, DataType)>,
     pub(crate) nodes: DiGraph<Node, Edge>,
     /// The kernel's body first, then those of loops and branches.
     pub(crate) regions: Vec<Region>,
@@ -83,6 +115,10 @@ impl Graph {
     /// The kernel's name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    fn pointee(&self, name: &str) -> Option<DataType> {
+        self.pointees.iter().find(|pointee| pointee.0 == name).map(|pointee| pointee.1)
     }
 
     pub(crate) fn value(&self, id: ValueId) -> &ValueInfo {

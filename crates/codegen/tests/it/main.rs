@@ -1,0 +1,4 @@
+//! The code generator through its public API.
+
+mod graph_errors;
+mod interpreter;
