@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::{Error, Weights};
 
 /// Defines an enum that is spelled by name in flags and files, in any letter case and with or
 /// without dashes.
@@ -153,6 +153,8 @@ pub struct Options {
     pub scheduler: Scheduler,
     /// The cost function of the cooperative and priority policies.
     pub cost: Cost,
+    /// Weights to use in place of the cost function's own.
+    pub weights: Option<Weights>,
     /// The observer that predicts LDS stalls.
     pub ds_observer: DsObserver,
     /// Seeds the random policy and the context's random numbers.

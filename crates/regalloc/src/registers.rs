@@ -193,19 +193,49 @@ impl RegisterAllocator {
         self.find_among(&self.live.union(avoided), width, options)
     }
 
+    /// The lowest start for `width` adjacent registers outside `avoided`, whatever the strategy.
+    pub fn lowest(
+        &self,
+        width: u32,
+        options: AllocationOptions,
+        avoided: &RegisterSet,
+    ) -> Option<u32> {
+        self.fits(&self.live.union(avoided), width, options).next().map(|(start, _)| start)
+    }
+
+    /// The highest start for `width` adjacent registers outside `avoided`.
+    pub fn highest(
+        &self,
+        width: u32,
+        options: AllocationOptions,
+        avoided: &RegisterSet,
+    ) -> Option<u32> {
+        let (start, hole) = self.fits(&self.live.union(avoided), width, options).last()?;
+        (start..=hole.end - width).rfind(|&start| options.allows(start, width))
+    }
+
+    /// Each hole that has room, with the lowest start in it.
+    fn fits(
+        &self,
+        taken: &RegisterSet,
+        width: u32,
+        options: AllocationOptions,
+    ) -> impl Iterator<Item = (u32, Range<u32>)> {
+        let possible = (1..=self.capacity).contains(&width) && options.is_valid();
+        let end = if possible { self.capacity.min(options.end()) } else { 0 };
+        taken.holes(end).filter(move |hole| hole.len() >= width as usize).filter_map(move |hole| {
+            let start = options.start_from(hole.start, width);
+            (start + width <= hole.end && options.allows(start, width)).then_some((start, hole))
+        })
+    }
+
     fn find_among(
         &self,
         taken: &RegisterSet,
         width: u32,
         options: AllocationOptions,
     ) -> Option<u32> {
-        if width == 0 || width > self.capacity || !options.is_valid() {
-            return None;
-        }
-        let mut fits = taken.holes(self.capacity.min(options.end())).filter_map(|hole| {
-            let start = options.start_from(hole.start, width);
-            (start + width <= hole.end && options.allows(start, width)).then_some((start, hole))
-        });
+        let mut fits = self.fits(taken, width, options);
         if self.strategy == Strategy::FirstFit {
             return fits.next().map(|(start, _)| start);
         }

@@ -1,0 +1,80 @@
+//! From emitted instructions to a finished program.
+
+use gpu_arch::{OpcodeFlags, RegisterFile};
+use isa::{DescriptorField, Program};
+
+use super::Context;
+use crate::{
+    Error, Result,
+    schedule::{self, Job},
+};
+
+/// Keep denormal inputs and results, as clang does.
+const KEEP_DENORMALS: u32 = 3;
+
+/// What the diagnostic observers saw of the last attempt at scheduling, however far it got.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Diagnostics {
+    /// Each instruction as it was scheduled, with its status.
+    pub listing: String,
+    /// A grid of instructions and registers that shows where each register is live.
+    pub liveness: String,
+}
+
+impl Context {
+    /// Schedules the kernel, places its registers, and adds its waits and nops.
+    pub fn finish(self) -> Result<Program> {
+        self.finish_into(None)
+    }
+
+    /// As [`finish`](Self::finish), with a listing that shows how far a failed kernel got.
+    pub fn finish_with_diagnostics(self) -> (Result<Program>, Diagnostics) {
+        let mut diagnostics = Diagnostics::default();
+        (self.finish_into(Some(&mut diagnostics)), diagnostics)
+    }
+
+    fn finish_into(mut self, diagnostics: Option<&mut Diagnostics>) -> Result<Program> {
+        if !isa::is_symbol(&self.kernel.name) {
+            return Err(Error::unsupported(format!(
+                "`{}` cannot name a kernel; use letters, digits and underscores, and no digit first",
+                self.kernel.name.escape_debug()
+            )));
+        }
+        if !self.instructions.last().is_some_and(|last| last.is(OpcodeFlags::END)) {
+            self.end_program();
+        }
+        let mut head = self.capture(Self::emit_entry);
+        let entry_length = head.len();
+        head.extend(self.capture(Self::emit_ids));
+        self.instructions.splice(0..0, head);
+        if let Some(fault) = self.fault {
+            return Err(fault);
+        }
+
+        let lds_bytes = self.lds.high_water_mark().max(self.kernel.descriptor.lds_bytes());
+        let mut program = Program::new(self.target);
+        program.instructions = self.instructions;
+        program.labels = self.labels;
+        let (options, observers) = (&self.options, &self.observers);
+        let job = Job { options, waves: self.kernel.waves(), lds_bytes, observers, entry_length };
+        let used = schedule::run(&job, &mut program, &mut self.values, diagnostics)?;
+
+        let descriptor = &mut self.kernel.descriptor;
+        let launch_sgprs = descriptor.get(DescriptorField::UserSgprCount) + 3;
+        let launch_vgprs = descriptor.get(DescriptorField::SystemVgprWorkitemId) + 1;
+        descriptor.set(DescriptorField::GroupSegmentFixedSize, lds_bytes).set_registers(
+            used[RegisterFile::Scalar as usize].max(launch_sgprs),
+            used[RegisterFile::Vector as usize].max(launch_vgprs),
+            used[RegisterFile::Accumulator as usize],
+        );
+        if descriptor.explicit(DescriptorField::FloatDenormMode32).is_none() {
+            descriptor.set(DescriptorField::FloatDenormMode32, KEEP_DENORMALS);
+        }
+
+        program.kernel = Some(self.kernel);
+        sched_observers::settle(&mut program)
+            .map_err(|error| Error::internal(error.to_string()))?;
+        Ok(program)
+    }
+}

@@ -1,0 +1,311 @@
+//! Building one kernel, instruction by instruction.
+//!
+//! Each file adds one service's methods to [`Context`].
+
+mod access;
+mod arguments;
+mod brancher;
+mod buffer;
+mod copier;
+mod crasher;
+mod finish;
+mod global;
+mod immediate;
+mod launch;
+mod lds;
+mod streams;
+mod sync;
+mod tags;
+
+pub use access::{BufferAccess, Cache, GlobalAccess, LdsAccess, Width};
+pub use brancher::Condition;
+pub use finish::Diagnostics;
+use gpu_arch::{Generation, OpcodeFlags, Processor, RegisterFile, Target};
+use isa::{
+    Instruction, KernelDescription, Labels, Operand, Register, Text, VirtualRegister, WaitCount,
+};
+use regalloc::{AllocationOptions, LdsAllocator};
+use sched_observers::Observer;
+pub use tags::Tag;
+
+use crate::{
+    Error, Options, Resource,
+    schedule::{Marker, ObserverFactory, Value},
+};
+
+/// Far more than fits an instruction cache, and little enough to refuse within a second.
+const MAX_INSTRUCTIONS: usize = 1 << 20;
+/// The most registers that an operand can name.
+const MAX_DWORDS: u32 = 255;
+const MAX_WORKGROUP_THREADS: u32 = 1024;
+
+/// One kernel under construction.
+///
+/// Emit instructions in an order that would be right if run as it stands, over virtual registers
+/// that may be written any number of times. [`finish`](Self::finish) reorders them, places and
+/// frees the registers, and adds waits and nops.
+///
+/// Methods that emit do not fail. The first fault is kept, and `finish` returns it.
+pub struct Context {
+    target: Target,
+    options: Options,
+    kernel: KernelDescription,
+    labels: Labels,
+    values: Vec<Value>,
+    instructions: Vec<Instruction>,
+    emitted: usize,
+    fault: Option<Error>,
+    in_stream: bool,
+    held_locks: Vec<isa::Dependency>,
+    arguments: arguments::Arguments,
+    ids: launch::Ids,
+    lds: LdsAllocator,
+    tags: tags::Tags,
+    random: fastrand::Rng,
+    observers: Vec<ObserverFactory>,
+    preview: Option<Box<immediate::Preview>>,
+}
+
+impl Context {
+    /// An empty kernel called `name`, whose workgroups are one wave until told otherwise.
+    pub fn for_target(target: impl Into<Target>, name: &str, options: Options) -> Self {
+        let target = target.into();
+        let mut kernel = KernelDescription::new(name, target);
+        kernel.set_workgroup_size([target.limits().wave_size, 1, 1]);
+        kernel.launch_mut();
+        Self {
+            target,
+            kernel,
+            labels: Labels::default(),
+            values: Vec::new(),
+            instructions: Vec::new(),
+            emitted: 0,
+            fault: None,
+            in_stream: false,
+            held_locks: Vec::new(),
+            arguments: arguments::Arguments::default(),
+            ids: launch::Ids::default(),
+            lds: LdsAllocator::new(target.limits().lds_bytes),
+            tags: tags::Tags::default(),
+            random: fastrand::Rng::with_seed(options.seed),
+            observers: Vec::new(),
+            preview: None,
+            options,
+        }
+    }
+
+    /// What the kernel runs on.
+    pub fn target(&self) -> Target {
+        self.target
+    }
+
+    /// The target's processor.
+    pub fn processor(&self) -> Processor {
+        self.target.processor()
+    }
+
+    /// The settings of this generation.
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// The kernel's descriptor, arguments and launch rule so far.
+    pub fn kernel(&self) -> &KernelDescription {
+        &self.kernel
+    }
+
+    /// The kernel's description, for editing. `finish` sets the register, LDS and launch fields.
+    pub fn kernel_mut(&mut self) -> &mut KernelDescription {
+        &mut self.kernel
+    }
+
+    /// Lanes in a wave.
+    pub fn wave_size(&self) -> u32 {
+        self.target.limits().wave_size
+    }
+
+    /// Waves in a workgroup.
+    pub fn waves(&self) -> u32 {
+        self.kernel.waves()
+    }
+
+    /// Sets the work-items of a workgroup along x, y and z. They decide the register budget.
+    pub fn set_workgroup_size(&mut self, size: [u32; 3]) {
+        let threads = size.into_iter().fold(1, u32::saturating_mul);
+        if (1..=MAX_WORKGROUP_THREADS).contains(&threads) {
+            self.kernel.set_workgroup_size(size);
+        } else {
+            let message = format!(
+                "a workgroup of {size:?} has {threads} work-items; use 1 to {MAX_WORKGROUP_THREADS}"
+            );
+            self.fail(Error::limit(Resource::WorkgroupSize, message));
+        }
+    }
+
+    /// As much of VCC as a wave uses. The other special registers are constants of [`Register`].
+    pub fn vcc(&self) -> Register {
+        Register::vcc(self.wave_size())
+    }
+
+    /// As much of EXEC as a wave uses.
+    pub fn exec(&self) -> Register {
+        Register::exec(self.wave_size())
+    }
+
+    /// A new value of `dwords` adjacent registers, aligned as hardware needs.
+    pub fn register(&mut self, file: RegisterFile, dwords: u32) -> VirtualRegister {
+        self.named_register("", file, dwords)
+    }
+
+    /// A new value, with a name for error messages.
+    pub fn named_register(
+        &mut self,
+        name: impl Into<Text>,
+        file: RegisterFile,
+        dwords: u32,
+    ) -> VirtualRegister {
+        let options = AllocationOptions::natural(self.target.limits(), file, dwords);
+        self.constrained_register(name, file, dwords, options)
+    }
+
+    /// A new value that goes only where `options` allow. It is always one chunk.
+    ///
+    /// Scale operands need no options: they are kept in gfx1250's low bank anyway.
+    pub fn constrained_register(
+        &mut self,
+        name: impl Into<Text>,
+        file: RegisterFile,
+        dwords: u32,
+        options: AllocationOptions,
+    ) -> VirtualRegister {
+        if !(1..=MAX_DWORDS).contains(&dwords) || !options.is_valid() {
+            self.fail(Error::internal(format!(
+                "a value of {dwords} registers with {options:?}; it must have 1 to {MAX_DWORDS}, \
+                 and a phase less than its alignment"
+            )));
+        } else if self.target.limits().registers(file) == 0 {
+            self.fail(Error::unsupported(format!("{} has no {file}s", self.processor())));
+        }
+        let register = VirtualRegister::new(self.values.len() as u32, file, dwords.max(1));
+        self.values.push(Value { register, options, fixed: None, name: name.into() });
+        register
+    }
+
+    /// The operation `mnemonic` with all its operands in printed order, not yet emitted.
+    pub fn instruction(&mut self, mnemonic: &str, operands: &[Operand]) -> Instruction {
+        let processor = self.processor();
+        if let Some(opcode) = processor.opcode(mnemonic) {
+            return Instruction::new(opcode, operands);
+        }
+        self.fail(Error::unsupported(format!("{processor} has no instruction `{mnemonic}`")));
+        Instruction::default()
+    }
+
+    /// Emits the operation `mnemonic`, with all its operands in printed order.
+    pub fn op(&mut self, mnemonic: &str, operands: &[Operand]) {
+        let instruction = self.instruction(mnemonic, operands);
+        self.emit(instruction);
+    }
+
+    /// Appends an instruction. The scheduler may move it as far as its operands allow.
+    pub fn emit(&mut self, instruction: Instruction) {
+        self.emitted += 1;
+        if self.emitted > MAX_INSTRUCTIONS {
+            return self.fail_with(|| {
+                let message = format!("more than {MAX_INSTRUCTIONS} instructions; unroll less");
+                Error::limit(Resource::KernelSize, message)
+            });
+        }
+        if instruction.defined_label().is_some() {
+            self.arguments.forget_lazy();
+        }
+        if self.options.debug_waits == Default::default() {
+            self.instructions.push(instruction);
+        } else {
+            self.emit_with_debug_waits(instruction);
+        }
+    }
+
+    fn emit_with_debug_waits(&mut self, mut instruction: Instruction) {
+        let waits = self.options.debug_waits;
+        let zero = WaitCount::zero(self.processor());
+        if waits.before_branch && instruction.branch_target().is_some()
+            || waits.before_barrier && instruction.is(OpcodeFlags::BARRIER)
+        {
+            instruction.add_wait(zero);
+        }
+        let after = waits.after_load && instruction.is(OpcodeFlags::LOAD)
+            || waits.after_store && instruction.is(OpcodeFlags::STORE);
+        self.instructions.push(instruction);
+        self.instructions.extend(after.then(|| Instruction::wait(zero)));
+    }
+
+    /// Appends instructions, such as those of a [`capture`](Self::capture).
+    pub fn emit_all(&mut self, instructions: impl IntoIterator<Item = Instruction>) {
+        instructions.into_iter().for_each(|instruction| self.emit(instruction));
+    }
+
+    /// Appends a line of comment, which stays before the next instruction or near it.
+    pub fn comment(&mut self, text: impl Into<Text>) {
+        self.emit(Instruction::comment(text));
+    }
+
+    /// Keeps everything emitted so far before everything emitted later. It prints nothing.
+    pub fn fence(&mut self) {
+        self.emit(Marker::Fence.instruction());
+    }
+
+    /// Runs `build`, and returns what it emits instead of appending it.
+    pub fn capture(&mut self, build: impl FnOnce(&mut Self)) -> Vec<Instruction> {
+        let outer = self.take_emitted();
+        build(self);
+        let captured = self.take_emitted();
+        self.instructions = outer;
+        captured
+    }
+
+    /// Removes and returns everything emitted so far, to be emitted again later.
+    pub fn take_emitted(&mut self) -> Vec<Instruction> {
+        self.arguments.forget_lazy();
+        self.preview = None;
+        self.emitted = 0;
+        std::mem::take(&mut self.instructions)
+    }
+
+    /// Adds an observer of your own. It runs after those that add waits and nops, and before those
+    /// that predict time. Each attempt at scheduling starts from a clone of it.
+    pub fn add_observer(&mut self, observer: impl Observer + Clone + 'static) {
+        self.observers.push(Box::new(move || Box::new(observer.clone())));
+        self.preview = None;
+    }
+
+    /// A seeded random number below `bound`, or zero if that is zero.
+    pub fn random(&mut self, bound: u64) -> u64 {
+        self.random.u64(..bound.max(1))
+    }
+
+    /// Restarts the random numbers, and seeds the random scheduler.
+    pub fn set_random_seed(&mut self, seed: u64) {
+        self.options.seed = seed;
+        self.random.seed(seed);
+    }
+
+    /// Makes `finish` return `error`, unless something failed earlier.
+    pub fn fail(&mut self, error: Error) {
+        self.fail_with(|| error);
+    }
+
+    fn fail_with(&mut self, error: impl FnOnce() -> Error) {
+        self.fault.get_or_insert_with(error);
+    }
+
+    fn is_gfx9(&self) -> bool {
+        self.target.generation() == Generation::Gfx9
+    }
+
+    /// Emits `dst = a + b` in each lane, without a carry.
+    fn vector_add(&mut self, dst: VirtualRegister, a: impl Into<Operand>, b: VirtualRegister) {
+        let mnemonic = if self.is_gfx9() { "v_add_u32" } else { "v_add_nc_u32" };
+        self.op(mnemonic, &isa::operands![dst, a.into(), b]);
+    }
+}

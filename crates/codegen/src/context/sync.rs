@@ -1,0 +1,76 @@
+//! Ordering between waves and between workgroups.
+
+use gpu_arch::{Counter, Modifier, Processor};
+use isa::{Instruction, Operand, WaitCount, operands};
+
+use super::Context;
+
+/// The workgroup's own barrier, among gfx12's numbered ones.
+const WORKGROUP_BARRIER: i32 = -1;
+const DEVICE_SCOPE: (Modifier, i32) = (Modifier::Scope, 2);
+
+impl Context {
+    /// Waits for the workgroup's other waves.
+    ///
+    /// Accesses to `regions` ([`Operand::lds`] and [`Operand::memory`]) stay on their own side of
+    /// it, and earlier ones finish first. Everything else may cross it. Without regions, no memory
+    /// access crosses it and all LDS accesses finish first.
+    pub fn barrier(&mut self, regions: &[Operand]) {
+        let id = operands![WORKGROUP_BARRIER];
+        let halves: &[(&str, &[Operand])] = if self.is_gfx9() {
+            &[("s_barrier", &[])]
+        } else {
+            &[("s_barrier_signal", &id), ("s_barrier_wait", &id)]
+        };
+        for (mnemonic, operands) in halves {
+            let mut half = self.instruction(mnemonic, operands);
+            regions.iter().for_each(|&region| half.add_extra_dst(region));
+            self.emit(half);
+        }
+    }
+
+    /// Sets the wave's priority on its SIMD, from 0 to 3. Nothing is moved across it.
+    pub fn set_priority(&mut self, priority: u32) {
+        self.op("s_setprio", &operands![priority.min(3)]);
+    }
+
+    /// Makes this wave's earlier accesses visible to the whole device: clang's release fence of
+    /// agent scope. Follow it with the atomic that tells other workgroups.
+    pub fn release(&mut self) {
+        match self.processor() {
+            Processor::Gfx942 | Processor::Gfx950 => {
+                self.cache_control("buffer_wbl2", Some((Modifier::Sc1, 1)));
+            }
+            Processor::Gfx1250 => self.cache_control("global_wb", Some(DEVICE_SCOPE)),
+            _ => {}
+        }
+        self.finish_accesses();
+    }
+
+    /// Makes later loads see what other workgroups have released: clang's acquire fence of agent
+    /// scope. It follows the atomic that learnt of them.
+    pub fn acquire(&mut self) {
+        self.finish_accesses();
+        match self.processor() {
+            Processor::Gfx908 | Processor::Gfx90a => self.cache_control("buffer_wbinvl1_vol", None),
+            Processor::Gfx942 | Processor::Gfx950 => {
+                self.cache_control("buffer_inv", Some((Modifier::Sc1, 1)));
+            }
+            _ => self.cache_control("global_inv", Some(DEVICE_SCOPE)),
+        }
+    }
+
+    fn cache_control(&mut self, mnemonic: &str, scope: Option<(Modifier, i32)>) {
+        let mut instruction = self.instruction(mnemonic, &[]);
+        if let Some((key, value)) = scope {
+            instruction.set_modifier(key, value);
+        }
+        self.emit(instruction);
+    }
+
+    /// Waits for every load, store and LDS access.
+    pub(super) fn finish_accesses(&mut self) {
+        let wait = WaitCount::of(Counter::Load, 0).with(Counter::Store, 0).with(Counter::Ds, 0);
+        self.emit(Instruction::wait(wait));
+    }
+}

@@ -1,0 +1,353 @@
+//! Walking the graph: peek the candidates, pick one, complete it, record it.
+
+use std::ops::Range;
+
+use gpu_arch::Processor;
+use isa::{Instruction, InstructionStatus, Program, Value as Named, VirtualRegister};
+use sched_observers::{Observers, ScheduleError, Trial, lead_in};
+
+use super::{
+    Job, Value, Weights,
+    dag::Dag,
+    lifetimes::Lifetimes,
+    locks::Locks,
+    placement::{self, Advance, Budget},
+    policy::{Judge, Policy},
+    ready::Ready,
+    source::{Kind, NodeId, Source},
+};
+use crate::{Result, Scheduler};
+
+/// How far past the oldest unscheduled instruction a candidate may be.
+const WINDOW: u32 = 512;
+/// The same for hand-built streams, which lie one after another in the source.
+const STREAM_WINDOW: u32 = 8192;
+
+/// What is known before scheduling, and serves every attempt.
+#[derive(Clone, Copy)]
+pub(super) struct Plan<'a> {
+    pub(super) job: &'a Job<'a>,
+    pub(super) source: &'a Source,
+    pub(super) dag: &'a Dag,
+    pub(super) lifetimes: &'a Lifetimes,
+    pub(super) values: &'a [Value],
+}
+
+/// Why an attempt stopped.
+pub(super) enum Stuck {
+    OutOfRegisters(NodeId),
+    Refused(String),
+}
+
+/// What changes about a node during an attempt.
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    predecessors_left: u32,
+    /// When the stall that it was last found to have will be over.
+    wakes: u32,
+    /// What it was last found to cost by going early.
+    early_cost: u32,
+    scheduled: bool,
+}
+
+/// What the observers said of a node in this step.
+struct Peeked {
+    node: NodeId,
+    status: InstructionStatus,
+    trial: Trial,
+}
+
+pub(super) struct Engine<'a> {
+    state: State<'a>,
+    policy: Policy,
+    ready: Ready,
+    locks: Locks,
+    /// By value.
+    uses_left: Vec<u32>,
+    candidates: Vec<NodeId>,
+    order: Vec<NodeId>,
+}
+
+/// The part of the engine that judges candidates.
+struct State<'a> {
+    plan: Plan<'a>,
+    processor: Processor,
+    /// In source order. Peeking writes physical registers over the virtual ones, which
+    /// [`Source::references`] remembers, so no instruction is ever copied.
+    instructions: &'a mut [Instruction],
+    observers: &'a mut Observers,
+    weights: Weights,
+    progress: Vec<Progress>,
+    advance: Advance,
+    peeked: Vec<Peeked>,
+    oldest: NodeId,
+    /// In issue slots.
+    now: u32,
+}
+
+impl<'a> Engine<'a> {
+    pub(super) fn new(
+        plan: Plan<'a>,
+        budget: &Budget,
+        scheduler: Scheduler,
+        observers: &'a mut Observers,
+        program: &'a mut Program,
+    ) -> Result<Self> {
+        placement::declare(&plan, observers.registers_mut())?;
+        let (options, count) = (plan.job.options, plan.source.nodes.len());
+        let progress = |&predecessors_left| Progress { predecessors_left, ..Progress::default() };
+        Ok(Self {
+            state: State {
+                plan,
+                processor: program.processor(),
+                instructions: &mut program.instructions,
+                observers,
+                weights: options.weights.unwrap_or(Weights::of(options.cost)),
+                progress: plan.dag.predecessor_counts.iter().map(progress).collect(),
+                advance: Advance::new(budget, count),
+                peeked: Vec::new(),
+                oldest: 0,
+                now: 0,
+            },
+            policy: Policy::new(scheduler, options.seed),
+            ready: Ready::new(count),
+            locks: Locks::default(),
+            uses_left: plan.lifetimes.of.iter().map(|lifetime| lifetime.uses).collect(),
+            candidates: Vec::new(),
+            order: Vec::with_capacity(count),
+        })
+    }
+
+    /// Completes every instruction where it lies, and returns the order to put them in.
+    pub(super) fn run(mut self) -> Result<Vec<NodeId>, Stuck> {
+        let source = self.state.plan.source;
+        for region in &source.regions {
+            let nodes = &source.nodes[region.start as usize..region.end as usize];
+            for (id, node) in region.clone().zip(nodes) {
+                if node.kind != Kind::Comment
+                    && self.state.progress[id as usize].predecessors_left == 0
+                {
+                    self.make_ready(id);
+                }
+            }
+            let by_hand = nodes.iter().any(|node| node.is_hand_ordered());
+            let window = if by_hand { STREAM_WINDOW } else { WINDOW };
+            while self.state.find_oldest(region.end) {
+                let oldest = self.state.oldest;
+                let node = self.choose(oldest..region.end.min(oldest + window), region.end);
+                self.commit(node)?;
+            }
+        }
+        Ok(self.order)
+    }
+
+    fn make_ready(&mut self, id: NodeId) {
+        let Plan { source, dag, .. } = self.state.plan;
+        self.ready.insert(id, &source.nodes[id as usize], dag.feeds_load[id as usize]);
+    }
+
+    fn choose(&mut self, window: Range<NodeId>, region_end: NodeId) -> NodeId {
+        let Self { state, policy, ready, locks, candidates, .. } = self;
+        let oldest = window.start;
+        state.peeked.clear();
+        if policy.is_sequential() {
+            return oldest;
+        }
+        candidates.clear();
+        ready.candidates(window, candidates);
+        let nodes = &state.plan.source.nodes;
+        let unlocked = |state: &State, id: NodeId| {
+            locks.allow(nodes[id as usize].stream, &state.instructions[id as usize])
+        };
+        // A barrier that went early would make the other waves wait for what it passed.
+        candidates.retain(|&id| {
+            let node = &nodes[id as usize];
+            (node.kind != Kind::Barrier || id == oldest || node.is_hand_ordered())
+                && (locks.is_empty() || unlocked(state, id))
+        });
+        let picked = policy.pick(candidates, state).filter(|&id| state.has_registers(id));
+        // The oldest can always go, unless a lock keeps it out; and then that lock's holder can.
+        let mut fallbacks = std::iter::once(oldest).chain(ready.heads(oldest..region_end));
+        picked.or_else(|| fallbacks.find(|&id| unlocked(state, id))).unwrap_or(oldest)
+    }
+
+    fn commit(&mut self, id: NodeId) -> Result<(), Stuck> {
+        let state = &mut self.state;
+        let Plan { job, source, dag, lifetimes, values } = state.plan;
+        let node = source.nodes[id as usize];
+        let index = state.peek(id);
+        let Peeked { status, trial, .. } = &state.peeked[index];
+        match ScheduleError::of(status) {
+            None => {}
+            Some(ScheduleError::OutOfRegisters(_)) => return Err(Stuck::OutOfRegisters(id)),
+            Some(refusal) => return Err(Stuck::Refused(refusal.to_string())),
+        }
+        for value in
+            trial.values().filter(|&value| lifetimes.of[value as usize].first > state.oldest)
+        {
+            state
+                .advance
+                .borrow(values[value as usize].register, lifetimes.of[value as usize].first);
+        }
+        state.observers.registers_mut().commit(trial);
+
+        let instruction = &mut state.instructions[id as usize];
+        let executes = u32::from(instruction.opcode().is_some());
+        let slots = lead_in(instruction, status) + status.stall_cycles + status.additional_cycles;
+        state.now = state.now.saturating_add(slots + executes);
+        let written = (instruction.attached_wait(), instruction.attached_nops());
+        state.observers.commit_placed(instruction, status);
+        if job.observers.is_empty() {
+            // These hold for the layout only. `settle` finds those that hold on every path.
+            instruction.set_wait(written.0);
+            instruction.set_nops(written.1);
+        }
+        if job.options.keep_statuses {
+            instruction.set_peeked_status(status.clone());
+        }
+        self.locks.record(node.stream, instruction);
+
+        // Its unit may read or write the registers for some time yet.
+        let lingers = !matches!(node.kind, Kind::Salu | Kind::Valu);
+        let registers = state.observers.registers_mut();
+        for named in state.plan.registers_of(id) {
+            let uses_left = &mut self.uses_left[named.id() as usize];
+            *uses_left -= 1;
+            if *uses_left == 0 {
+                let whole = values[named.id() as usize].register;
+                if let Some(base) = registers.base(whole).filter(|_| lingers) {
+                    registers.rest(whole.file(), base..base + whole.count());
+                }
+                registers.free(whole);
+            }
+        }
+
+        let is_comment = |&earlier: &NodeId| source.nodes[earlier as usize].kind == Kind::Comment;
+        self.order.extend((0..id).rev().take_while(is_comment).last().unwrap_or(id)..=id);
+        state.progress[id as usize].scheduled = true;
+        self.ready.remove(id);
+        for successor in dag.successors(id) {
+            let left = &mut self.state.progress[successor as usize].predecessors_left;
+            *left -= 1;
+            if *left == 0 {
+                self.make_ready(successor);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Plan<'a> {
+    /// The values that must be in place at a node, once for each use that they count.
+    fn registers_of(self, id: NodeId) -> impl Iterator<Item = VirtualRegister> + use<'a> {
+        let holds = (self.source.nodes[id as usize].kind == Kind::Control)
+            .then(|| self.lifetimes.held_by(id).map(|value| self.values[value as usize].register));
+        let named = self.source.references(id).iter().map(|reference| reference.register);
+        named.chain(holds.into_iter().flatten())
+    }
+}
+
+impl State<'_> {
+    /// Moves `oldest` to the first node before `end` that is still to be scheduled, if there is one.
+    fn find_oldest(&mut self, end: NodeId) -> bool {
+        while self.oldest < end {
+            let index = self.oldest as usize;
+            self.advance.reach(self.oldest);
+            if !self.progress[index].scheduled
+                && self.plan.source.nodes[index].kind != Kind::Comment
+            {
+                return true;
+            }
+            self.oldest += 1;
+        }
+        false
+    }
+
+    /// Asks the observers about a node, once in each step. Returns its index in `peeked`.
+    fn peek(&mut self, id: NodeId) -> usize {
+        if let Some(index) = self.peeked.iter().position(|peeked| peeked.node == id) {
+            return index;
+        }
+        let index = self.peeked.len();
+        self.peeked.push(Peeked { node: id, status: Default::default(), trial: Trial::default() });
+        let Peeked { status, trial, .. } = &mut self.peeked[index];
+        let registers = self.observers.registers();
+        *trial = registers.trial(self.plan.registers_of(id), status);
+        let instruction = &mut self.instructions[id as usize];
+        for reference in self.plan.source.references(id) {
+            if let Some((position, placed)) =
+                reference.position.zip(registers.resolve(reference.register, trial))
+            {
+                overwrite(instruction, position.into(), Named::Register(placed));
+            }
+        }
+        if !status.is_out_of_registers() {
+            self.observers.peek_placed(instruction, status);
+        }
+        index
+    }
+
+    fn has_registers(&mut self, id: NodeId) -> bool {
+        let index = self.peek(id);
+        !self.peeked[index].status.is_out_of_registers()
+    }
+}
+
+/// Replaces the value of the operand at `position` of [`Instruction::for_each_operand_mut`].
+#[inline]
+fn overwrite(instruction: &mut Instruction, position: usize, value: Named) {
+    if let Some(operand) = instruction.operands_mut().get_mut(position) {
+        *operand = operand.with_value(value);
+        return;
+    }
+    let mut positions = 0..;
+    instruction.for_each_operand_mut(|operand| {
+        if positions.next() == Some(position) {
+            *operand = operand.with_value(value);
+        }
+    });
+}
+
+impl Judge for State<'_> {
+    fn stream(&self, node: NodeId) -> u32 {
+        self.plan.source.nodes[node as usize].stream
+    }
+
+    fn base_cost(&self, node: NodeId) -> u64 {
+        let index = node as usize;
+        self.weights.of_kind(self.plan.source.nodes[index].kind, self.plan.dag.feeds_load[index])
+    }
+
+    fn floor(&self, node: NodeId) -> u64 {
+        let Progress { wakes, early_cost, .. } = self.progress[node as usize];
+        let stall = u64::from(wakes.saturating_sub(self.now)) * u64::from(self.weights.stall);
+        self.base_cost(node) + stall + if node == self.oldest { 0 } else { early_cost.into() }
+    }
+
+    fn cost(&mut self, node: NodeId) -> Option<u64> {
+        let index = self.peek(node);
+        let status = &self.peeked[index].status;
+        let kind = self.plan.source.nodes[node as usize].kind;
+        let early = if node == self.oldest { 0 } else { self.weights.of_going_early(kind, status) };
+        let progress = &mut self.progress[node as usize];
+        progress.wakes = self.now.saturating_add(status.stall_cycles);
+        progress.early_cost = early.try_into().unwrap_or(u32::MAX);
+        let cost =
+            self.base_cost(node) + early + self.weights.of_status(kind, status, self.processor);
+        (!status.is_out_of_registers()).then_some(cost)
+    }
+
+    fn affordable(&self, node: NodeId) -> bool {
+        if node == self.oldest {
+            return true;
+        }
+        let mut new = [0; 3];
+        for reference in self.plan.source.references(node).iter().filter(|r| r.writes) {
+            if self.observers.registers().base(reference.register).is_none() {
+                let whole = self.plan.values[reference.register.id() as usize].register;
+                new[whole.file() as usize] += whole.count();
+            }
+        }
+        self.advance.allows(new, self.oldest, node, self.plan.lifetimes)
+    }
+}

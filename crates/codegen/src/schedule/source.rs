@@ -1,0 +1,258 @@
+//! The emitted instructions as the scheduler sees them: kinds, streams, regions and registers.
+
+use std::ops::Range;
+
+use gpu_arch::{OpcodeClass, OpcodeFlags, OperandName, RegisterFile};
+use isa::{Instruction, Modifier, Operand, Program, VirtualRegister};
+use regalloc::RegisterSet;
+
+use super::{Marker, Value, locks::Nesting};
+use crate::{Error, Result};
+
+/// An instruction's index in source order.
+pub(super) type NodeId = u32;
+
+/// What an instruction is to the scheduler. Outside hand-built streams, each kind is a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Matrix,
+    LdsRead,
+    LdsWrite,
+    Load,
+    Store,
+    Barrier,
+    ScalarLoad,
+    Salu,
+    Valu,
+    /// A lock, an allocation or the like.
+    Note,
+    /// Nothing may cross it: labels, branches, waits, priorities, cache control.
+    Control,
+    /// It goes wherever the next instruction goes.
+    Comment,
+}
+
+impl Kind {
+    pub(super) const COUNT: usize = Self::Comment as usize + 1;
+
+    /// Instructions of such a kind keep their order: counters retire in order, and the order of
+    /// matrix instructions decides which operands are needed when.
+    pub(super) fn is_ordered(self) -> bool {
+        self as u8 <= Self::Barrier as u8
+    }
+
+    fn of(instruction: &Instruction) -> Self {
+        if instruction.defined_label().is_some() || instruction.attached_directive().is_some() {
+            return Self::Control;
+        }
+        let Some(opcode) = instruction.opcode() else {
+            let orders = instruction.has_attached() || instruction.has_registers();
+            return match instruction.is_comment_only() {
+                _ if orders => Self::Control,
+                true => Self::Comment,
+                false => Self::Note,
+            };
+        };
+        let unseen_effects = OpcodeFlags::CACHE_CONTROL
+            | OpcodeFlags::SET_REGISTER
+            | OpcodeFlags::GET_REGISTER
+            | OpcodeFlags::MESSAGE
+            | OpcodeFlags::RELATIVE
+            | OpcodeFlags::NOP
+            | OpcodeFlags::GWS;
+        let only_reads = !opcode.flags().intersects(OpcodeFlags::STORE | OpcodeFlags::ATOMIC)
+            && !opcode.is(OpcodeFlags::FROM_LDS);
+        match opcode.class() {
+            _ if opcode.is(OpcodeFlags::BARRIER) => Self::Barrier,
+            _ if opcode.flags().intersects(unseen_effects) => Self::Control,
+            // A wait that the caller wrote counts the operations before it.
+            _ if !instruction.attached_wait().is_empty() => Self::Control,
+            OpcodeClass::Matrix => Self::Matrix,
+            class if class.is_vector_alu() => Self::Valu,
+            OpcodeClass::Salu => Self::Salu,
+            OpcodeClass::Smem if opcode.is(OpcodeFlags::LOAD) => Self::ScalarLoad,
+            OpcodeClass::Lds if only_reads => Self::LdsRead,
+            OpcodeClass::Lds => Self::LdsWrite,
+            class if class.is_vector_memory() && only_reads => Self::Load,
+            class if class.is_vector_memory() => Self::Store,
+            _ => Self::Control,
+        }
+    }
+}
+
+/// One instruction.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Node {
+    pub(super) kind: Kind,
+    /// Hand-built streams, and locked sections outside them, count up from [`Kind::COUNT`].
+    pub(super) stream: u32,
+    /// The node that takes the outermost lock around it, or itself.
+    pub(super) section: NodeId,
+    /// Where its references end, and the next node's start.
+    references_end: u32,
+}
+
+impl Node {
+    pub(super) fn is_hand_ordered(&self) -> bool {
+        self.stream as usize >= Kind::COUNT
+    }
+}
+
+/// A virtual register that an instruction names.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Reference {
+    pub(super) register: VirtualRegister,
+    /// Its place in [`Instruction::for_each_operand_mut`], unless it is only allocated here.
+    pub(super) position: Option<u16>,
+    pub(super) reads: bool,
+    pub(super) writes: bool,
+}
+
+pub(super) struct Source {
+    pub(super) nodes: Vec<Node>,
+    /// Runs of nodes that are ordered each by itself. Together they cover all nodes.
+    pub(super) regions: Vec<Range<NodeId>>,
+    /// The registers that the caller names physically.
+    pub(super) physical: [RegisterSet; 3],
+    references: Vec<Reference>,
+}
+
+impl Source {
+    /// Takes the markers out of `program`, and tightens the options of `values` to their uses.
+    pub(super) fn new(
+        program: &mut Program,
+        values: &mut [Value],
+        entry_length: usize,
+    ) -> Result<Self> {
+        let mut markers = take_markers(&mut program.instructions).into_iter().peekable();
+        let count = program.instructions.len();
+        let mut source = Self {
+            nodes: Vec::with_capacity(count),
+            regions: Vec::new(),
+            physical: Default::default(),
+            references: Vec::with_capacity(3 * count),
+        };
+        let mut nesting = Nesting::default();
+        let mut region_start = 0;
+        let mut cut = |at: NodeId, regions: &mut Vec<_>| {
+            if at > region_start {
+                regions.push(std::mem::replace(&mut region_start, at)..at);
+            }
+        };
+        for (id, instruction) in (0..).zip(&program.instructions) {
+            let culprit = |fault: String| {
+                let text = instruction.display(&program.labels).to_string();
+                Error::internal(format!("{fault}, at `{}`", text.trim()))
+            };
+            let mut fenced = false;
+            while let Some((_, marker)) = markers.next_if(|&(before, _)| before == id) {
+                fenced |= marker == Marker::Fence;
+                nesting.mark(marker).map_err(culprit)?;
+            }
+            let in_entry = (id as usize) < entry_length;
+            let kind = if in_entry { Kind::Control } else { Kind::of(instruction) };
+            let (stream, section) = nesting.enter(id, instruction).map_err(culprit)?;
+            let alone = kind == Kind::Control && !nesting.is_exclusive();
+            if alone || fenced && !nesting.is_exclusive() {
+                cut(id, &mut source.regions);
+            }
+            if alone {
+                cut(id + 1, &mut source.regions);
+            }
+            nesting.leave(instruction).map_err(culprit)?;
+            if !in_entry {
+                source.add_references(instruction, values).map_err(culprit)?;
+            }
+            let stream = stream.map_or(kind as u32, |number| Kind::COUNT as u32 + number);
+            let references_end = source.references.len() as u32;
+            source.nodes.push(Node { kind, stream, section, references_end });
+        }
+        nesting.mark(Marker::EndStream).map_err(Error::internal)?;
+        cut(count as NodeId, &mut source.regions);
+        Ok(source)
+    }
+
+    pub(super) fn references(&self, node: NodeId) -> &[Reference] {
+        let end = |node: NodeId| self.nodes[node as usize].references_end as usize;
+        &self.references[node.checked_sub(1).map_or(0, end)..end(node)]
+    }
+
+    fn add_references(
+        &mut self,
+        instruction: &Instruction,
+        values: &mut [Value],
+    ) -> Result<(), String> {
+        let first = self.references.len();
+        for allocation in instruction.allocations() {
+            let register = allocation.register;
+            self.references.push(Reference {
+                register,
+                position: None,
+                reads: false,
+                writes: true,
+            });
+        }
+        let mut position = 0;
+        for half in std::iter::successors(Some(instruction), |half| half.dual()) {
+            let groups = [
+                (half.dsts(), true),
+                (half.srcs(), false),
+                (half.extra_dsts(), true),
+                (half.extra_srcs(), false),
+            ];
+            for (operands, writes) in groups {
+                for &operand in operands {
+                    self.add_operand(operand, position, writes);
+                    position += 1;
+                }
+            }
+        }
+        for Reference { register, .. } in &self.references[first..] {
+            let whole = values.get(register.id() as usize).map(|value| value.register);
+            if !whole
+                .is_some_and(|w| w.file() == register.file() && register.indices().end <= w.count())
+            {
+                return Err(format!("{register} is no part of a value of this context"));
+            }
+        }
+        for allocation in instruction.allocations() {
+            values[allocation.register.id() as usize].options = allocation.options;
+        }
+        if instruction.is(OpcodeFlags::SCALED) {
+            let scales = [OperandName::ScaleA, OperandName::ScaleB];
+            for scale in scales.iter().filter_map(|&s| instruction.operand(s)?.virtual_register()) {
+                let options = &mut values[scale.id() as usize].options;
+                *options = options.below(options.end().min(options.in_low_bank().end()));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_operand(&mut self, operand: Operand, position: u16, writes: bool) {
+        if let Some(register) = operand.virtual_register() {
+            let reads = !writes || operand.is_inout();
+            self.references.push(Reference { register, position: Some(position), reads, writes });
+        } else if let Some((register, file)) = operand.register().and_then(|r| Some((r, r.file()?)))
+        {
+            let file: RegisterFile = file;
+            self.physical[file as usize].insert(register.indices());
+        }
+    }
+}
+
+/// Whether a vector memory instruction writes LDS.
+pub(super) fn loads_to_lds(instruction: &Instruction) -> bool {
+    instruction.is(OpcodeFlags::TO_LDS) || instruction.has(Modifier::Lds)
+}
+
+/// Removes the markers, and returns each with the index of the instruction that now follows it.
+fn take_markers(instructions: &mut Vec<Instruction>) -> Vec<(NodeId, Marker)> {
+    let (mut markers, mut kept) = (Vec::new(), 0);
+    instructions.retain(|instruction| {
+        let marker = Marker::of(instruction);
+        markers.extend(marker.map(|marker| (kept, marker)));
+        kept += u32::from(marker.is_none());
+        marker.is_none()
+    });
+    markers
+}

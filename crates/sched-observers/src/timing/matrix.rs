@@ -1,0 +1,112 @@
+//! The matrix unit, as a countdown.
+
+use gpu_arch::{OpcodeClass, OpcodeFlags, Processor};
+use isa::{Instruction, InstructionStatus, Modifier, Opcode, Operand};
+
+use super::{course, lead_in, slot_clocks, stall_at_least};
+use crate::Observer;
+
+/// Holds an MFMA or WMMA back until the one before has run its passes. It holds vector arithmetic
+/// back too, where that cannot overlap: beside an f64 MFMA or an RDNA4 WMMA.
+#[derive(Clone, Debug)]
+pub struct MatrixObserver {
+    durations: Durations,
+    /// Slots until the unit is free.
+    busy: u32,
+    blocks_valu: bool,
+    previous: PreviousOperands,
+}
+
+impl MatrixObserver {
+    /// An idle unit.
+    pub fn new(processor: Processor) -> Self {
+        let durations = Durations::new(processor);
+        Self { durations, busy: 0, blocks_valu: false, previous: PreviousOperands::default() }
+    }
+}
+
+impl Observer for MatrixObserver {
+    #[inline]
+    fn peek(&self, instruction: &Instruction, status: &mut InstructionStatus) {
+        let Some(class) = instruction.class() else { return };
+        if class == OpcodeClass::Matrix {
+            self.previous.count_reuse(instruction, status);
+        } else if !(self.blocks_valu && class.is_vector_alu()) {
+            return;
+        }
+        stall_at_least(status, self.busy.saturating_sub(lead_in(instruction, status)));
+    }
+
+    #[inline]
+    fn observe(&mut self, instruction: &Instruction, status: &InstructionStatus) {
+        if instruction.class() == Some(OpcodeClass::Matrix) {
+            let rdna4 = matches!(self.durations.processor, Processor::Gfx1200 | Processor::Gfx1201);
+            self.blocks_valu = rdna4 || instruction.is(OpcodeFlags::DOUBLE);
+            self.busy =
+                self.durations.learn(instruction).saturating_sub(1 + status.additional_cycles);
+            self.previous.remember(instruction);
+        } else if self.busy > 0 {
+            self.busy = self.busy.saturating_sub(course(instruction, status).1);
+        }
+    }
+}
+
+/// The A and B of the last matrix instruction.
+#[derive(Clone, Debug, Default)]
+pub(super) struct PreviousOperands([Option<Operand>; 2]);
+
+impl PreviousOperands {
+    pub(super) fn remember(&mut self, instruction: &Instruction) {
+        self.0 = [0, 1].map(|source| instruction.srcs().get(source).copied());
+    }
+
+    pub(super) fn count_reuse(&self, instruction: &Instruction, status: &mut InstructionStatus) {
+        let same = self.0.iter().zip(instruction.srcs()).filter(|(old, new)| **old == Some(**new));
+        status.reused_operands = status.reused_operands.max(same.count() as u32);
+    }
+}
+
+/// An opcode with the modifiers that select its input formats.
+type Shape = (Opcode, [u32; 2]);
+
+/// How many slots matrix instructions run. A kernel repeats one, so the last answer is kept.
+#[derive(Clone, Debug)]
+pub(super) struct Durations {
+    processor: Processor,
+    last: Option<(Shape, u32)>,
+}
+
+impl Durations {
+    pub(super) fn new(processor: Processor) -> Self {
+        Self { processor, last: None }
+    }
+
+    pub(super) fn get(&self, instruction: &Instruction) -> u32 {
+        let Some((opcode, [a, b])) = shape(instruction) else { return 1 };
+        if let Some((_, slots)) = self.last.filter(|(known, _)| *known == (opcode, [a, b])) {
+            return slots;
+        }
+        let clocks = self.processor.matrix_instruction(opcode.mnemonic()).and_then(|matrix| {
+            let (a, b) = matrix.selected_types(a, b)?;
+            Some(matrix.cycles(a, b))
+        });
+        clocks.unwrap_or(DEFAULT_CLOCKS) / slot_clocks(self.processor)
+    }
+
+    pub(super) fn learn(&mut self, instruction: &Instruction) -> u32 {
+        let slots = self.get(instruction);
+        self.last = shape(instruction).map(|shape| (shape, slots));
+        slots
+    }
+}
+
+/// For the sparse instructions, which the table of matrix instructions leaves out.
+const DEFAULT_CLOCKS: u32 = 16;
+
+fn shape(instruction: &Instruction) -> Option<Shape> {
+    let selector = |mfma, wmma| {
+        instruction.modifier(mfma).or_else(|| instruction.modifier(wmma)).unwrap_or(0) as u32
+    };
+    let a = selector(Modifier::Cbsz, Modifier::MatrixAFmt);
+    Some((instruction.opcode()?, [a, selector(Modifier::Blgp, Modifier::MatrixBFmt)]))
+}
