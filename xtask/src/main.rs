@@ -18,6 +18,8 @@ enum Task {
         arguments: Vec<OsString>,
     },
     Conformance(conformance::Arguments),
+    /// Derive the opcode tables from LLVM 22 again
+    Opcodes,
 }
 
 fn main() -> Result<ExitCode> {
@@ -27,6 +29,7 @@ fn main() -> Result<ExitCode> {
             return Ok(cli::run(command.into_iter().chain(arguments)).into());
         }
         Task::Conformance(arguments) => conformance::run(&arguments)?,
+        Task::Opcodes => opcode_tables::update()?,
     }
     Ok(ExitCode::SUCCESS)
 }

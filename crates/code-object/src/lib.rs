@@ -1,1 +1,105 @@
-//! AMDGPU machine code and HSA code objects, written and read.
+//! AMDGPU machine code and HSA code objects, written and read without LLVM.
+//!
+//! ```
+//! use gpu_arch::Processor;
+//! use isa::{Instruction, KernelDescription, Program};
+//!
+//! let target = Processor::Gfx942.into();
+//! let mut program = Program::new(target);
+//! program.kernel = Some(KernelDescription::new("nothing", target));
+//! let end = Processor::Gfx942.opcode("s_endpgm").expect("every processor has it");
+//! program.instructions.push(Instruction::new(end, &[]));
+//!
+//! assert_eq!(code_object::encode(&program)?, [0x00, 0x00, 0x81, 0xbf]);
+//! let module = code_object::read(&code_object::write(&program)?)?;
+//! assert_eq!(module.programs[0].instructions, program.instructions);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod assemble;
+mod descriptor;
+mod disassemble;
+mod elf;
+mod error;
+mod instruction;
+mod relay;
+
+pub use error::{InstructionError, ReadError, WriteError};
+use gpu_arch::Target;
+pub use instruction::Misfit;
+use isa::{Module, Program};
+
+/// The most machine code that is written or read. The largest real kernels have under 1 MiB.
+pub const MAX_CODE_BYTES: usize = 16 << 20;
+
+/// The machine code of a program. Each instruction gets the encoding that `llvm-mc` would choose,
+/// and branches too long for their field go through relays.
+///
+/// # Errors
+/// If an instruction has no encoding, or a label is missing.
+pub fn encode(program: &Program) -> Result<Vec<u8>, WriteError> {
+    Ok(assemble::assemble(program)?.bytes)
+}
+
+/// The fragment that some machine code holds, at the target's default wave size.
+///
+/// # Errors
+/// If the bytes are not all instructions, or a branch leads out of them.
+pub fn decode(target: Target, code: &[u8]) -> Result<Program, ReadError> {
+    Disassembler::new(target).decode(code)
+}
+
+/// Decodes many pieces of machine code for one target, sharing the index of its opcodes.
+pub struct Disassembler {
+    target: Target,
+    decoder: instruction::Decoder,
+}
+
+impl Disassembler {
+    /// Indexes the target's opcodes.
+    pub fn new(target: Target) -> Self {
+        Self { target, decoder: instruction::Decoder::new(target.processor()) }
+    }
+
+    /// As [`decode`].
+    ///
+    /// # Errors
+    /// As [`decode`].
+    pub fn decode(&self, code: &[u8]) -> Result<Program, ReadError> {
+        disassemble::disassemble(&self.decoder, self.target, self.target.limits().wave_size, code)
+    }
+}
+
+/// A loadable code object, version 5, that holds one kernel.
+///
+/// # Errors
+/// As [`encode`], or if the program has no valid kernel description.
+pub fn write(program: &Program) -> Result<Vec<u8>, WriteError> {
+    elf::write(program.target, &[program])
+}
+
+/// A loadable code object that holds all of a module's kernels.
+///
+/// # Errors
+/// As [`write()`], for any of its programs that holds code.
+pub fn write_module(module: &Module) -> Result<Vec<u8>, WriteError> {
+    let matters = |program: &&Program| {
+        program.kernel.is_some()
+            || program.instructions.iter().any(|instruction| instruction.opcode().is_some())
+    };
+    elf::write(module.target, &module.programs.iter().filter(matters).collect::<Vec<_>>())
+}
+
+/// The kernels of a code object of version 4 to 6, linked or not. It holds no launch rules, and
+/// register counts come back rounded up to what the hardware grants.
+///
+/// # Errors
+/// If the bytes are not a whole code object for a supported processor, or hold unknown code.
+pub fn read(bytes: &[u8]) -> Result<Module, ReadError> {
+    elf::read(bytes)
+}
+
+/// Whether `bytes` start as a code object or a bundle of them does, rather than as text.
+pub fn is_binary(bytes: &[u8]) -> bool {
+    bytes.starts_with(&object::elf::ELFMAG) || elf::is_bundle(bytes)
+}

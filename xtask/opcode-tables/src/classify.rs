@@ -80,6 +80,7 @@ pub(crate) fn flags(mnemonic: &str, class: &str, sample: &Sample) -> Vec<&'stati
                 || has("_lds s_setreg s_set_gpr"),
         ),
         ("GWS", has("ds_gws")),
+        ("WIDE_SHIFT", has("v_lshlrev_b64 v_lshrrev_b64 v_ashrrev_i64")),
     ];
     rules.into_iter().filter(|(_, applies)| *applies).map(|(flag, _)| flag).collect()
 }

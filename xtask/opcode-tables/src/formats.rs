@@ -210,7 +210,8 @@ fn halves(
         for &field in &fields[own][1..] {
             match field.width {
                 9 => template = template.alu(field, SOURCE),
-                8 => template = template.alu(field, VECTOR_OR_SCALAR),
+                // `v_dual_bitop2_b32` keeps its truth table where a third source would be.
+                8 => template = template.shared_slot("", field, VECTOR_OR_SCALAR),
                 7 => template = template.alu(field, &[Codec::DualDst]),
                 _ => {} // Negation bits, which are learned.
             }

@@ -66,8 +66,8 @@ impl<'a> Row<'a> {
 /// Ties a form's fields to the row's operands, and widens those to cover it.
 fn merge_operands(form: &mut Form, operands: &mut [Operand]) {
     let lacks_destination = form.sample.template.is_memory()
-        && form.operands.len() < operands.len()
-        && operands[0].name == "Dst";
+        && operands.first().is_some_and(|first| first.name == "Dst")
+        && form.sample.operands[0].name != "Dst";
     let first = usize::from(lacks_destination);
     let present = first..first + form.operands.len();
     for (index, operand) in operands.iter_mut().enumerate() {

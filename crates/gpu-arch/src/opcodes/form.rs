@@ -11,22 +11,26 @@ pub struct Form(pub(super) u16, pub(super) u16);
 
 impl Form {
     /// Its fields.
+    #[inline]
     pub fn layout(self) -> &'static Layout {
         &generated::LAYOUTS[usize::from(self.0)]
     }
 
     /// The encoding that it belongs to.
+    #[inline]
     pub fn encoding(self) -> Encoding {
         self.layout().encoding
     }
 
     /// Its word, with every operand field zero and every modifier at its default or pinned value.
+    #[inline]
     pub fn word(self) -> u128 {
         let layout = self.layout();
         layout.base | layout.opcode.place(self.1.into())
     }
 
     /// Whether `word` starts with an instruction of this form.
+    #[inline]
     pub fn matches(self, word: u128) -> bool {
         (word ^ self.word()) & self.layout().mask == 0
     }
@@ -57,6 +61,7 @@ pub struct Layout {
 
 impl Layout {
     /// The field of a modifier, if the form has it.
+    #[inline]
     pub fn modifier(&self, modifier: Modifier) -> Option<&'static ModifierField> {
         self.modifiers.iter().find(|field| field.modifier == modifier)
     }
@@ -82,21 +87,25 @@ pub struct Bits(pub(super) u8, pub(super) u8);
 
 impl Bits {
     /// How many there are.
+    #[inline]
     pub const fn width(self) -> u32 {
         self.1 as u32
     }
 
     /// A word with the low bits of `value` here, and zero elsewhere.
+    #[inline]
     pub const fn place(self, value: u32) -> u128 {
         ((value & self.largest()) as u128) << self.0
     }
 
     /// The value here in `word`.
+    #[inline]
     pub const fn get(self, word: u128) -> u32 {
         (word >> self.0) as u32 & self.largest()
     }
 
     /// The largest value that fits.
+    #[inline]
     pub const fn largest(self) -> u32 {
         (1 << self.1) - 1
     }
@@ -172,11 +181,13 @@ pub struct ModifierField {
 
 impl ModifierField {
     /// A word with `value` in this field. Bits of `value` that the field lacks are lost.
+    #[inline]
     pub fn place(&self, value: i64) -> u128 {
         self.runs.iter().fold(0, |word, &(first, bits)| word | bits.place((value >> first) as u32))
     }
 
     /// The value of this field in `word`.
+    #[inline]
     pub fn get(&self, word: u128) -> i64 {
         let parts = self.runs.iter().map(|&(first, bits)| i64::from(bits.get(word)) << first);
         let value = parts.sum();
@@ -187,7 +198,16 @@ impl ModifierField {
         value << unused >> unused
     }
 
+    /// The least and greatest values that it holds.
+    #[inline]
+    pub fn range(&self) -> std::ops::RangeInclusive<i64> {
+        let all =
+            self.runs.iter().map(|&(first, bits)| i64::from(bits.largest()) << first).sum::<i64>();
+        if self.is_signed { !(all >> 1)..=all >> 1 } else { 0..=all }
+    }
+
     /// Whether the field can hold `value`.
+    #[inline]
     pub fn holds(&self, value: i64) -> bool {
         self.get(self.place(value)) == value
     }

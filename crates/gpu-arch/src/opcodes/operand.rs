@@ -115,6 +115,8 @@ pub enum ValueType {
     PackedI16,
     /// Two halves.
     PackedF16,
+    /// Two halves, both of which an inline constant fills.
+    SplatF16,
     /// Two bfloat16s.
     PackedBf16,
     /// Two 32-bit integers.

@@ -126,6 +126,8 @@ bit_set! {
         SIDE_EFFECTS = 31,
         /// A global wave sync instruction: `ds_gws_*`.
         GWS = 32,
+        /// A 64-bit vector shift, which can read only one scalar value on any processor.
+        WIDE_SHIFT = 33,
     }
 }
 

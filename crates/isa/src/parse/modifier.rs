@@ -64,7 +64,6 @@ pub(super) fn read(
 
 fn accepts(opcode: Opcode, key: Modifier) -> bool {
     opcode.modifiers().contains(&key)
-        || (key == Modifier::Bitop3 && opcode.mnemonic() == "v_dual_bitop2_b32")
 }
 
 fn bare(name: &str) -> Option<(Modifier, i64)> {

@@ -1,0 +1,164 @@
+//! A program's machine code: instructions laid out, and branches resolved.
+
+use isa::{Directive, Instruction, Label, Program};
+
+use crate::instruction::{Machine, encode};
+use crate::{InstructionError, MAX_CODE_BYTES, WriteError, relay};
+
+/// `s_nop 0`, alike on every processor.
+pub(crate) const S_NOP: u32 = 0xbf80_0000;
+/// The hardware starts a kernel at a multiple of this.
+const KERNEL_ALIGNMENT: usize = 256;
+const MAX_ALIGNMENT_LOG2: u8 = 12;
+
+/// Machine code that must start at a multiple of `alignment`.
+pub(crate) struct Code {
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) alignment: usize,
+}
+
+/// A branch whose offset is yet to be filled in.
+pub(crate) struct Branch {
+    /// Its index among the program's instructions.
+    pub(crate) index: usize,
+    /// The byte after it, from which its offset counts.
+    pub(crate) end: usize,
+    pub(crate) label: Label,
+}
+
+/// Encoded instructions, before branches are resolved.
+pub(crate) struct Draft {
+    code: Code,
+    /// The first byte of each of the program's instructions.
+    pub(crate) starts: Vec<u32>,
+    labels: Vec<Option<usize>>,
+    pub(crate) branches: Vec<Branch>,
+}
+
+pub(crate) fn assemble(program: &Program) -> Result<Code, WriteError> {
+    let mut draft = Draft::new(program)?;
+    if !draft.resolve() {
+        draft = Draft::new(&relay::with_relays(program, &draft)?)?;
+        if !draft.resolve() {
+            return Err(WriteError::TooManyLongBranches);
+        }
+    }
+    Ok(draft.code)
+}
+
+/// Appends copies of `word` until the length is a multiple of `alignment`.
+pub(crate) fn pad(bytes: &mut Vec<u8>, alignment: usize, word: u32) {
+    let words = (bytes.len().next_multiple_of(alignment) - bytes.len()) / 4;
+    bytes.extend(word.to_le_bytes().repeat(words));
+}
+
+impl Draft {
+    fn new(program: &Program) -> Result<Self, WriteError> {
+        let machine = Machine { processor: program.processor(), wave_size: program.wave_size() };
+        let count = program.instructions.len();
+        let code = Code { bytes: Vec::with_capacity(8 * count + 16), alignment: KERNEL_ALIGNMENT };
+        let labels = vec![None; program.labels.len()];
+        let mut draft =
+            Self { code, starts: Vec::with_capacity(count), labels, branches: Vec::new() };
+        let name = |label: Label| {
+            program.labels.name(label).map_or_else(|| format!("#{}", label.index()), str::to_owned)
+        };
+        for (index, instruction) in program.instructions.iter().enumerate() {
+            let start = draft.code.bytes.len();
+            draft.starts.push(start as u32);
+            if let Some(label) = instruction.defined_label() {
+                let slot = draft
+                    .labels
+                    .get_mut(label.index())
+                    .ok_or_else(|| WriteError::UndefinedLabel(name(label)))?;
+                if slot.replace(start).is_some() {
+                    return Err(WriteError::RepeatedLabel(name(label)));
+                }
+            }
+            if let Some(directive) = instruction.attached_directive() {
+                draft.directive(directive)?;
+            }
+            if instruction.has_attached() {
+                for attached in instruction.attached_instructions(machine.processor) {
+                    draft.operation(machine, program, &attached)?;
+                }
+            }
+            draft.operation(machine, program, instruction)?;
+            if let Some(label) = instruction.branch_target() {
+                draft.branches.push(Branch { index, end: draft.code.bytes.len(), label });
+            }
+            if draft.code.bytes.len() > MAX_CODE_BYTES {
+                return Err(WriteError::TooLong);
+            }
+        }
+        let is_undefined =
+            |branch: &&Branch| draft.labels.get(branch.label.index()).is_none_or(Option::is_none);
+        match draft.branches.iter().find(is_undefined) {
+            Some(branch) => Err(WriteError::UndefinedLabel(name(branch.label))),
+            None => Ok(draft),
+        }
+    }
+
+    fn directive(&mut self, directive: &Directive) -> Result<(), WriteError> {
+        match *directive {
+            Directive::Align { log2, .. } | Directive::AlignWithin { log2, .. }
+                if log2 > MAX_ALIGNMENT_LOG2 =>
+            {
+                return Err(WriteError::Alignment(log2));
+            }
+            Directive::Align { log2, fill } => {
+                self.code.alignment = self.code.alignment.max(1 << log2);
+                pad(&mut self.code.bytes, 1 << log2, fill.unwrap_or(S_NOP));
+            }
+            Directive::AlignWithin { log2, max_bytes } => {
+                self.code.alignment = self.code.alignment.max(1 << log2);
+                let end = self.code.bytes.len();
+                if end.next_multiple_of(1 << log2) - end <= max_bytes as usize {
+                    pad(&mut self.code.bytes, 1 << log2, S_NOP);
+                }
+            }
+            Directive::Words { count, .. } if count as usize > MAX_CODE_BYTES / 4 => {
+                return Err(WriteError::TooLong);
+            }
+            Directive::Words { value, count } => {
+                self.code.bytes.extend(value.to_le_bytes().repeat(count as usize))
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn operation(
+        &mut self,
+        machine: Machine,
+        program: &Program,
+        instruction: &Instruction,
+    ) -> Result<(), WriteError> {
+        let Some(opcode) = instruction.opcode() else { return Ok(()) };
+        let encoded = encode(machine, opcode, instruction).map_err(|refusal| {
+            WriteError::Instruction(Box::new(InstructionError {
+                text: instruction.display(&program.labels).to_string(),
+                location: instruction.source().cloned(),
+                operand: refusal.operand,
+                misfit: refusal.misfit,
+            }))
+        })?;
+        encoded.append_to(&mut self.code.bytes);
+        Ok(())
+    }
+
+    /// The byte that a branch leads to.
+    pub(crate) fn destination(&self, branch: &Branch) -> usize {
+        self.labels[branch.label.index()].unwrap_or_default()
+    }
+
+    /// Fills in the branches' offsets, and tells whether all of them fit.
+    fn resolve(&mut self) -> bool {
+        for branch in &self.branches {
+            let dwords = (self.destination(branch) as i64 - branch.end as i64) / 4;
+            let Ok(offset) = i16::try_from(dwords) else { return false };
+            self.code.bytes[branch.end - 4..][..2].copy_from_slice(&offset.to_le_bytes());
+        }
+        true
+    }
+}

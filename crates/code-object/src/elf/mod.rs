@@ -1,0 +1,68 @@
+//! The ELF container of an HSA code object.
+
+mod read;
+mod write;
+
+use gpu_arch::{Processor, Target};
+pub(crate) use read::read;
+pub(crate) use write::write;
+
+use crate::ReadError;
+
+const OS_ABI_HSA: u8 = 64;
+/// `EI_ABIVERSION` is the code object version less this.
+const FIRST_VERSION: u8 = 2;
+const NOTE_OWNER: &[u8] = b"AMDGPU";
+const NOTE_METADATA: u32 = 32;
+const DESCRIPTOR_SUFFIX: &str = ".kd";
+
+/// `EF_AMDGPU_MACH` values.
+const MACHINES: [(Processor, u32); 7] = [
+    (Processor::Gfx908, 0x30),
+    (Processor::Gfx90a, 0x3f),
+    (Processor::Gfx942, 0x4c),
+    (Processor::Gfx950, 0x4f),
+    (Processor::Gfx1200, 0x48),
+    (Processor::Gfx1201, 0x4e),
+    (Processor::Gfx1250, 0x49),
+];
+const XNACK_SHIFT: u32 = 8;
+const SRAMECC_SHIFT: u32 = 10;
+const FEATURE_ANY: u32 = 1;
+const FEATURE_OFF: u32 = 2;
+const FEATURE_ON: u32 = 3;
+
+/// Whether `bytes` are a Clang offload bundle, plain or compressed.
+pub(crate) fn is_bundle(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"__CLANG_OFFLOAD_BUNDLE__") || bytes.starts_with(b"CCOB")
+}
+
+/// The header's `e_flags`.
+fn flags(target: Target) -> u32 {
+    let setting = |setting| match setting {
+        _ if !target.limits().has_target_features => 0,
+        None => FEATURE_ANY,
+        Some(false) => FEATURE_OFF,
+        Some(true) => FEATURE_ON,
+    };
+    let machine = MACHINES.iter().find(|(processor, _)| *processor == target.processor());
+    machine.map_or(0, |(_, number)| *number)
+        | setting(target.xnack()) << XNACK_SHIFT
+        | setting(target.sramecc()) << SRAMECC_SHIFT
+}
+
+fn target(flags: u32) -> Result<Target, ReadError> {
+    let machine = MACHINES.iter().find(|(_, number)| *number == flags & 0xff);
+    let (processor, _) = machine.ok_or(ReadError::Processor(flags & 0xff))?;
+    let setting = |name, shift: u32| match flags >> shift & 3 {
+        FEATURE_OFF => format!(":{name}-"),
+        FEATURE_ON => format!(":{name}+"),
+        _ => String::new(),
+    };
+    let id = format!(
+        "{processor}{}{}",
+        setting("sramecc", SRAMECC_SHIFT),
+        setting("xnack", XNACK_SHIFT)
+    );
+    id.parse().map_err(|error| ReadError::Corrupt(format!("{error}")))
+}

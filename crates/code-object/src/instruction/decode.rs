@@ -1,0 +1,184 @@
+//! Finds the form that some machine code has, and reads its fields.
+
+use gpu_arch::{
+    Bits, Codec, DualHalf, Encoding, Form, Modifier, Opcode, OperandField, OperandKinds, Processor,
+    ValueType,
+};
+use isa::{Instruction, Operand, Register};
+use rustc_hash::FxHashMap;
+
+use super::Machine;
+use super::constant::{Constant, LITERAL, Literal, WIDE_LITERAL, inline_operand, literal_operand};
+use super::register::{FIRST_VECTOR, scalar_register};
+
+/// Modifiers that LLVM prints even at their defaults.
+const ALWAYS_SHOWN: [Modifier; 8] = [
+    Modifier::DppCtrl,
+    Modifier::Dpp8,
+    Modifier::RowMask,
+    Modifier::BankMask,
+    Modifier::DstSel,
+    Modifier::DstUnused,
+    Modifier::Src0Sel,
+    Modifier::Src1Sel,
+];
+
+/// A processor's forms, by the place and value of their opcode field.
+pub(crate) struct Decoder {
+    opcode_fields: Vec<Bits>,
+    forms: FxHashMap<(Bits, u32), Vec<(Opcode, Form)>>,
+}
+
+impl Decoder {
+    pub(crate) fn new(processor: Processor) -> Self {
+        let mut decoder = Self { opcode_fields: Vec::new(), forms: FxHashMap::default() };
+        for opcode in processor.opcodes() {
+            for &form in opcode.forms() {
+                let field = form.layout().opcode;
+                if !decoder.opcode_fields.contains(&field) {
+                    decoder.opcode_fields.push(field);
+                }
+                decoder
+                    .forms
+                    .entry((field, field.get(form.word())))
+                    .or_default()
+                    .push((opcode, form));
+            }
+        }
+        decoder
+    }
+
+    /// The most particular form that matches: a DPP form wins over the plain one that it extends.
+    fn find(&self, word: u128, is_second_half: bool) -> Option<(Opcode, Form)> {
+        let buckets = self
+            .opcode_fields
+            .iter()
+            .filter_map(|&field| self.forms.get(&(field, field.get(word))));
+        let is_match = |(_, form): &&(Opcode, Form)| {
+            form.matches(word)
+                && matches!(form.layout().half, Some(DualHalf::Y | DualHalf::WideY))
+                    == is_second_half
+        };
+        buckets
+            .flatten()
+            .filter(is_match)
+            .max_by_key(|(_, form)| form.layout().mask.count_ones())
+            .copied()
+    }
+
+    /// The instruction that `code` starts with, and its size. A branch target is a signed offset.
+    pub(crate) fn decode(&self, machine: Machine, code: &[u8]) -> Option<(Instruction, usize)> {
+        let mut start = [0; 16];
+        let available = code.len().min(16);
+        start[..available].copy_from_slice(&code[..available]);
+        let word = u128::from_le_bytes(start);
+        let (opcode, form) =
+            self.find(word, false).filter(|(opcode, _)| machine.supports(*opcode))?;
+        let bytes = usize::from(form.layout().bytes);
+        let mut reader =
+            Reader { machine, word, rest: code.get(bytes..)?, literal_bytes: 0, first_dst: 0 };
+        let mut instruction = reader.instruction(opcode, form)?;
+        if form.layout().half.is_some() {
+            let (opcode, form) = self.find(word, true)?;
+            reader.first_dst = instruction.dsts().first()?.register()?.base();
+            instruction = instruction.with_dual(reader.instruction(opcode, form)?);
+        }
+        Some((instruction, bytes + reader.literal_bytes))
+    }
+}
+
+struct Reader<'a> {
+    machine: Machine,
+    word: u128,
+    /// The code after the word, where a literal would be.
+    rest: &'a [u8],
+    literal_bytes: usize,
+    /// The destination of a pair's first half.
+    first_dst: u32,
+}
+
+impl Reader<'_> {
+    fn instruction(&mut self, opcode: Opcode, form: Form) -> Option<Instruction> {
+        let layout = form.layout();
+        let mut operands = smallvec::SmallVec::<[Operand; 6]>::new();
+        for field in layout.operands {
+            let mut operand =
+                self.operand(field, opcode.operands()[usize::from(field.index)].value_type)?;
+            if self.is_set(field.absolute) {
+                operand = operand.abs();
+            }
+            if self.is_set(field.sign_extend) {
+                operand = operand.sext();
+            }
+            operands.push(if self.is_set(field.negate) { -operand } else { operand });
+        }
+        let mut instruction = Instruction::new(opcode, &operands);
+        for field in layout.modifiers {
+            let value = field.get(self.word);
+            if value != i64::from(field.default) || ALWAYS_SHOWN.contains(&field.modifier) {
+                instruction.set_modifier(field.modifier, value as i32);
+            }
+        }
+        let has = |wanted| opcode.encodings().any(|encoding| encoding == wanted);
+        let needs_suffix = match layout.encoding {
+            Encoding::Native => false,
+            Encoding::E32 => has(Encoding::E64),
+            Encoding::E64 => has(Encoding::E32),
+            _ => true,
+        };
+        Some(if needs_suffix { instruction.with_encoding(layout.encoding) } else { instruction })
+    }
+
+    fn is_set(&self, bit: Option<u8>) -> bool {
+        bit.is_some_and(|bit| self.word >> bit & 1 != 0)
+    }
+
+    fn operand(&mut self, field: &OperandField, value_type: ValueType) -> Option<Operand> {
+        let (value, unused) = (field.bits.get(self.word), 32 - field.bits.width());
+        let is_alternate = self.is_set(field.alternate);
+        let code = match field.codec {
+            Codec::Unsigned => return Some(value.into()),
+            Codec::Signed | Codec::Label => {
+                return Some(((value << unused) as i32 >> unused).into());
+            }
+            Codec::Off => return Some(Operand::OFF),
+            Codec::Vcc => return Some(Register::vcc(self.machine.wave_size).into()),
+            Codec::Literal => return self.literal(value_type == ValueType::F64, value_type),
+            Codec::Vector if is_alternate && !field.kinds.contains(OperandKinds::AGPR) => value,
+            Codec::Vector => FIRST_VECTOR + value,
+            Codec::DualDst => FIRST_VECTOR + (value << 1 | !self.first_dst & 1),
+            Codec::ScalarPair => value << 1,
+            Codec::ScalarQuad => value << 2,
+            _ => value,
+        };
+        let (processor, dwords) = (self.machine.processor, self.machine.dwords(field, value_type));
+        let (kind, operand) = if let Some(index) = code.checked_sub(FIRST_VECTOR) {
+            let (kind, register) = if is_alternate || !field.kinds.contains(OperandKinds::VGPR) {
+                (OperandKinds::AGPR, Register::agpr(index, dwords))
+            } else {
+                (OperandKinds::VGPR, Register::vgpr(index, dwords))
+            };
+            (kind, (index + dwords <= processor.limits().vgprs).then_some(register.into())?)
+        } else if code == LITERAL || code == WIDE_LITERAL && self.machine.has_wide_literals() {
+            let operand = self.literal(code == WIDE_LITERAL, value_type)?;
+            let has_inline_form =
+                Constant::new(operand.value(), value_type)?.inline_code().is_some();
+            (OperandKinds::LITERAL, if has_inline_form { operand.literal() } else { operand })
+        } else if let Some(operand) = inline_operand(code, value_type) {
+            (OperandKinds::INLINE, operand)
+        } else {
+            (OperandKinds::SGPR, scalar_register(processor, code, dwords)?.into())
+        };
+        field.kinds.contains(kind).then_some(operand)
+    }
+
+    fn literal(&mut self, is_wide: bool, value_type: ValueType) -> Option<Operand> {
+        let (literal, bytes) = if is_wide {
+            (Literal::Qword(u64::from_le_bytes(*self.rest.first_chunk()?)), 8)
+        } else {
+            (Literal::Dword(u32::from_le_bytes(*self.rest.first_chunk()?)), 4)
+        };
+        self.literal_bytes = self.literal_bytes.max(bytes);
+        Some(literal_operand(literal, value_type))
+    }
+}

@@ -1,0 +1,354 @@
+//! Fits an instruction into the first of its opcode's forms that holds it.
+
+use gpu_arch::{
+    Codec, DualHalf, Encoding, Form, Layout, Modifier, Opcode, OpcodeFlags, OperandField,
+    OperandInfo, OperandKinds, Role, ValueType,
+};
+use isa::{Instruction, Operand, Register, RegisterKind, Value};
+
+use super::constant::{Constant, LITERAL, Literal, WIDE_LITERAL};
+use super::misfit::{Misfit, Refusal};
+use super::register::{FIRST_VECTOR, has_any_size, scalar_code};
+use super::{Machine, rules};
+
+/// An instruction's machine code. A branch's offset is left zero.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Encoded {
+    word: u128,
+    bytes: u8,
+    pub(super) literal: Option<Literal>,
+}
+
+impl Encoded {
+    pub(crate) fn append_to(&self, code: &mut Vec<u8>) {
+        let end = code.len() + usize::from(self.bytes);
+        code.extend_from_slice(&self.word.to_le_bytes());
+        code.truncate(end);
+        match self.literal {
+            Some(Literal::Dword(bits)) => code.extend_from_slice(&bits.to_le_bytes()),
+            Some(Literal::Qword(bits)) => code.extend_from_slice(&bits.to_le_bytes()),
+            None => {}
+        }
+    }
+}
+
+/// Encodes the operation of `instruction`, which is `opcode`.
+pub(crate) fn encode(
+    machine: Machine,
+    opcode: Opcode,
+    instruction: &Instruction,
+) -> Result<Encoded, Refusal> {
+    if opcode.processor() != machine.processor {
+        return Err(Misfit::ForeignOpcode.into());
+    }
+    if !machine.supports(opcode) {
+        return Err(Misfit::WaveSize.into());
+    }
+    if opcode.is(OpcodeFlags::DUAL) || instruction.dual().is_some() {
+        return encode_pair(machine, instruction);
+    }
+    let attempt = |&form: &Form| {
+        let encoded = fit(machine, opcode, form, instruction, Encoded::default())?;
+        rules::check_constant_bus(machine, &[instruction], &encoded)?;
+        Ok(encoded)
+    };
+    let mut likely = opcode.forms().iter().filter(|form| has_shape(form.layout(), instruction));
+    likely
+        .find_map(|form| attempt(form).ok())
+        .map_or_else(|| first_fit(opcode.forms().iter().map(attempt)), Ok)
+}
+
+/// A quick test that rules out most forms that do not fit.
+fn has_shape(layout: &Layout, instruction: &Instruction) -> bool {
+    let fits = |(field, operand): (&OperandField, &Operand)| match operand.register() {
+        Some(register) if register.is_vector() => register.count() == u32::from(field.dwords),
+        _ => field.kinds != OperandKinds::VGPR,
+    };
+    layout.operands.len() == instruction.operands().len()
+        && layout.operands.iter().zip(instruction.operands()).all(fits)
+}
+
+/// The first success, or else the refusal that came closest.
+fn first_fit(attempts: impl Iterator<Item = Result<Encoded, Refusal>>) -> Result<Encoded, Refusal> {
+    let mut closest: Option<Refusal> = None;
+    for attempt in attempts {
+        match attempt {
+            Ok(encoded) => return Ok(encoded),
+            Err(refusal) if closest.is_none_or(|best| refusal.closeness() > best.closeness()) => {
+                closest = Some(refusal)
+            }
+            Err(_) => {}
+        }
+    }
+    Err(closest.unwrap_or(Misfit::NoSuchEncoding.into()))
+}
+
+fn encode_pair(machine: Machine, x: &Instruction) -> Result<Encoded, Refusal> {
+    let y = x.dual().filter(|_| machine.wave_size == 32).ok_or(Misfit::BadPair)?;
+    let add = |instruction: &Instruction, half, so_far| {
+        let opcode = instruction
+            .opcode()
+            .filter(|opcode| opcode.processor() == machine.processor)
+            .ok_or(Misfit::BadPair)?;
+        let form = opcode.forms().iter().find(|form| form.layout().half == Some(half));
+        fit(machine, opcode, *form.ok_or(Misfit::BadPair)?, instruction, so_far)
+    };
+    let formats = [(DualHalf::X, DualHalf::Y), (DualHalf::WideX, DualHalf::WideY)];
+    first_fit(formats.into_iter().map(|(first, second)| {
+        let encoded = add(y, second, add(x, first, Encoded::default())?)?;
+        rules::check_banks(machine, x, y, first == DualHalf::WideX)?;
+        rules::check_constant_bus(machine, &[x, y], &encoded)?;
+        Ok(encoded)
+    }))
+}
+
+/// Adds `instruction`, in one form, to the other half of its pair or to nothing.
+fn fit(
+    machine: Machine,
+    opcode: Opcode,
+    form: Form,
+    instruction: &Instruction,
+    so_far: Encoded,
+) -> Result<Encoded, Refusal> {
+    let layout = form.layout();
+    if !is_allowed(layout, instruction) {
+        return Err(Misfit::NoSuchEncoding.into());
+    }
+    if layout.operands.len() != instruction.operands().len() {
+        return Err(Misfit::OperandCount(layout.operands.len()).into());
+    }
+    let word = so_far.word | with_modifiers(form, instruction.modifiers())?;
+    let encoded = Encoded { word, bytes: layout.bytes, ..so_far };
+    let mut fitter = Fitter { machine, opcode, layout, encoded, vgpr_selectors: 0 };
+    let infos = opcode.operands();
+    for (position, (field, &operand)) in
+        layout.operands.iter().zip(instruction.operands()).enumerate()
+    {
+        let placed = fitter.place(field, &infos[usize::from(field.index)], operand);
+        placed.map_err(|misfit| Refusal { misfit, operand: Some(position) })?;
+    }
+    if fitter.encoded.word & fitter.vgpr_selectors != 0 {
+        return Err(Misfit::MixedFiles.into());
+    }
+    Ok(fitter.encoded)
+}
+
+/// Whether the instruction's suffix and lane permutation allow a form.
+fn is_allowed(layout: &Layout, instruction: &Instruction) -> bool {
+    let suits_suffix = match (instruction.encoding(), layout.encoding) {
+        (None, _)
+        | (Some(Encoding::E32), Encoding::Native)
+        | (Some(Encoding::Dpp), Encoding::E64Dpp) => true,
+        (Some(forced), encoding) => forced == encoding,
+    };
+    let has_permutation = || {
+        [Modifier::DppCtrl, Modifier::Dpp8]
+            .into_iter()
+            .any(|key| layout.modifier(key).is_some() && instruction.modifier(key).is_some())
+    };
+    suits_suffix
+        && (!matches!(layout.encoding, Encoding::Dpp | Encoding::E64Dpp) || has_permutation())
+}
+
+fn with_modifiers(form: Form, modifiers: &[(Modifier, i32)]) -> Result<u128, Misfit> {
+    let (layout, pinned) = (form.layout(), form.word());
+    let mut word = pinned & !layout.selectors;
+    for &(modifier, value) in modifiers {
+        match layout.modifier(modifier) {
+            Some(field) if field.holds(value.into()) => {
+                word = word & !field.place(-1) | field.place(value.into())
+            }
+            Some(field) => {
+                let (min, max) = field.range().into_inner();
+                return Err(Misfit::ModifierRange { modifier, min, max });
+            }
+            // A zero DPP control is a permutation; any other zero changes nothing.
+            None if value == 0
+                && !matches!(
+                    modifier,
+                    Modifier::DppCtrl
+                        | Modifier::Dpp8
+                        | Modifier::RowMask
+                        | Modifier::BankMask
+                        | Modifier::DstSel
+                        | Modifier::Src0Sel
+                        | Modifier::Src1Sel
+                        | Modifier::OpSelHi
+                ) => {}
+            None => return Err(Misfit::UnknownModifier(modifier)),
+        }
+    }
+    let wrong = (word ^ pinned) & layout.selectors;
+    if wrong != 0
+        && let Some(field) = layout.modifiers.iter().find(|field| field.place(-1) & wrong != 0)
+    {
+        return Err(Misfit::WrongModifier(field.modifier));
+    }
+    Ok(word)
+}
+
+/// Places operands in a form, one by one.
+struct Fitter {
+    machine: Machine,
+    opcode: Opcode,
+    layout: &'static Layout,
+    encoded: Encoded,
+    /// AGPR selector bits that some VGPR operand needs clear.
+    vgpr_selectors: u128,
+}
+
+impl Fitter {
+    fn place(
+        &mut self,
+        field: &OperandField,
+        info: &OperandInfo,
+        operand: Operand,
+    ) -> Result<(), Misfit> {
+        let value = match (operand.value(), field.codec) {
+            (Value::Register(register), _) => {
+                self.place_switches(field, operand)?;
+                self.register(field, info, register)?
+            }
+            (Value::Int(value), Codec::Unsigned | Codec::Signed | Codec::Label) => {
+                self.place_switches(field, operand)?;
+                number(field, value)?
+            }
+            (Value::Int(_) | Value::Float(_), _) => {
+                self.constant(field, info.value_type, operand)?
+            }
+            (Value::Label(_), Codec::Label) | (Value::Off, Codec::Off) => 0,
+            (Value::Off, _) => return Err(Misfit::Kind(field.kinds)),
+            _ => return Err(Misfit::Unresolved),
+        };
+        self.encoded.word |= field.bits.place(value);
+        Ok(())
+    }
+
+    fn place_switches(&mut self, field: &OperandField, operand: Operand) -> Result<(), Misfit> {
+        let switches = [
+            (operand.is_neg(), field.negate),
+            (operand.is_abs(), field.absolute),
+            (operand.is_sext(), field.sign_extend),
+        ];
+        for (is_wanted, bit) in switches {
+            if is_wanted {
+                self.encoded.word |= 1 << bit.ok_or(Misfit::InputModifier)?;
+            }
+        }
+        if operand.half().is_some() { Err(Misfit::InputModifier) } else { Ok(()) }
+    }
+
+    fn register(
+        &mut self,
+        field: &OperandField,
+        info: &OperandInfo,
+        register: Register,
+    ) -> Result<u32, Misfit> {
+        let kind = match register.kind() {
+            RegisterKind::Vector => OperandKinds::VGPR,
+            RegisterKind::Accumulator => OperandKinds::AGPR,
+            _ if field.codec == Codec::Vcc && register.part(0, 1) == Register::VCC_LO => {
+                OperandKinds::VCC
+            }
+            _ => OperandKinds::SGPR,
+        };
+        let is_misplaced =
+            register.is_read_only() && (info.role != Role::Src || field.bits.width() < 8);
+        if !field.kinds.contains(kind) || is_misplaced {
+            return Err(Misfit::Kind(field.kinds));
+        }
+        let dwords = self.machine.dwords(field, info.value_type);
+        if register.count() != dwords && !has_any_size(register) {
+            return Err(Misfit::Size(dwords));
+        }
+        let alternate = field.alternate.map_or(0, |bit| 1 << bit);
+        if kind == OperandKinds::VGPR {
+            self.vgpr_selectors |= alternate;
+        } else if register.is_vector() || field.codec == Codec::Vector {
+            self.encoded.word |= alternate;
+        }
+        let code = if register.is_vector() {
+            self.vector_code(register)?
+        } else {
+            scalar_code(self.machine.processor, register)?
+        };
+        Ok(match field.codec {
+            Codec::ScalarPair | Codec::DualDst => code >> 1,
+            Codec::ScalarQuad => code >> 2,
+            _ => code,
+        })
+    }
+
+    fn vector_code(&self, register: Register) -> Result<u32, Misfit> {
+        let limits = self.machine.processor.limits();
+        if register.indices().end > register.file().map_or(0, |file| limits.registers(file)) {
+            return Err(Misfit::NoSuchRegister);
+        }
+        // The 96-bit transposing loads alone may start anywhere.
+        let is_exempt = || register.count() == 3 && self.opcode.is(OpcodeFlags::TRANSPOSE);
+        if limits.aligned_tuples && register.count() > 1 && register.base() % 2 == 1 && !is_exempt()
+        {
+            return Err(Misfit::Misaligned { alignment: 2 });
+        }
+        // On gfx1250, `s_set_vgpr_msb` supplies the higher bits.
+        Ok(FIRST_VECTOR + register.base() % 256)
+    }
+
+    fn constant(
+        &mut self,
+        field: &OperandField,
+        value_type: ValueType,
+        operand: Operand,
+    ) -> Result<u32, Misfit> {
+        if !field.kinds.intersects(OperandKinds::INLINE | OperandKinds::LITERAL) {
+            return Err(Misfit::Kind(field.kinds));
+        }
+        let mut constant = Constant::new(operand.value(), value_type).ok_or(Misfit::Constant)?;
+        if self.layout.encoding == Encoding::E32 && (operand.is_neg() || operand.is_abs()) {
+            constant = constant.with_sign(operand).ok_or(Misfit::InputModifier)?;
+        } else {
+            self.place_switches(field, operand)?;
+        }
+        if field.kinds.contains(OperandKinds::INLINE)
+            && !operand.is_literal()
+            && let Some(code) = constant.inline_code()
+        {
+            if field.codec == Codec::Vector {
+                self.encoded.word |= field.alternate.map_or(0, |bit| 1 << bit);
+            }
+            return Ok(code);
+        }
+        if !field.kinds.contains(OperandKinds::LITERAL) {
+            return Err(Misfit::Kind(field.kinds));
+        }
+        // `v_fmaak_f64` and `v_fmamk_f64` always carry 64 bits.
+        let is_always_wide = value_type == ValueType::F64
+            && self.layout.operands.iter().any(|field| field.codec == Codec::Literal);
+        let literal = if is_always_wide {
+            constant.wide_literal()
+        } else {
+            constant.literal(self.machine.has_wide_literals())
+        };
+        if self.encoded.literal.replace(literal).is_some_and(|earlier| earlier != literal) {
+            return Err(Misfit::TwoLiterals);
+        }
+        match literal {
+            Literal::Dword(_) => Ok(LITERAL),
+            Literal::Qword(_) if self.machine.has_wide_literals() && self.layout.bytes == 4 => {
+                Ok(WIDE_LITERAL)
+            }
+            Literal::Qword(_) => Err(Misfit::Constant),
+        }
+    }
+}
+
+fn number(field: &OperandField, value: i64) -> Result<u32, Misfit> {
+    let largest = i64::from(field.bits.largest());
+    let (min, max) = match field.codec {
+        Codec::Signed => (!(largest >> 1), largest >> 1),
+        // A `simm16` may be written either way.
+        _ if field.bits.width() == 16 => (i16::MIN.into(), largest),
+        _ => (0, largest),
+    };
+    if (min..=max).contains(&value) { Ok(value as u32) } else { Err(Misfit::Range { min, max }) }
+}

@@ -1,0 +1,70 @@
+//! The numbering of registers in operand fields.
+
+use gpu_arch::{Generation, Processor};
+use isa::{Register, RegisterKind};
+
+use super::Misfit;
+
+/// The source code of `v0`.
+pub(super) const FIRST_VECTOR: u32 = 256;
+const FIRST_TRAP: u32 = 108;
+const TRAP_REGISTERS: u32 = 16;
+
+/// gfx12 swaps the codes of `m0` and `null`.
+fn swap_for(processor: Processor, code: u32) -> u32 {
+    let is_swapped =
+        processor.generation() == Generation::Gfx12 && code & !1 == Register::M0.base();
+    code ^ u32::from(is_swapped)
+}
+
+/// Whether `processor` has the special register that starts at this index.
+fn has_special(processor: Processor, index: u32) -> bool {
+    let is_gfx9 = processor.generation() == Generation::Gfx9;
+    match index {
+        106 | 107 | 124 | 126 | 127 | 235..=238 | 253 => true,
+        102..=105 | 239 | 251 | 252 => is_gfx9,
+        125 => !is_gfx9,
+        230 | 231 => processor == Processor::Gfx1250,
+        254 => processor == Processor::Gfx908,
+        _ => false,
+    }
+}
+
+/// Whether it stands for an operand of any size: `null`, or a read-only value such as `src_scc`.
+pub(super) fn has_any_size(register: Register) -> bool {
+    register == Register::NULL || register.is_read_only()
+}
+
+/// The source code of a scalar, trap or special register.
+pub(super) fn scalar_code(processor: Processor, register: Register) -> Result<u32, Misfit> {
+    let (base, end) = (register.base(), register.indices().end);
+    let code = match register.kind() {
+        RegisterKind::Scalar if end <= processor.limits().sgprs => base,
+        RegisterKind::Trap if end <= TRAP_REGISTERS => FIRST_TRAP + base,
+        RegisterKind::Special if has_special(processor, base) && register.count() <= 2 => {
+            swap_for(processor, base)
+        }
+        _ => return Err(Misfit::NoSuchRegister),
+    };
+    let alignment = register.count().next_power_of_two().min(4);
+    if base % alignment == 0 { Ok(code) } else { Err(Misfit::Misaligned { alignment }) }
+}
+
+/// The `dwords` scalar registers that start at a source code.
+pub(super) fn scalar_register(processor: Processor, code: u32, dwords: u32) -> Option<Register> {
+    let register = if code < processor.limits().sgprs {
+        Register::sgpr(code, dwords)
+    } else if (FIRST_TRAP..FIRST_TRAP + TRAP_REGISTERS).contains(&code) {
+        Register::ttmp(code - FIRST_TRAP, dwords)
+    } else {
+        let single = Register::new(RegisterKind::Special, swap_for(processor, code), 1);
+        if has_any_size(single) {
+            single
+        } else if single == Register::M0 && dwords > 1 {
+            return None;
+        } else {
+            single.part(0, dwords)
+        }
+    };
+    scalar_code(processor, register).is_ok().then_some(register)
+}
