@@ -87,7 +87,7 @@ impl Arguments {
             let decode = |&bits: &u64| Number::decode(bits, data_type, processor);
             let elements = encoded.iter().map(decode).collect();
             let initial = pack(&encoded, data_type.bits() as usize);
-            Ok(Buffer { name: name.clone(), data_type, initial, elements, processor })
+            Ok(Buffer { name: name.clone(), data_type, initial, elements, stores: 0, processor })
         };
         self.buffers.iter().map(buffer).collect()
     }
@@ -132,6 +132,8 @@ pub struct Buffer {
     pub initial: Vec<u8>,
     /// Its elements after the run.
     pub elements: Vec<Number>,
+    /// How many times an element was stored.
+    pub stores: u64,
     pub(super) processor: Processor,
 }
 
@@ -141,19 +143,14 @@ impl Buffer {
         self.elements.iter().map(|element| element.value()).collect()
     }
 
-    /// The index and value of each element that a kernel, having left `bytes` here, got wrong.
-    pub fn mismatches(&self, bytes: &[u8]) -> impl Iterator<Item = (usize, Number)> {
+    /// The elements that `bytes` hold, if they are this buffer's after a kernel has run.
+    pub fn decode(&self, bytes: &[u8]) -> impl Iterator<Item = Number> {
         let bits = self.data_type.bits() as usize;
-        self.elements.iter().enumerate().filter_map(move |(index, &want)| {
+        (0..self.elements.len()).map(move |index| {
             let window = bytes.iter().skip(index * bits / 8).take(8).rev();
             let word = window.fold(0, |word, &byte| word << 8 | u64::from(byte));
             let code = word >> (index * bits % 8) & u64::MAX >> (64 - bits);
-            let got = Number::decode(code, self.data_type, self.processor);
-            let right = match want {
-                Number::Integer(_) => want == got,
-                _ => want.accepts(got.value()),
-            };
-            (!right).then_some((index, got))
+            Number::decode(code, self.data_type, self.processor)
         })
     }
 }

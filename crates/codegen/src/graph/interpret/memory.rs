@@ -1,7 +1,5 @@
 //! Global memory as the interpreter holds it: buffers of numbers, far apart.
 
-use gpu_arch::DataType;
-
 use super::{Buffer, InterpretError, Number};
 
 /// Bits of an address below the number of its buffer.
@@ -17,23 +15,35 @@ impl Memory {
     }
 
     /// The element that is `further` on from the one at `address`.
-    pub(super) fn element(
+    pub(super) fn load(&mut self, address: i64, further: i64) -> Result<Number, InterpretError> {
+        self.locate(address, further).map(|(buffer, index)| buffer.elements[index])
+    }
+
+    pub(super) fn store(
         &mut self,
         address: i64,
         further: i64,
-        ty: DataType,
-    ) -> Result<&mut Number, InterpretError> {
-        let nearest = (address >> (OFFSET_BITS - 1)).wrapping_sub(1) >> 1;
-        let Some(buffer) = self.buffers.get_mut(nearest as usize) else {
-            return Err(InterpretError::NullPointer);
-        };
+        value: Number,
+    ) -> Result<(), InterpretError> {
+        let (buffer, index) = self.locate(address, further)?;
+        buffer.elements[index] = value;
+        buffer.stores += 1;
+        Ok(())
+    }
+
+    fn locate(
+        &mut self,
+        address: i64,
+        further: i64,
+    ) -> Result<(&mut Buffer, usize), InterpretError> {
+        let nearest = ((address >> (OFFSET_BITS - 1)) - 1) >> 1;
+        let buffer = self.buffers.get_mut(nearest as usize).ok_or(InterpretError::NullPointer)?;
         let bytes = address - Self::address(nearest as usize);
-        let (index, length) = (bytes * 8 / i64::from(ty.bits()) + further, buffer.elements.len());
-        let Buffer { name, elements, .. } = buffer;
-        elements.get_mut(index as usize).ok_or_else(|| InterpretError::OutOfBounds {
-            buffer: name.clone(),
-            index,
-            length,
-        })
+        let index = bytes * 8 / i64::from(buffer.data_type.bits()) + further;
+        let length = buffer.elements.len();
+        if (0..length as i64).contains(&index) {
+            return Ok((buffer, index as usize));
+        }
+        Err(InterpretError::OutOfBounds { buffer: buffer.name.clone(), index, length })
     }
 }

@@ -164,5 +164,5 @@ fn scratch(
         _ => Number::Undetermined,
     };
     let elements = vec![start; arguments::checked_length(&name, length)?];
-    Ok(Buffer { name, data_type, initial: Vec::new(), elements, processor })
+    Ok(Buffer { name, data_type, initial: Vec::new(), elements, stores: 0, processor })
 }

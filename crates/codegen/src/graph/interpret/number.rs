@@ -52,6 +52,11 @@ impl Number {
         }
     }
 
+    /// Like [`Self::accepts`], and exact for integers too large for an f64.
+    pub fn holds(self, got: Self) -> bool {
+        if let Integer(_) = self { self == got } else { self.accepts(got.value()) }
+    }
+
     pub(super) fn as_integer(self) -> Option<i64> {
         match self {
             Integer(value) => Some(value),

@@ -163,9 +163,10 @@ impl<'g> Machine<'g> {
             Node::AtomicAdd { address, amount, result } => {
                 let (address, amount) =
                     (self.integer(address, "an address")?, self.scalar(amount)?);
-                let element = self.memory.element(address, 0, gpu_arch::DataType::I32)?;
-                let sum = number::apply(Op::Add, Type::I32, [*element, amount, amount], processor);
-                (result, Tile::scalar(std::mem::replace(element, sum)))
+                let element = self.memory.load(address, 0)?;
+                let sum = number::apply(Op::Add, Type::I32, [element, amount, amount], processor);
+                self.memory.store(address, 0, sum)?;
+                (result, Tile::scalar(element))
             }
             Node::Assert { condition, ref message } => {
                 return match self.integer(condition, "an assertion")? {
@@ -217,7 +218,7 @@ impl<'g> Machine<'g> {
     fn load(&mut self, access: &Access) -> Run<Tile> {
         let (window, zero) = (self.window(access)?, Number::decode(0, access.ty, self.processor));
         let element = |position| match window.offset(position) {
-            Some(offset) => self.memory.element(window.address, offset, access.ty).copied(),
+            Some(offset) => self.memory.load(window.address, offset),
             None if (0..2)
                 .any(|axis| access.unpadded[axis] && window.is_outside(position, axis)) =>
             {
@@ -238,7 +239,7 @@ impl<'g> Machine<'g> {
                 // This rounds the unrounded end of a product's range.
                 let stored =
                     number::convert(tile.get(position), Type::Data(access.ty), self.processor);
-                *self.memory.element(window.address, offset, access.ty)? = stored;
+                self.memory.store(window.address, offset, stored)?;
             }
         }
         Ok(())
