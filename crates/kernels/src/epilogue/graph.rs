@@ -88,3 +88,58 @@ fn double_reciprocal<'g>(kernel: &'g Builder, x: Value<'g>) -> Value<'g> {
     // Refining makes NaN of the reciprocals of zero and infinity.
     refined.eq(refined).select(refined, rough) * scale
 }
+
+#[cfg(test)]
+mod tests {
+    use codegen::graph::Arguments;
+    use gpu_arch::Processor;
+
+    use super::*;
+    use crate::Expected;
+
+    /// The interpreted graph of `text` for each `acc`, with 2 for every other leaf.
+    fn interpreted(text: &str, arithmetic: DataType, accs: &[f64]) -> Vec<f64> {
+        let (kernel, count) = (Builder::new("epilogue"), accs.len() as u32);
+        let tensor = kernel.pointer("d", arithmetic).row(count);
+        let (acc, two) = (tensor.load((0, 0), [1, count]), kernel.constant(2));
+        let epilogue: Epilogue = text.parse().unwrap();
+        tensor.store((0, 0), epilogue.apply(&kernel, arithmetic, [acc, two, two, two], &|_| two));
+        let arguments = Arguments::new().with_buffer("d", accs.iter().copied());
+        kernel.finish().unwrap().interpret(Processor::Gfx942, &arguments).unwrap().buffers()[0]
+            .values()
+    }
+
+    #[test]
+    fn the_graph_computes_what_the_reference_does() {
+        let accs = [-65536.0, -30.0, -2.5, -0.0625, 0.0, 0.125, 1.0, 7.0, 80.0];
+        let functions =
+            "gelu silu sigmoid tanh exp relu abs -".split(' ').map(|name| format!("{name}(acc)"));
+        for text in functions.chain(["clamp(alpha*acc + bias, -1, 6) / (beta*c - 0.3)".to_owned()])
+        {
+            for arithmetic in [DataType::F32, DataType::F64] {
+                for (acc, got) in accs.into_iter().zip(interpreted(&text, arithmetic, &accs)) {
+                    let leaf = |leaf: &Leaf| {
+                        Expected::new(if *leaf == Leaf::Acc { acc } else { 2.0 }, 0.0)
+                    };
+                    let want = text.parse::<Epilogue>().unwrap().evaluate(arithmetic, &leaf);
+                    assert!(
+                        (got - want.value).abs() <= want.error,
+                        "{text} at {acc}: {got}, {want:?}"
+                    );
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn f64_division_keeps_its_precision_and_range() {
+        let divisors = [3.0, -7e-300, 1e-40, 1e40, 1.1e305];
+        for (x, got) in divisors.into_iter().zip(interpreted("1/acc", DataType::F64, &divisors)) {
+            assert!((got * x - 1.0).abs() <= 2.0 * f64::EPSILON, "1/{x} is not {got}");
+        }
+        assert_eq!(
+            interpreted("1/acc", DataType::F64, &[0.0, f64::INFINITY]),
+            [f64::INFINITY, 0.0]
+        );
+    }
+}

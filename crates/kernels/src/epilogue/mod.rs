@@ -207,7 +207,7 @@ mod tests {
             ("acc + biass", "unknown name `biass`"),
             ("erf(acc)", "unknown function `erf`"),
             ("clamp(acc, 1)", "3 arguments"),
-            ("acc; s_endpgm", "';'"),
+            ("acc; halt", "';'"),
             ("acc acc", "expected an operator"),
             ("acc * 1e999", "1e999"),
             ("bias", "`acc`"),

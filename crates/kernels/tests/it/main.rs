@@ -1,0 +1,4 @@
+//! The kernels through their public API.
+
+mod boundaries;
+mod graphs;
