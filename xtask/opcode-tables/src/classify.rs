@@ -33,7 +33,7 @@ pub(crate) fn flags(mnemonic: &str, class: &str, sample: &Sample) -> Vec<&'stati
     let is_memory = sample.template.is_memory();
     let is_access = is_memory && !has(CACHE_CONTROL);
     let is_load = is_access && has("_load ds_read");
-    let is_store = is_access && has("_store ds_write");
+    let is_store = is_access && has("_store ds_write tensor_save");
     let is_other_lds = class == "Lds" && !is_load && !is_store;
     let is_vector_alu = sample.template.class == "Valu";
     let is_wait = has("s_waitcnt s_wait_idle") && !has("depctr") || has("s_wait_") && has("cnt");
@@ -79,6 +79,7 @@ pub(crate) fn flags(mnemonic: &str, class: &str, sample: &Sample) -> Vec<&'stati
                 || is_memory && !is_load && !has(LDS_PERMUTES)
                 || has("_lds s_setreg s_set_gpr"),
         ),
+        ("NAMED_BARRIER", has("barrier") && sample.template.class == "Salu"),
         ("GWS", has("ds_gws")),
         ("WIDE_SHIFT", has("v_lshlrev_b64 v_lshrrev_b64 v_ashrrev_i64")),
     ];

@@ -16,8 +16,8 @@ pub(crate) struct OperandField {
     pub(crate) dwords: u32,
     pub(crate) codec: Codec,
     pub(crate) bits: Bits,
-    /// The bits for alternate, negate, absolute and sign-extend.
-    pub(crate) switches: [Option<u32>; 4],
+    /// The bits for alternate, negate, absolute, sign-extend and high half.
+    pub(crate) switches: [Option<u32>; 5],
 }
 
 /// Mirrors `gpu_arch::ModifierField`.
@@ -107,10 +107,10 @@ fn operand_fields(sample: &Sample, facts: &[Fact]) -> Vec<OperandField> {
             (_, register) => ("SGPR", register.map_or(1, |(_, _, dwords)| dwords)),
         };
         let mut bits = placed.bits;
-        if codec == Codec::Unsigned && bits.width > 16 {
-            bits.width -= 1; // Until the top bit proves to be a sign.
+        if codec == Codec::Unsigned {
+            bits.width = 0; // Until the facts say more.
         }
-        OperandField { index, kinds: [kind].into(), dwords, codec, bits, switches: [None; 4] }
+        OperandField { index, kinds: [kind].into(), dwords, codec, bits, switches: [None; 5] }
     };
     let mut fields: Vec<_> = (0..sample.operands.len()).map(field).collect();
     for fact in facts {
@@ -120,6 +120,10 @@ fn operand_fields(sample: &Sample, facts: &[Fact]) -> Vec<OperandField> {
             Fact::Negate { operand, bit } => fields[operand].switches[1] = Some(bit),
             Fact::Absolute { operand, bit } => fields[operand].switches[2] = Some(bit),
             Fact::SignExtend { operand, bit } => fields[operand].switches[3] = Some(bit),
+            Fact::HighHalf { operand, bit } => fields[operand].switches[4] = Some(bit),
+            Fact::Width { operand, width } => {
+                fields[operand].bits.width = fields[operand].bits.width.max(width)
+            }
             Fact::Signed { operand } => {
                 fields[operand].codec = Codec::Signed;
                 fields[operand].bits = sample.operands[operand].bits;

@@ -180,7 +180,17 @@ impl Llvm {
     }
 
     pub(crate) fn disassembler(&self, processor: Processor) -> Result<Disassembler<'_>> {
+        self.disassembler_with(processor, c"")
+    }
+
+    /// A disassembler that names the halves of VGPRs, as in `v1.h`.
+    pub(crate) fn true16_disassembler(&self, processor: Processor) -> Result<Disassembler<'_>> {
+        self.disassembler_with(processor, c"+real-true16")
+    }
+
+    fn disassembler_with(&self, processor: Processor, features: &CStr) -> Result<Disassembler<'_>> {
         type Create = unsafe extern "C" fn(
+            *const c_char,
             *const c_char,
             *const c_char,
             *mut c_void,
@@ -191,9 +201,10 @@ impl Llvm {
         let cpu = CString::new(processor.name())?;
         // SAFETY: the signatures are those of llvm-c/Disassembler.h.
         unsafe {
-            let create = self.library.get::<Create>(b"LLVMCreateDisasmCPU")?;
+            let create = self.library.get::<Create>(b"LLVMCreateDisasmCPUFeatures")?;
             let (triple, none) = (TRIPLE.as_ptr(), ptr::null());
-            let context = create(triple, cpu.as_ptr(), ptr::null_mut(), 0, none, none);
+            let context =
+                create(triple, cpu.as_ptr(), features.as_ptr(), ptr::null_mut(), 0, none, none);
             ensure!(!context.is_null(), "LLVM has no disassembler for {processor}");
             Ok(Disassembler {
                 context,
@@ -228,7 +239,7 @@ impl Disassembler<'_> {
 
 impl Drop for Disassembler<'_> {
     fn drop(&mut self) {
-        // SAFETY: the context came from `LLVMCreateDisasmCPU` and is not used again.
+        // SAFETY: the context came from `LLVMCreateDisasmCPUFeatures` and is not used again.
         unsafe { (self.dispose)(self.context) }
     }
 }

@@ -4,7 +4,7 @@
 //! the same bits is kept.
 
 use anyhow::Result;
-use gpu_arch::Processor;
+use gpu_arch::{Generation, Processor};
 
 use crate::assembler::assemble_lines;
 use crate::library::{Disassembler, Llvm};
@@ -36,6 +36,16 @@ pub(crate) enum Fact {
     SignExtend {
         operand: usize,
         bit: u32,
+    },
+    /// In true16 syntax, a bit picks the high half of a VGPR.
+    HighHalf {
+        operand: usize,
+        bit: u32,
+    },
+    /// A number may be this many bits wide.
+    Width {
+        operand: usize,
+        width: u32,
     },
     /// The top bit of a number may be set, and makes it negative.
     Signed {
@@ -70,6 +80,11 @@ pub(crate) fn facts(
     let disassembler = llvm.disassembler(processor)?;
     let mut probes: Vec<_> =
         samples.iter().map(|sample| Probe::run(&disassembler, sample)).collect();
+    if processor.generation() == Generation::Gfx12 {
+        let true16 = llvm.true16_disassembler(processor)?;
+        probes.iter_mut().for_each(|probe| probe.halves(&true16));
+    }
+
     let questions = probes.iter().flat_map(|probe| &probe.questions);
     let lines: Vec<_> = questions.map(|question| question.line.as_str()).collect();
     let mut answers = assemble_lines(processor, &lines)?.into_iter();
@@ -100,7 +115,7 @@ impl<'a> Probe<'a> {
             taken |= placed.bits.mask();
             match placed.codec {
                 Codec::Source if placed.bits.width >= 8 => probe.source_kinds(operand),
-                Codec::Unsigned if placed.bits.width > 16 => probe.sign(operand),
+                Codec::Unsigned => probe.number_range(operand),
                 _ => {}
             }
         }
@@ -160,15 +175,49 @@ impl<'a> Probe<'a> {
             return;
         }
         self.ask_kind(operand, "INLINE", "1", 129, sample.word);
-        self.ask_kind(operand, "LITERAL", "0x1234", 255, sample.word);
+        // LLVM accepts a literal in some DPP instructions, and then leaves it out.
+        if !sample.template.encoding.ends_with("Dpp") {
+            self.ask_kind(operand, "LITERAL", "0x1234", 255, sample.word);
+        }
         if let Some(('v', _, dwords @ ..=4)) = register(&sample.text.operands[operand]) {
             let scalar = format!("s[{SAMPLE_SGPR}:{}]", SAMPLE_SGPR + dwords - 1);
             self.ask_kind(operand, "SGPR", &scalar, SAMPLE_SGPR, sample.word);
         }
     }
 
-    fn sign(&mut self, operand: usize) {
-        let Bits { start, width } = self.sample.operands[operand].bits;
+    /// Finds the bits that pick VGPR halves: an operand's top bit, or one of VOP3's `op_sel`.
+    fn halves(&mut self, true16: &Disassembler) {
+        let sample = self.sample;
+        let text = |word| read(true16, sample.template, word).map(|reading| reading.text);
+        let Some(plain) = text(sample.word) else { return };
+        for (operand, placed) in sample.operands.iter().enumerate() {
+            let Some(register) =
+                plain.operands.get(operand).and_then(|text| text.strip_suffix(".l"))
+            else {
+                continue;
+            };
+            let high = format!("{register}.h");
+            let picks_high = |bit: &u32| {
+                text(sample.word ^ 1 << bit)
+                    .is_some_and(|text| text.operands.get(operand) == Some(&high))
+            };
+            let bit = [placed.bits.start + 7, 11, 12, 13, 14].into_iter().find(picks_high);
+            self.facts.extend(bit.map(|bit| Fact::HighHalf { operand, bit }));
+        }
+    }
+
+    fn number_range(&mut self, operand: usize) {
+        let sample = self.sample;
+        let (bits @ Bits { start, width }, printed) =
+            (sample.operands[operand].bits, &sample.text.operands[operand]);
+        if number(printed).is_none() && !printed.starts_with("gpr_idx") {
+            return self.facts.push(Fact::Width { operand, width });
+        }
+        for width in 1..=width {
+            let value = 1 << (width - 1);
+            let line = with_operand(sample.template, &sample.line, operand, &value.to_string());
+            self.ask(line, bits.set(sample.word, value), vec![Fact::Width { operand, width }]);
+        }
         let top = start + width - 1;
         if let Some(Reading { line, text }) = self.flipped(top)
             && text.operands[operand].starts_with('-')

@@ -248,8 +248,11 @@ fn place_operands(
     let operands = placed.iter().zip(&reading.text.operands);
     let operands =
         operands.map(|(placed, text)| placed.or_else(|| fieldless(text))).collect::<Option<_>>()?;
-    // Leaving the lists out makes the assembler reveal their defaults.
-    let words = reading.line.split(' ').filter(|word| !word.starts_with("op_sel"));
+    // Leaving out what the seed happened to set makes the assembler reveal the defaults.
+    let words = reading
+        .line
+        .split(' ')
+        .filter(|word| !word.starts_with("op_sel") && !word.ends_with("_reuse"));
     Some((words.collect::<Vec<_>>().join(" "), operands))
 }
 

@@ -4,7 +4,7 @@ use gpu_arch::{
     Bits, Codec, DualHalf, Encoding, Form, Modifier, Opcode, OperandField, OperandKinds, Processor,
     ValueType,
 };
-use isa::{Instruction, Operand, Register};
+use isa::{Half, Instruction, Operand, Register};
 use rustc_hash::FxHashMap;
 
 use super::Machine;
@@ -100,10 +100,27 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn instruction(&mut self, opcode: Opcode, form: Form) -> Option<Instruction> {
         let layout = form.layout();
+        // Where `op_sel` can pick the halves it does, as LLVM prints by default.
+        let op_sel = layout.modifier(Modifier::OpSel).map_or(0, |field| field.place(-1));
+        let half_bits = layout
+            .operands
+            .iter()
+            .filter_map(|field| field.high_half)
+            .fold(0, |all, bit| all | 1 << bit);
+        let names_halves =
+            layout.operands.iter().any(|field| self.is_vgpr(field) && self.is_set(field.high_half))
+                && self.word & half_bits & !op_sel != 0;
         let mut operands = smallvec::SmallVec::<[Operand; 6]>::new();
         for field in layout.operands {
             let mut operand =
                 self.operand(field, opcode.operands()[usize::from(field.index)].value_type)?;
+            if names_halves && field.high_half.is_some() && self.is_vgpr(field) {
+                operand = operand.with_half(if self.is_set(field.high_half) {
+                    Half::High
+                } else {
+                    Half::Low
+                });
+            }
             if self.is_set(field.absolute) {
                 operand = operand.abs();
             }
@@ -133,8 +150,13 @@ impl Reader<'_> {
         bit.is_some_and(|bit| self.word >> bit & 1 != 0)
     }
 
+    fn is_vgpr(&self, field: &OperandField) -> bool {
+        field.codec == Codec::Vector || field.bits.get(self.word) >= FIRST_VECTOR
+    }
+
     fn operand(&mut self, field: &OperandField, value_type: ValueType) -> Option<Operand> {
-        let (value, unused) = (field.bits.get(self.word), 32 - field.bits.width());
+        let half_bit = field.high_half.filter(|_| self.is_vgpr(field)).map_or(0, |bit| 1 << bit);
+        let (value, unused) = (field.bits.get(self.word & !half_bit), 32 - field.bits.width());
         let is_alternate = self.is_set(field.alternate);
         let code = match field.codec {
             Codec::Unsigned => return Some(value.into()),

@@ -2,14 +2,20 @@
 
 use gpu_arch::{
     Codec, DualHalf, Encoding, Form, Layout, Modifier, Opcode, OpcodeFlags, OperandField,
-    OperandInfo, OperandKinds, Role, ValueType,
+    OperandInfo, OperandKinds, RegisterFile, Role, ValueType,
 };
-use isa::{Instruction, Operand, Register, RegisterKind, Value};
+use isa::{Half, Instruction, Operand, Register, RegisterKind, Value};
 
 use super::constant::{Constant, LITERAL, Literal, WIDE_LITERAL};
 use super::misfit::{Misfit, Refusal};
 use super::register::{FIRST_VECTOR, has_any_size, scalar_code};
 use super::{Machine, rules};
+
+/// Modifiers that call for a form that has them even when they are zero.
+const CHOOSE_AN_ENCODING: [Modifier; 11] = {
+    use Modifier::*;
+    [DppCtrl, Dpp8, RowMask, BankMask, DstSel, DstUnused, Src0Sel, Src1Sel, OpSel, OpSelHi, ByteSel]
+};
 
 /// An instruction's machine code. A branch's offset is left zero.
 #[derive(Clone, Copy, Default)]
@@ -49,7 +55,11 @@ pub(crate) fn encode(
     }
     let attempt = |&form: &Form| {
         let encoded = fit(machine, opcode, form, instruction, Encoded::default())?;
-        rules::check_constant_bus(machine, &[instruction], &encoded)?;
+        if opcode.class().is_vector_alu() {
+            rules::check_vector_alu(machine, opcode, instruction, &encoded)?;
+        } else if opcode.is(OpcodeFlags::NAMED_BARRIER) {
+            rules::check_barrier_number(instruction)?;
+        }
         Ok(encoded)
     };
     let mut likely = opcode.forms().iter().filter(|form| has_shape(form.layout(), instruction));
@@ -97,7 +107,7 @@ fn encode_pair(machine: Machine, x: &Instruction) -> Result<Encoded, Refusal> {
     first_fit(formats.into_iter().map(|(first, second)| {
         let encoded = add(y, second, add(x, first, Encoded::default())?)?;
         rules::check_banks(machine, x, y, first == DualHalf::WideX)?;
-        rules::check_constant_bus(machine, &[x, y], &encoded)?;
+        rules::check_constant_bus(machine, &[x, y], &encoded, 2)?;
         Ok(encoded)
     }))
 }
@@ -136,9 +146,7 @@ fn fit(
 /// Whether the instruction's suffix and lane permutation allow a form.
 fn is_allowed(layout: &Layout, instruction: &Instruction) -> bool {
     let suits_suffix = match (instruction.encoding(), layout.encoding) {
-        (None, _)
-        | (Some(Encoding::E32), Encoding::Native)
-        | (Some(Encoding::Dpp), Encoding::E64Dpp) => true,
+        (None, _) | (Some(Encoding::E32), Encoding::Native) => true,
         (Some(forced), encoding) => forced == encoding,
     };
     let has_permutation = || {
@@ -162,19 +170,7 @@ fn with_modifiers(form: Form, modifiers: &[(Modifier, i32)]) -> Result<u128, Mis
                 let (min, max) = field.range().into_inner();
                 return Err(Misfit::ModifierRange { modifier, min, max });
             }
-            // A zero DPP control is a permutation; any other zero changes nothing.
-            None if value == 0
-                && !matches!(
-                    modifier,
-                    Modifier::DppCtrl
-                        | Modifier::Dpp8
-                        | Modifier::RowMask
-                        | Modifier::BankMask
-                        | Modifier::DstSel
-                        | Modifier::Src0Sel
-                        | Modifier::Src1Sel
-                        | Modifier::OpSelHi
-                ) => {}
+            None if value == 0 && !CHOOSE_AN_ENCODING.contains(&modifier) => {}
             None => return Err(Misfit::UnknownModifier(modifier)),
         }
     }
@@ -235,7 +231,12 @@ impl Fitter {
                 self.encoded.word |= 1 << bit.ok_or(Misfit::InputModifier)?;
             }
         }
-        if operand.half().is_some() { Err(Misfit::InputModifier) } else { Ok(()) }
+        if let Some(half) = operand.half() {
+            let bit = field.high_half.filter(|_| operand.file() == Some(RegisterFile::Vector));
+            self.encoded.word |=
+                u128::from(half == Half::High) << bit.ok_or(Misfit::InputModifier)?;
+        }
+        Ok(())
     }
 
     fn register(
@@ -272,6 +273,11 @@ impl Fitter {
         } else {
             scalar_code(self.machine.processor, register)?
         };
+        if register.is_vector()
+            && field.high_half.is_some_and(|bit| field.bits.place(code) >> bit & 1 != 0)
+        {
+            return Err(Misfit::HighRegister);
+        }
         Ok(match field.codec {
             Codec::ScalarPair | Codec::DualDst => code >> 1,
             Codec::ScalarQuad => code >> 2,
@@ -286,8 +292,8 @@ impl Fitter {
         }
         // The 96-bit transposing loads alone may start anywhere.
         let is_exempt = || register.count() == 3 && self.opcode.is(OpcodeFlags::TRANSPOSE);
-        if limits.aligned_tuples && register.count() > 1 && register.base() % 2 == 1 && !is_exempt()
-        {
+        let is_tuple = register.count() > 1 || self.opcode.is(OpcodeFlags::GWS);
+        if limits.aligned_tuples && register.base() % 2 == 1 && is_tuple && !is_exempt() {
             return Err(Misfit::Misaligned { alignment: 2 });
         }
         // On gfx1250, `s_set_vgpr_msb` supplies the higher bits.
@@ -321,22 +327,21 @@ impl Fitter {
         if !field.kinds.contains(OperandKinds::LITERAL) {
             return Err(Misfit::Kind(field.kinds));
         }
+        let has_wide_literals = self.machine.has_wide_literals() && self.layout.bytes == 4;
         // `v_fmaak_f64` and `v_fmamk_f64` always carry 64 bits.
         let is_always_wide = value_type == ValueType::F64
             && self.layout.operands.iter().any(|field| field.codec == Codec::Literal);
         let literal = if is_always_wide {
             constant.wide_literal()
         } else {
-            constant.literal(self.machine.has_wide_literals())
+            constant.literal(has_wide_literals)
         };
         if self.encoded.literal.replace(literal).is_some_and(|earlier| earlier != literal) {
             return Err(Misfit::TwoLiterals);
         }
         match literal {
             Literal::Dword(_) => Ok(LITERAL),
-            Literal::Qword(_) if self.machine.has_wide_literals() && self.layout.bytes == 4 => {
-                Ok(WIDE_LITERAL)
-            }
+            Literal::Qword(_) if has_wide_literals => Ok(WIDE_LITERAL),
             Literal::Qword(_) => Err(Misfit::Constant),
         }
     }

@@ -54,6 +54,18 @@ pub enum Misfit {
         /// What the index must be a multiple of.
         alignment: u32,
     },
+    /// A 16-bit operand of a short gfx12 encoding names a VGPR above `v127`.
+    #[error("this encoding reaches only v0 to v127 for 16-bit values; use _e64")]
+    HighRegister,
+    /// The processor lacks the DPP permutation, or lacks it for 64-bit operands.
+    #[error("the processor has no such lane permutation for this opcode")]
+    Permutation,
+    /// An MFMA's C and D overlap without being the same.
+    #[error("C and D must be the same registers or wholly different ones")]
+    PartialOverlap,
+    /// A barrier's number is in another register than M0.
+    #[error("a barrier's number must be a constant or in m0")]
+    BarrierNumber,
     /// An operand is an AGPR and another, which shares its selector bit, is a VGPR.
     #[error("the data operands must be all VGPRs or all AGPRs")]
     MixedFiles,

@@ -1,22 +1,91 @@
 //! Limits on combinations of operands, each of which fits its own field.
 
-use gpu_arch::{Generation, ImplicitRegisters, OpcodeFlags, OperandName, Processor};
+use gpu_arch::{
+    Generation, ImplicitRegisters, Modifier, Opcode, OpcodeClass, OpcodeFlags, OperandName,
+    Processor, ValueType,
+};
 use isa::{Instruction, Register};
 
 use super::encode::Encoded;
 use super::{Machine, Misfit};
 
-/// A vector instruction, or a pair, can fetch only so many scalar values.
+pub(super) fn check_vector_alu(
+    machine: Machine,
+    opcode: Opcode,
+    instruction: &Instruction,
+    encoded: &Encoded,
+) -> Result<(), Misfit> {
+    if let Some(control) = instruction.modifier(Modifier::DppCtrl) {
+        check_permutation(machine.processor, opcode, control)?;
+    }
+    if opcode.class() == OpcodeClass::Matrix {
+        check_accumulator(machine.processor, instruction)?;
+    } else if machine.processor == Processor::Gfx1250 && opcode.is(OpcodeFlags::PACKED) {
+        check_packed_scalars(instruction)?;
+    }
+    let is_gfx9 = machine.processor.generation() == Generation::Gfx9;
+    let limit = if is_gfx9 || opcode.is(OpcodeFlags::WIDE_SHIFT) { 1 } else { 2 };
+    check_constant_bus(machine, &[instruction], encoded, limit)
+}
+
+/// Whether the processor has this DPP_CTRL value, for this opcode.
+fn check_permutation(processor: Processor, opcode: Opcode, control: i32) -> Result<(), Misfit> {
+    let is_gfx9 = processor.generation() == Generation::Gfx9;
+    let is_wide = || {
+        opcode
+            .operands()
+            .iter()
+            .any(|operand| operand.dwords == 2 && operand.value_type != ValueType::LaneMask)
+    };
+    let exists = match control {
+        0x150..=0x15f => processor != Processor::Gfx908,
+        _ if processor != Processor::Gfx908 && is_wide() => false,
+        0x100 | 0x110 | 0x120 => false,
+        0..=0x12f | 0x140 | 0x141 => true,
+        0x130 | 0x134 | 0x138 | 0x13c | 0x142 | 0x143 => is_gfx9,
+        0x160..=0x16f => !is_gfx9,
+        _ => false,
+    };
+    if exists { Ok(()) } else { Err(Misfit::Permutation) }
+}
+
+/// An MFMA that writes its result in several passes must not overwrite C before reading it.
+fn check_accumulator(processor: Processor, instruction: &Instruction) -> Result<(), Misfit> {
+    let register = |position: usize| instruction.operands().get(position)?.register();
+    let (Some(d), Some(c)) = (register(0), register(3)) else { return Ok(()) };
+    let is_multi_pass =
+        processor.generation() == Generation::Gfx9 && d.count() > 4 && c.count() == d.count();
+    if is_multi_pass && c != d && c.overlaps(d) { Err(Misfit::PartialOverlap) } else { Ok(()) }
+}
+
+/// gfx1250 reads only the low dword of a scalar source to packed f32 arithmetic.
+fn check_packed_scalars(instruction: &Instruction) -> Result<(), Misfit> {
+    let high = instruction.modifier(Modifier::OpSel).unwrap_or(0)
+        | instruction.modifier(Modifier::OpSelHi).unwrap_or(!0);
+    let mut sources = instruction.described_operands().skip(1).enumerate();
+    let reads_high = sources.any(|(position, (operand, info))| {
+        let is_scalar = operand.register().is_some_and(|register| !register.is_vector());
+        is_scalar && info.value_type == ValueType::PackedF32 && high >> position & 1 != 0
+    });
+    if reads_high { Err(Misfit::WrongModifier(Modifier::OpSelHi)) } else { Ok(()) }
+}
+
+pub(super) fn check_barrier_number(instruction: &Instruction) -> Result<(), Misfit> {
+    let register = instruction.srcs().first().and_then(|operand| operand.register());
+    if register.is_none_or(|register| register == Register::M0) {
+        Ok(())
+    } else {
+        Err(Misfit::BarrierNumber)
+    }
+}
+
+/// A vector instruction, or a pair, can fetch only `limit` scalar values.
 pub(super) fn check_constant_bus(
     machine: Machine,
     halves: &[&Instruction],
     encoded: &Encoded,
+    limit: u32,
 ) -> Result<(), Misfit> {
-    let Some(opcode) = halves[0].opcode().filter(|opcode| opcode.class().is_vector_alu()) else {
-        return Ok(());
-    };
-    let is_gfx9 = machine.processor.generation() == Generation::Gfx9;
-    let limit = if is_gfx9 || opcode.is(OpcodeFlags::WIDE_SHIFT) { 1 } else { 2 };
     let (mut seen, mut count) = ([None; 2], u32::from(encoded.literal.is_some()));
     let mut read = |register: Register| {
         if !register.is_vector() && register != Register::NULL && !seen.contains(&Some(register)) {
@@ -25,18 +94,22 @@ pub(super) fn check_constant_bus(
         }
     };
     for half in halves {
-        let is_lane_select =
-            |register: &Register| *register == Register::M0 && half.is(OpcodeFlags::WRITE_LANE);
-        half.srcs()
-            .iter()
-            .filter_map(|operand| operand.register())
-            .filter(|register| !is_lane_select(register))
-            .for_each(&mut read);
+        let sources = match half.srcs() {
+            // A lane number in M0 takes a path of its own.
+            [rest @ .., lane]
+                if lane.register() == Some(Register::M0) && half.is(OpcodeFlags::WRITE_LANE) =>
+            {
+                rest
+            }
+            all => all,
+        };
+        sources.iter().filter_map(|operand| operand.register()).for_each(&mut read);
         let implicit =
             half.opcode().map_or(ImplicitRegisters::NONE, |opcode| opcode.implicit_reads());
         // VOPD3 names the mask that VOPD takes from VCC.
         if implicit.contains(ImplicitRegisters::VCC)
-            && !(half.is(OpcodeFlags::DUAL) && half.srcs().len() == 3)
+            && !(half.is(OpcodeFlags::DUAL) && sources.len() == 3)
+            && !sources.iter().any(|source| source.register() == Some(Register::VCC))
         {
             read(Register::vcc(machine.wave_size));
         }

@@ -161,6 +161,9 @@ pub struct OperandField {
     pub absolute: Option<u8>,
     /// The bit that sign-extends it.
     pub sign_extend: Option<u8>,
+    /// The bit that picks the high half of a VGPR, as in `v1.h`. If it lies within the field, only
+    /// the first 128 VGPRs can be named.
+    pub high_half: Option<u8>,
 }
 
 /// Where a form keeps a modifier.

@@ -128,6 +128,8 @@ bit_set! {
         GWS = 32,
         /// A 64-bit vector shift, which can read only one scalar value on any processor.
         WIDE_SHIFT = 33,
+        /// Takes a barrier's number as an inline constant or in M0.
+        NAMED_BARRIER = 34,
     }
 }
 

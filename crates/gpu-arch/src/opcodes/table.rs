@@ -60,9 +60,20 @@ pub(super) mod prelude {
         dwords: u8,
         codec: Codec,
         bits: Bits,
-        [alternate, negate, absolute, sign_extend]: [Option<u8>; 4],
+        [alternate, negate, absolute, sign_extend, high_half]: [Option<u8>; 5],
     ) -> OperandField {
-        OperandField { index, kinds, dwords, codec, bits, alternate, negate, absolute, sign_extend }
+        OperandField {
+            index,
+            kinds,
+            dwords,
+            codec,
+            bits,
+            alternate,
+            negate,
+            absolute,
+            sign_extend,
+            high_half,
+        }
     }
 
     pub(in crate::opcodes) const fn modifier(

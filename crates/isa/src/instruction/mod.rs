@@ -61,7 +61,7 @@ impl Instruction {
     /// An operation with all its operands in printed order. The opcode table says which are
     /// destinations.
     pub fn new(opcode: Opcode, operands: &[Operand]) -> Self {
-        let positions = positions(opcode, operands.len()).take(operands.len());
+        let positions = positions(opcode, operands.len(), operands.last()).take(operands.len());
         let (dsts, srcs) = operands.split_at(positions.take_while(|p| p.role != Role::Src).count());
         Self::op(opcode, dsts, srcs)
     }
@@ -70,7 +70,7 @@ impl Instruction {
     pub fn op(opcode: Opcode, dsts: &[Operand], srcs: &[Operand]) -> Self {
         let mut operands = SmallVec::<[Operand; 6]>::from_slice(dsts);
         for (operand, position) in
-            operands.iter_mut().zip(positions(opcode, dsts.len() + srcs.len()))
+            operands.iter_mut().zip(positions(opcode, dsts.len() + srcs.len(), srcs.last()))
         {
             if position.role == Role::InOut {
                 *operand = operand.inout();
@@ -131,13 +131,17 @@ impl Instruction {
 
     /// Each printed operand with its row of the opcode table, skipping absent optional ones.
     pub fn described_operands(&self) -> impl Iterator<Item = (Operand, &'static OperandInfo)> {
-        let rows = self.opcode.into_iter().flat_map(|op| positions(op, self.operands.len()));
+        let rows = self
+            .opcode
+            .into_iter()
+            .flat_map(|op| positions(op, self.operands.len(), self.operands.last()));
         self.operands.iter().copied().zip(rows)
     }
 
     /// The operand that serves as `name`.
     pub fn operand(&self, name: OperandName) -> Option<Operand> {
-        let index = positions(self.opcode?, self.operands.len()).position(|p| p.name == name)?;
+        let index = positions(self.opcode?, self.operands.len(), self.operands.last())
+            .position(|p| p.name == name)?;
         self.operands.get(index).copied()
     }
 
@@ -245,8 +249,22 @@ impl Instruction {
 }
 
 /// The table rows of an operation with `count` operands: optional ones go first when some lack.
-fn positions(opcode: Opcode, count: usize) -> impl Iterator<Item = &'static OperandInfo> {
+fn positions(
+    opcode: Opcode,
+    count: usize,
+    last: Option<&Operand>,
+) -> impl Iterator<Item = &'static OperandInfo> + use<> {
     let mut absent = opcode.operands().len().saturating_sub(count);
+    // A gfx1250 flat atomic may lack its result, its scalar base or both.
+    if absent > 0
+        && opcode
+            .operands()
+            .last()
+            .is_some_and(|base| base.optional && base.name == OperandName::Base)
+        && last.and_then(|last| last.file()) == Some(gpu_arch::RegisterFile::Vector)
+    {
+        absent -= 1;
+    }
     opcode.operands().iter().filter(move |position| {
         let skip = position.optional && absent > 0;
         absent -= usize::from(skip);

@@ -7,7 +7,7 @@ mod seeded;
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use opcode_tables::{Assembled, assemble_lines};
+use opcode_tables::assemble_lines;
 use rayon::prelude::*;
 use wavesmith::code_object::{self, Disassembler};
 use wavesmith::gpu_arch::Processor;
@@ -37,7 +37,7 @@ pub(super) fn check(_: &Corpus) -> Result<String> {
 fn compare(processor: Processor) -> Result<Tally> {
     let mut rng = Rng::with_seed(processor as u64);
     let mut cases = Vec::new();
-    for opcode in processor.opcodes() {
+    for opcode in processor.opcodes().filter(|&opcode| !seeded::is_spurious(opcode)) {
         for &form in opcode.forms() {
             for variety in [Variety::Plain].into_iter().chain([Variety::Varied; VARIED_PER_FORM]) {
                 cases.push((seeded::instruction(opcode, form, variety, &mut rng), variety));
@@ -45,13 +45,15 @@ fn compare(processor: Processor) -> Result<Tally> {
         }
     }
     let lines: Vec<_> = cases.iter().map(|(instruction, _)| instruction.to_string()).collect();
+    let answers = assemble_lines(processor, &lines)?;
+    let respelled: Vec<_> = answers.iter().flatten().map(|answer| answer.text.clone()).collect();
     let disassembler = Disassembler::new(processor.into());
     let mut tally = Tally::default();
-    for (((instruction, variety), line), theirs) in cases.into_iter().zip(&lines).zip(assemble_lines(processor, &lines)?) {
+    for (((instruction, variety), line), theirs) in cases.into_iter().zip(&lines).zip(answers) {
         let difference = match (encode(processor, instruction), theirs) {
             (Ok(ours), Ok(theirs)) => {
                 tally.accepted += 1;
-                survives(processor, &disassembler, &ours, &theirs).err()
+                same("encoded", &ours, &theirs.bytes).and_then(|()| round_trip(processor, &disassembler, &ours)).err()
             }
             (Err(_), Err(why)) => {
                 tally.refused += 1;
@@ -62,7 +64,17 @@ fn compare(processor: Processor) -> Result<Tally> {
         };
         tally.differences.extend(difference.map(|what| format!("{processor} `{line}`: {what}")));
     }
+    // LLVM's printer drops some bits, so its text is compared with what LLVM makes of that text.
+    for (line, theirs) in respelled.iter().zip(assemble_lines(processor, &respelled)?) {
+        let Ok(theirs) = theirs else { continue };
+        let parsed = assemble(processor, line).and_then(|ours| same("parsed", &ours, &theirs.bytes));
+        tally.differences.extend(parsed.err().map(|what| format!("{processor} `{line}`: {what}")));
+    }
     Ok(tally)
+}
+
+fn same(what: &str, ours: &[u8], theirs: &[u8]) -> Result<(), String> {
+    if ours == theirs { Ok(()) } else { Err(format!("{what}: {ours:02x?}, not {theirs:02x?}")) }
 }
 
 fn encode(processor: Processor, instruction: Instruction) -> Result<Vec<u8>, String> {
@@ -71,25 +83,16 @@ fn encode(processor: Processor, instruction: Instruction) -> Result<Vec<u8>, Str
     code_object::encode(&program).map_err(|error| error.to_string())
 }
 
-fn survives(processor: Processor, disassembler: &Disassembler, ours: &[u8], theirs: &Assembled) -> Result<(), String> {
-    let same = |what: &str, bytes: &[u8]| {
-        (bytes == theirs.bytes).then_some(()).ok_or_else(|| format!("{what}: {bytes:02x?}, not {:02x?}", theirs.bytes))
-    };
-    let assemble = |text: &str| {
-        let module = ParseOptions::new().target(Some(processor.into())).parse(text).map_err(|error| format!("parsing: {error}"))?;
-        code_object::encode(&module.programs[0]).map_err(|error| format!("after parsing: {error}"))
-    };
-    same("encoded", ours)?;
+fn assemble(processor: Processor, text: &str) -> Result<Vec<u8>, String> {
+    let module = ParseOptions::new().target(Some(processor.into())).parse(text);
+    let module = module.map_err(|error| format!("parsing: {error}"))?;
+    code_object::encode(&module.programs[0]).map_err(|error| format!("after parsing: {error}"))
+}
+
+fn round_trip(processor: Processor, disassembler: &Disassembler, bytes: &[u8]) -> Result<(), String> {
+    const S_NOP: u32 = 0xbf80_0000;
     // A branch needs an instruction to land on.
-    let landing = 0xbf80_0000_u32.to_le_bytes();
-    let decoded = disassembler.decode(&[ours, &landing].concat()).map_err(|error| format!("decoding: {error}"))?;
-    let printed = assemble(&decoded.to_string())?;
-    same("decoded and printed", printed.strip_suffix(&landing).unwrap_or(&printed))?;
-    // LLVM prints some literals with fewer bits than it encoded, so its text is judged afresh.
-    let respelled = assemble(&theirs.text)?;
-    let words = ours.len().min(4);
-    if respelled[..words] != ours[..words] || respelled.len() != ours.len() {
-        return same("LLVM's spelling", &respelled);
-    }
-    Ok(())
+    let code = [bytes, &S_NOP.to_le_bytes()].concat();
+    let decoded = disassembler.decode(&code).map_err(|error| format!("decoding: {error}"))?;
+    same("decoded and printed", &assemble(processor, &decoded.to_string())?, &code)
 }

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use wavesmith::gpu_arch::{
     Codec, DualHalf, Encoding, Form, Generation, Modifier, ModifierField, Opcode, OpcodeFlags,
-    OperandField, OperandKinds as Kinds, OperandName, Role, ValueType,
+    OperandField, OperandKinds as Kinds, OperandName, Processor, ValueType,
 };
 use wavesmith::isa::{Instruction, Operand, Register};
 
@@ -25,6 +25,7 @@ pub(super) fn instruction(opcode: Opcode, form: Form, variety: Variety, rng: &mu
     };
     let forms = opcode.processor().opcodes().flat_map(|opcode| opcode.forms().iter().map(move |&form| (opcode, form)));
     let mut partners: Vec<_> = forms.filter(|(_, form)| form.layout().half == Some(partner_half)).collect();
+    partners.retain(|(opcode, _)| !is_spurious(*opcode));
     if variety == Variety::Plain {
         partners.retain(|(opcode, _)| opcode.mnemonic() == "v_dual_add_f32");
     }
@@ -33,11 +34,16 @@ pub(super) fn instruction(opcode: Opcode, form: Form, variety: Variety, rng: &mu
     if is_first { own.with_dual(partner) } else { partner.with_dual(own) }
 }
 
+/// LLVM lends gfx1250 two VOPD opcodes that its manual lacks, and misjudges their banks.
+pub(super) fn is_spurious(opcode: Opcode) -> bool {
+    opcode.processor() == Processor::Gfx1250 && opcode.mnemonic().starts_with("v_dual_dot2acc")
+}
+
 /// One operation, whose plain VGPRs lie in register bank `bank`.
 fn half(opcode: Opcode, form: Form, variety: Variety, bank: u32, rng: &mut Rng) -> Instruction {
     let layout = form.layout();
     let operand = |field: &OperandField| match variety {
-        Variety::Varied if rng.u8(..3) > 0 => varied_operand(opcode, field, rng),
+        Variety::Varied if !misleads_llvm(opcode, field) && rng.u8(..3) > 0 => varied_operand(opcode, field, rng),
         _ => plain_operand(opcode, field, bank),
     };
     let operands: Vec<_> = layout.operands.iter().map(operand).collect();
@@ -53,8 +59,22 @@ fn half(opcode: Opcode, form: Form, variety: Variety, bank: u32, rng: &mut Rng) 
             instruction.set_modifier(field.modifier, pinned as i32);
         }
     }
-    let has_suffix = layout.encoding != Encoding::Native && (variety == Variety::Plain || rng.bool());
+    let has_suffix = opcode.encodings().any(|encoding| encoding != layout.encoding) && (variety == Variety::Plain || layout.encoding == Encoding::Sdwa || rng.bool());
     if has_suffix { instruction.with_encoding(layout.encoding) } else { instruction }
+}
+
+/// Operands that stay plain, because LLVM 22 accepts wrong ones or misencodes right ones.
+fn misleads_llvm(opcode: Opcode, field: &OperandField) -> bool {
+    match opcode.operands()[usize::from(field.index)].name {
+        // It forgets the one-scalar limit of two of the three wide shifts on gfx1250.
+        OperandName::Src1 if opcode.is(OpcodeFlags::WIDE_SHIFT) => true,
+        // It takes `null` as a barrier's number.
+        OperandName::Src0 if opcode.is(OpcodeFlags::NAMED_BARRIER) => true,
+        // It drops `sc1` from atomics that return to AGPRs, and lets C and D of f8f6f4 overlap.
+        OperandName::Dst => opcode.is(OpcodeFlags::ATOMIC) || opcode.mnemonic().contains("x64_f8f6f4"),
+        OperandName::Src2 => opcode.mnemonic().contains("x64_f8f6f4"),
+        _ => false,
+    }
 }
 
 fn plain_operand(opcode: Opcode, field: &OperandField, bank: u32) -> Operand {
@@ -66,7 +86,7 @@ fn plain_operand(opcode: Opcode, field: &OperandField, bank: u32) -> Operand {
         Codec::Unsigned | Codec::Signed | Codec::Label => 1.into(),
         _ if field.kinds.contains(Kinds::VGPR) => Register::vgpr(vector, dwords).into(),
         _ if field.kinds.contains(Kinds::AGPR) => Register::agpr(vector, dwords).into(),
-        _ if opcode.mnemonic().contains("barrier") && opcode.operands()[usize::from(field.index)].role == Role::Src => Register::M0.into(),
+        _ if opcode.is(OpcodeFlags::NAMED_BARRIER) && field.kinds.contains(Kinds::INLINE) => Register::M0.into(),
         _ => Register::sgpr(16, dwords).into(),
     }
 }
@@ -87,15 +107,19 @@ fn varied_operand(opcode: Opcode, field: &OperandField, rng: &mut Rng) -> Operan
         Some(Kinds::SGPR) if dwords <= 2 && rng.u8(..4) == 0 => named_register(opcode, info.name, dwords, rng).into(),
         Some(Kinds::SGPR) => Register::sgpr(scalar, dwords).into(),
         Some(Kinds::INLINE) => inline_constant(info.value_type, rng),
+        Some(_) if field.codec == Codec::Literal && info.value_type == ValueType::F16 => i32::from(rng.u16(..)).into(),
         Some(_) => literal(info.value_type, rng),
         None if field.codec == Codec::Unsigned => rng.i64(0..=largest).into(),
         None if field.codec == Codec::Signed => rng.i64(!(largest >> 1)..=largest >> 1).into(),
         None => return plain_operand(opcode, field, 0),
     };
+    if operand.int().is_some() {
+        return operand;
+    }
     if field.absolute.is_some() && rng.u8(..4) == 0 {
         operand = operand.abs();
     }
-    if field.sign_extend.is_some() && rng.u8(..4) == 0 {
+    if field.sign_extend.is_some() && operand.register().is_some() && rng.u8(..4) == 0 {
         operand = operand.sext();
     }
     if field.negate.is_some() && rng.u8(..4) == 0 { -operand } else { operand }
@@ -134,7 +158,11 @@ fn modifier_value(opcode: Opcode, field: &ModifierField, rng: &mut Rng) -> i64 {
         Modifier::DppCtrl => controls[rng.usize(..controls.len())],
         Modifier::DstSel | Modifier::Src0Sel | Modifier::Src1Sel => rng.i64(0..=6),
         Modifier::DstUnused | Modifier::MatrixAScaleFmt | Modifier::MatrixBScaleFmt => rng.i64(0..=2),
-        Modifier::Th if opcode.is(OpcodeFlags::ATOMIC) => rng.i64(0..=3),
+        // LLVM has no names for the higher hints of some instructions.
+        Modifier::Th if opcode.is(OpcodeFlags::ATOMIC) => rng.i64(0..=1),
+        Modifier::Th if opcode.mnemonic() == "tensor_stop" => 0,
+        Modifier::Th => rng.i64(0..=6) & field.range().end(),
+        Modifier::Fi => 1,
         _ => rng.i64(field.range()),
     }
 }
