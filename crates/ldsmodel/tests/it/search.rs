@@ -62,7 +62,7 @@ fn chosen_layouts_keep_their_promises() {
         assert_eq!(found.conflict_cycles, conflicts(layout));
         assert!(found.conflict_cycles <= conflicts(ldsmodel::Layout::plain(row_bytes)));
         assert!(found.bytes <= budget && !found.misaligned);
-        assert!(layout.pad == 0 || layout.pad_every * row_bytes % piece == 0);
+        assert!(layout.pad == 0 || (layout.pad_every * row_bytes).is_multiple_of(piece));
         let mut taken = vec![false; found.bytes as usize];
         for (row, byte) in (0..rows).flat_map(|row| (0..row_bytes).map(move |byte| (row, byte))) {
             let address = layout.address(row, byte);
