@@ -1,4 +1,27 @@
 //! AMDGPU instructions and programs, with assembly text in and out.
+//!
+//! ```
+//! use gpu_arch::{Processor, Target};
+//! use isa::{Counter, Instruction, ParseOptions, Register, WaitCount, operands};
+//!
+//! let gpu = Processor::Gfx942;
+//! let text = ".set SUM, 4 \n ds_read_b32 v[SUM], v0 offset:8*2  ; a fragment";
+//! let mut program = ParseOptions::new().target(Target::from(gpu)).parse(text)?.programs.remove(0);
+//!
+//! let sum = Register::vgpr(4, 1);
+//! let add = Instruction::new(gpu.opcode("v_add_f32").unwrap(), &operands![sum, 1.0, sum]);
+//! program.instructions.push(add.with_wait(WaitCount::of(Counter::Ds, 0)));
+//!
+//! assert!(program.to_string().ends_with("
+//!     ds_read_b32 v4, v0 offset:16
+//!     s_waitcnt lgkmcnt(0)
+//!     v_add_f32 v4, 1.0, v4\n"));
+//! # Ok::<(), isa::ParseError>(())
+//! ```
+//!
+//! A [`Program`] is a list of [`Instruction`]s with a [`KernelDescription`], whose [`LaunchRule`]
+//! turns named values into argument bytes and a grid. [`ControlFlowGraph`] and [`Summary`] analyse
+//! a program. [`InstructionStatus`] is what a scheduler's observers predict about an instruction.
 
 mod cfg;
 mod descriptor;

@@ -243,13 +243,12 @@ fn apply(operator: &str, a: i64, b: i64) -> Result<i64> {
     })
 }
 
-/// Decimal, `0x`, `0b`, octal with a leading zero, or hexadecimal with a trailing `h`.
+/// Decimal, `0x`, `0b`, or octal with a leading zero.
 fn number(word: &str) -> Result<i64> {
     let text = lower(word);
     let text = text.trim_end_matches(['u', 'l']);
     let (digits, radix) = match text.as_bytes() {
         [b'0', b'x', ..] => (&text[2..], 16),
-        [.., b'h'] => (&text[..text.len() - 1], 16),
         [b'0', b'b', ..] => (&text[2..], 2),
         [b'0', _, ..] => (text, 8),
         _ => (text, 10),
