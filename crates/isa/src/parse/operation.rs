@@ -1,8 +1,10 @@
 //! One instruction statement, checked against the opcode table.
 
+use std::collections::BTreeSet;
+
 use gpu_arch::{
-    Encoding, Modifier, Opcode, OpcodeClass, OpcodeFlags, OperandInfo, OperandKinds, OperandName,
-    Processor, ValueType,
+    Encoding, Modifier, Opcode, OpcodeClass, OpcodeFlags, OperandField, OperandInfo, OperandKinds,
+    OperandName, Processor, ValueType,
 };
 use smallvec::SmallVec;
 
@@ -51,7 +53,7 @@ fn half(reader: &mut OperandReader, cursor: &mut Cursor) -> Result<Instruction> 
     let mut instruction = Instruction::new(opcode, &operands);
     modifiers.into_iter().for_each(|(key, value)| instruction.set_modifier(key, value));
     for (position, (operand, info)) in instruction.described_operands().enumerate() {
-        if let Some(wanted) = mismatch(&instruction, opcode, operand, info) {
+        if let Some(wanted) = mismatch(&instruction, opcode, position, info) {
             refuse!(
                 Operands,
                 "operand {} of {opcode} must be {wanted}, not `{operand}`",
@@ -97,8 +99,8 @@ fn unknown(processor: Processor, name: &str, written: &str) -> ParseError {
         .collect();
     let distances = processor
         .opcodes()
-        .filter(|_| name.len() < 64)
-        .map(|opcode| (strsim::damerau_levenshtein(name, opcode.mnemonic()), opcode));
+        .filter(|opcode| opcode.mnemonic().len().abs_diff(name.len()) <= 2)
+        .map(|opcode| (strsim::osa_distance(name, opcode.mnemonic()), opcode));
     let hint = match distances.min() {
         _ if !elsewhere.is_empty() => format!("; it exists on {}", elsewhere.join(", ")),
         Some((..=2, nearest)) => format!("; did you mean `{nearest}`?"),
@@ -172,10 +174,11 @@ fn complete(opcode: Opcode, operands: &mut SmallVec<[Operand; 6]>) -> Result<()>
 fn mismatch(
     instruction: &Instruction,
     opcode: Opcode,
-    operand: Operand,
+    position: usize,
     info: &OperandInfo,
 ) -> Option<String> {
     use OperandKinds as Kinds;
+    let operand = instruction.operands()[position];
     let constants = Kinds::INLINE | Kinds::LITERAL | Kinds::IMMEDIATE;
     let needed = match operand.value() {
         Value::Register(register) => match register.kind() {
@@ -207,20 +210,20 @@ fn mismatch(
         return Some(allowed.join(" or "));
     }
     let register = operand.register().filter(|r| *r != Register::NULL && !r.is_read_only())?;
-    let most = u32::from(info.dwords);
-    let is_format_dependent = opcode.class() == OpcodeClass::Matrix
-        && matches!(info.name, OperandName::Src0 | OperandName::Src1)
-        && opcode.mnemonic().ends_with("f8f6f4");
-    let widths = match info.name {
-        _ if info.value_type == ValueType::LaneMask => most..=2,
-        _ if is_format_dependent || opcode.class() == OpcodeClass::Image => 1..=most,
-        OperandName::Address => 1..=most,
-        OperandName::Dst if instruction.has(Modifier::Tfe) => most + 1..=most + 1,
-        _ => most..=most,
-    };
-    (!widths.contains(&register.count())).then(|| match *widths.end() {
-        1 => "one register".to_owned(),
-        most if *widths.start() == most => format!("{most} registers"),
-        most => format!("at most {most} registers"),
-    })
+    let operands = instruction.operands();
+    // Which parts are `off` decides the width of an address.
+    let layouts = opcode.forms().iter().map(|form| form.layout().operands).filter(|fields| {
+        let off_agrees = |(field, operand): (&OperandField, &Operand)| {
+            field.kinds.contains(Kinds::OFF) == (*operand == Operand::OFF)
+        };
+        fields.len() == operands.len() && fields.iter().zip(operands).all(off_agrees)
+    });
+    let wave64_mask = (info.value_type == ValueType::LaneMask).then_some(2);
+    let widths =
+        || layouts.clone().map(|fields| u32::from(fields[position].dwords)).chain(wave64_mask);
+    if widths().next().is_none() || widths().any(|width| width == register.count()) {
+        return None;
+    }
+    let widths: Vec<_> = widths().collect::<BTreeSet<_>>().iter().map(u32::to_string).collect();
+    Some(format!("{} register{}", widths.join(" or "), if widths == ["1"] { "" } else { "s" }))
 }

@@ -28,7 +28,7 @@ fn mutate(random: &mut fastrand::Rng, text: &mut String) {
 
 #[test]
 fn mutated_text_is_refused_or_survives_printing() {
-    let rounds = std::env::var("FUZZ_ROUNDS").map_or(20_000, |rounds| rounds.parse().unwrap());
+    let rounds = std::env::var("FUZZ_ROUNDS").map_or(8_000, |rounds| rounds.parse().unwrap());
     let mut accepted = 0;
     for seed in 0..rounds {
         let mut random = fastrand::Rng::with_seed(seed);

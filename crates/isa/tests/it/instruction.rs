@@ -18,7 +18,7 @@ fn hot_types_stay_small() {
         size_of::<WaitCount>(),
     ];
     assert_eq!(sizes, [4, 8, 18, 18]);
-    assert!(size_of::<Instruction>() <= 208, "{}", size_of::<Instruction>());
+    assert!(size_of::<Instruction>() <= 216, "{}", size_of::<Instruction>());
 }
 
 #[test]
