@@ -1,0 +1,150 @@
+//! What an instruction does, decoded once.
+
+use gpu_arch::{OpcodeClass, OpcodeFlags, OperandName};
+use isa::{Label, WaitCount};
+
+use crate::{
+    alu::{self, Arithmetic, part::Field},
+    lanes::LaneOp,
+    matrix::{Product, Shapes},
+    operands::Operands,
+    registers::{EXEC, SCC, VCC},
+    transfer::{Transfer, reaches_device},
+};
+
+/// The `hwreg` id of MODE.
+const MODE_ID: u32 = 1;
+
+pub(crate) enum Action {
+    /// Nothing that the simulator models: hints, priorities, prefetches and messages.
+    Nothing,
+    Scalar(Arithmetic),
+    Vector(Arithmetic),
+    /// `s_movrel` and `v_movrel`: M0 is added to the registers that `operands` picks.
+    Relative { arithmetic: Arithmetic, scalar: bool, operands: u32 },
+    /// `s_set_gpr_idx_*`: turns indexing on or off, and sets the index and the operands it moves.
+    SetIndexing { on: Option<bool>, index: Option<Field>, operands: Option<u32> },
+    Lanes(Box<LaneOp>),
+    Matrix(Product),
+    Transfer(Box<Transfer>),
+    WriteBack,
+    Invalidate,
+    WriteBackAndInvalidate,
+    Wait(WaitCount),
+    /// Taken if scalar register `tested` is `zero` or not, or without one always.
+    Branch { label: Label, tested: Option<(usize, bool)> },
+    Barrier { signals: bool, waits: bool, tells_first: bool },
+    /// `bits` bits of MODE from bit `shift`. Every other hardware register reads as zero.
+    GetMode { to: usize, shift: u32, bits: u32 },
+    SetMode { from: Field, shift: u32, bits: u32 },
+    /// `s_memtime` and the like, which give the wave's instruction count.
+    ReadClock { to: usize, bits: u32 },
+    Trap,
+    End,
+    /// There is no instruction here: the code has ended.
+    PastEnd,
+    Unsupported,
+}
+
+impl Action {
+    /// `halves` has two entries for a VOPD pair. `None` if the instruction is not implemented.
+    pub(crate) fn decode(halves: &[Operands], lanes: usize, shapes: &mut Shapes) -> Option<Self> {
+        let operands = &halves[0];
+        let opcode = operands.opcode;
+        let moves_lanes = OpcodeFlags::READ_LANE | OpcodeFlags::WRITE_LANE | OpcodeFlags::PERMUTE;
+        if let Some(control) = Self::control(operands) {
+            return Some(control);
+        }
+        Some(match opcode.class() {
+            _ if opcode.flags().intersects(moves_lanes) && !opcode.mnemonic().contains("idx_gen") => {
+                Self::Lanes(Box::new(LaneOp::decode(operands)?))
+            }
+            OpcodeClass::Matrix => Self::Matrix(Product::decode(operands, lanes, shapes)?),
+            OpcodeClass::Salu | OpcodeClass::Valu | OpcodeClass::Trans | OpcodeClass::Dot => {
+                let (mut arithmetic, scalar) = alu::decode(operands)?;
+                for half in &halves[1..] {
+                    arithmetic.parts.extend(alu::decode(half)?.0.parts);
+                }
+                match opcode.mnemonic().split('_').nth(1)? {
+                    "movrels" => Self::Relative { arithmetic, scalar, operands: 0b0001 },
+                    "movreld" => Self::Relative { arithmetic, scalar, operands: 0b1000 },
+                    "movrelsd" => Self::Relative { arithmetic, scalar, operands: 0b1001 },
+                    _ if scalar => Self::Scalar(arithmetic),
+                    _ => Self::Vector(arithmetic),
+                }
+            }
+            _ if opcode.is(OpcodeFlags::CACHE_CONTROL) => match opcode.mnemonic() {
+                _ if !reaches_device(operands) => Self::Nothing,
+                "buffer_wbl2" | "global_wb" => Self::WriteBack,
+                "buffer_inv" | "buffer_wbinvl1" | "buffer_wbinvl1_vol" | "global_inv" => Self::Invalidate,
+                "global_wbinv" => Self::WriteBackAndInvalidate,
+                _ => Self::Nothing,
+            },
+            OpcodeClass::Smem | OpcodeClass::Lds | OpcodeClass::Buffer | OpcodeClass::Global | OpcodeClass::Flat | OpcodeClass::Scratch => {
+                Self::Transfer(Box::new(Transfer::decode(operands)?))
+            }
+            _ => return None,
+        })
+    }
+
+    /// The instructions that steer a wave instead of computing.
+    fn control(operands: &Operands) -> Option<Self> {
+        let (opcode, instruction) = (operands.opcode, operands.instruction);
+        let number = instruction.operands().last().and_then(|operand| operand.int());
+        let branch = |tested| Some(Self::Branch { label: instruction.branch_target()?, tested });
+        let barrier = |signals, waits, tells_first| match number.map(|id| id as i16) {
+            None if instruction.operands().is_empty() => Some(Self::Barrier { signals, waits, tells_first }),
+            Some(-1) => Some(Self::Barrier { signals, waits, tells_first }),
+            // The cluster's barrier does nothing outside a cluster.
+            Some(-3) => Some(Self::Nothing),
+            _ => None,
+        };
+        let destination = || operands.named(OperandName::Dst);
+        let source = || operands.word(OperandName::Src0);
+        let hardware = operands.immediate().map(|code| (code & 63, code >> 6 & 31, (code >> 11 & 31) + 1));
+        let set_mode = |shift| Some(Self::SetMode { from: Field::constant(number? as u64), shift, bits: 4 });
+        match opcode.mnemonic() {
+            "s_wait_idle" => Some(Self::Wait(WaitCount::zero(operands.processor()))),
+            _ if opcode.is(OpcodeFlags::WAIT) => Some(Self::Wait(instruction.wait_count())),
+            _ if opcode.is(OpcodeFlags::END) => Some(Self::End),
+            "s_branch" => branch(None),
+            "s_cbranch_scc0" => branch(Some((SCC, true))),
+            "s_cbranch_scc1" => branch(Some((SCC, false))),
+            "s_cbranch_vccz" => branch(Some((VCC, true))),
+            "s_cbranch_vccnz" => branch(Some((VCC, false))),
+            "s_cbranch_execz" => branch(Some((EXEC, true))),
+            "s_cbranch_execnz" => branch(Some((EXEC, false))),
+            "s_barrier" => barrier(true, true, false),
+            "s_barrier_signal" => barrier(true, false, false),
+            "s_barrier_signal_isfirst" => barrier(true, false, true),
+            "s_barrier_wait" => barrier(false, true, false),
+            "s_getreg_b32" => {
+                let (id, shift, bits) = hardware?;
+                Some(Self::GetMode { to: destination()?.scalar()?, shift, bits: if id == MODE_ID { bits } else { 0 } })
+            }
+            "s_setreg_b32" | "s_setreg_imm32_b32" => match hardware? {
+                (MODE_ID, shift, bits) => {
+                    let value = operands.all.iter().find(|located| located.info.name != OperandName::Immediate)?;
+                    Some(Self::SetMode { from: operands.word(value.info.name)?, shift, bits })
+                }
+                _ => Some(Self::Nothing),
+            },
+            "s_round_mode" => set_mode(0),
+            "s_denorm_mode" => set_mode(4),
+            "s_set_gpr_idx_on" => Some(Self::SetIndexing { on: Some(true), index: Some(source()?), operands: Some(number? as u32) }),
+            "s_set_gpr_idx_off" => Some(Self::SetIndexing { on: Some(false), index: None, operands: None }),
+            "s_set_gpr_idx_idx" => Some(Self::SetIndexing { on: None, index: Some(source()?), operands: None }),
+            "s_set_gpr_idx_mode" => Some(Self::SetIndexing { on: None, index: None, operands: Some(number? as u32) }),
+            "s_memtime" | "s_memrealtime" | "s_get_shader_cycles_u64" | "s_sendmsg_rtn_b32" | "s_sendmsg_rtn_b64" => {
+                Some(Self::ReadClock { to: destination()?.scalar()?, bits: 32 * destination()?.dwords() })
+            }
+            // Trap 3 only calls a debugger, if there is one.
+            "s_trap" if number != Some(3) => Some(Self::Trap),
+            "s_code_end" => Some(Self::PastEnd),
+            "s_nop" | "v_nop" | "ds_nop" | "s_trap" | "s_sleep" | "s_sleep_var" | "s_wakeup" | "s_setprio" | "s_setprio_inc_wg"
+            | "s_clause" | "s_delay_alu" | "s_wait_alu" | "s_wait_event" | "s_sendmsg" | "s_set_vgpr_msb" | "s_icache_inv"
+            | "s_incperflevel" | "s_decperflevel" | "s_ttracedata" | "s_ttracedata_imm" | "s_version" | "v_pipeflush" => Some(Self::Nothing),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! The state behind each kind of finding. None of it shares code with the scheduler's observers.
+
+pub(crate) mod global;
+mod granules;
+pub(crate) mod hazards;
+pub(crate) mod lds;
+pub(crate) mod pending;

@@ -1,0 +1,182 @@
+//! Each lane's address, and how much of its access is in range.
+
+use gpu_arch::{Generation, Modifier, OpcodeClass, OperandName, Processor};
+
+use crate::{
+    Soffset,
+    alu::{number::Type, part::{Field, Place}},
+    operands::{Operands, PRIVATE_APERTURE, SHARED_APERTURE},
+    registers::{LANES, M0, Registers, lanes_of},
+};
+
+/// The bit of a gfx9 descriptor that adds the lane to the index, as scratch descriptors do.
+pub(crate) const ADD_TID: u128 = 1 << 119;
+
+pub(super) enum Addressing {
+    Buffer { descriptor: usize, soffset: Field, index: Option<Field>, offset: Field },
+    /// `base + offset * scale`. Scalar loads and, with `private`, scratch accesses are of this form too.
+    Global { base: Field, offset: Field, signed: bool, scale: u64, flat: bool, private: bool },
+    /// `base + offset * scale`.
+    Lds { base: Field, offset: Field, scale: u64 },
+}
+
+/// Where one instruction's lanes go. LDS and scratch addresses lie in their flat apertures.
+pub(super) struct Addresses {
+    pub of_lane: [u64; LANES],
+    /// The leading bytes of each lane's access that are in range.
+    pub in_range: [u8; LANES],
+    /// Some active lane's address depends on undefined bits.
+    pub undefined: bool,
+}
+
+impl Addressing {
+    pub(super) fn decode(operands: &Operands, bytes: usize) -> Option<Self> {
+        use OperandName::{Address, Base, Offset};
+        let (class, mnemonic) = (operands.opcode.class(), operands.opcode.mnemonic());
+        let registers = |name| {
+            let located = operands.named(name).filter(|located| located.register.is_some());
+            located.and_then(|located| operands.field(&located, Type::U32))
+        };
+        let lane = mnemonic.contains("addtid").then_some(Field::new(Place::LaneIndex, 32));
+        let scale = match lane {
+            Some(_) => 4,
+            None if operands.value(Modifier::ScaleOffset) != 0 => bytes as u64,
+            None => 1,
+        };
+        let zero = Field::constant(0);
+        if class == OpcodeClass::Buffer || mnemonic.starts_with("s_buffer") {
+            let descriptor = operands.named(Base).filter(|base| base.dwords() == 4)?.scalar()?;
+            let indexed = operands.value(Modifier::Idxen) != 0;
+            let part = |index: u32| Some(registers(Address).filter(|field| field.bits > 32 * index)?.element(index, 32));
+            let index = if indexed { Some(part(0)?) } else { None };
+            return Some(match operands.value(Modifier::Offen) {
+                _ if class == OpcodeClass::Smem => Self::Buffer { descriptor, soffset: zero, index, offset: operands.word(Offset)? },
+                0 => Self::Buffer { descriptor, soffset: operands.word(Offset)?, index, offset: zero },
+                _ => Self::Buffer { descriptor, soffset: operands.word(Offset)?, index, offset: part(indexed.into())? },
+            });
+        }
+        if class == OpcodeClass::Lds {
+            let base = if lane.is_some() { Field::new(Place::Scalar(M0), 16) } else { zero };
+            return Some(Self::Lds { base, offset: lane.or(registers(Address))?, scale });
+        }
+        let base = registers(Base).filter(|base| base.place != Place::Constant(0));
+        let (base, offset, signed) = match (class, base) {
+            (OpcodeClass::Smem, _) => (base?, operands.word(Offset)?, registers(Offset).is_none()),
+            (OpcodeClass::Scratch, _) => (base.unwrap_or(zero), operands.word(Address)?, true),
+            (_, Some(base)) => (base, lane.or(operands.word(Address))?, operands.processor() == Processor::Gfx1250),
+            (_, None) => (registers(Address)?, zero, false),
+        };
+        let (flat, private) = (class == OpcodeClass::Flat, class == OpcodeClass::Scratch);
+        (base.bits <= 64).then_some(Self::Global { base, offset, signed, scale, flat, private })
+    }
+
+    /// The addresses of `lanes`, which each access `bytes` bytes at `immediate` past their address.
+    pub(super) fn resolve(
+        &self,
+        registers: &Registers,
+        lanes: u64,
+        (immediate, bytes): (i64, usize),
+        (processor, soffset_reading): (Processor, Soffset),
+    ) -> Addresses {
+        let mut addresses = Addresses { of_lane: [0; LANES], in_range: [bytes as u8; LANES], undefined: false };
+        let mut undefined = 0;
+        let mut read = |field: Field, lane| {
+            let bits = field.read(registers, lane);
+            undefined |= bits.undefined;
+            bits.value
+        };
+        match *self {
+            Self::Lds { base, offset, scale } => {
+                let base = read(base, 0).wrapping_add_signed(immediate);
+                for lane in lanes_of(lanes) {
+                    let address = base.wrapping_add(read(offset, lane) * scale) as u32;
+                    addresses.of_lane[lane] = SHARED_APERTURE | u64::from(address);
+                }
+            }
+            Self::Global { base, offset, signed, scale, private, .. } => {
+                for lane in lanes_of(lanes) {
+                    let offset = read(offset, lane);
+                    let offset = if signed { offset as i32 as u64 } else { offset };
+                    let address = read(base, lane).wrapping_add(offset.wrapping_mul(scale)).wrapping_add_signed(immediate);
+                    addresses.of_lane[lane] = if private { PRIVATE_APERTURE | u64::from(address as u32) } else { address };
+                }
+            }
+            Self::Buffer { .. } if lanes == 0 => {}
+            Self::Buffer { descriptor, soffset, index, offset } => {
+                let half = |at| Field::new(Place::Scalar(descriptor + at), 64);
+                let words = u128::from(read(half(0), 0)) | u128::from(read(half(2), 0)) << 64;
+                let buffer = Descriptor::new(words, processor, index.is_some());
+                let soffset = read(soffset, 0);
+                let counted = processor.buffer_descriptor().soffset_is_checked || soffset_reading == Soffset::Checked;
+                for lane in lanes_of(lanes) {
+                    let index = index.map_or(0, |index| read(index, lane));
+                    let offset = u64::from((read(offset, lane) as u32).wrapping_add(immediate as u32));
+                    if buffer.private {
+                        // The scalar offset is the wave's, which interleaves its lanes.
+                        let frame = (buffer.base + soffset) / registers.lanes as u64;
+                        addresses.of_lane[lane] = PRIVATE_APERTURE | u64::from((frame + offset) as u32);
+                        continue;
+                    }
+                    addresses.of_lane[lane] = buffer.base + soffset + offset + index * buffer.stride;
+                    let room = buffer.room(index, offset + if counted { soffset } else { 0 });
+                    // Each dword is checked by itself, and one that straddles the limit is lost.
+                    let kept = if room >= bytes as u64 { bytes as u64 } else { room & !3 };
+                    addresses.in_range[lane] = kept as u8;
+                }
+            }
+        }
+        addresses.undefined = undefined != 0;
+        addresses
+    }
+}
+
+/// What a buffer's limit applies to.
+enum Bounds {
+    Bytes,
+    Index,
+    IndexAndStride,
+    /// The byte offset that index and offset together come to.
+    Total,
+    Unchecked,
+}
+
+struct Descriptor {
+    base: u64,
+    stride: u64,
+    records: u64,
+    bounds: Bounds,
+    private: bool,
+}
+
+impl Descriptor {
+    fn new(words: u128, processor: Processor, indexed: bool) -> Self {
+        let format = processor.buffer_descriptor();
+        let gfx9 = processor.generation() == Generation::Gfx9;
+        let stride = format.stride.get(words);
+        let bounds = match format.bounds_mode.get(words) {
+            _ if processor == Processor::Gfx1250 => Bounds::Total,
+            _ if gfx9 && indexed && stride != 0 => Bounds::Index,
+            _ if gfx9 => Bounds::Bytes,
+            0 => Bounds::IndexAndStride,
+            1 => Bounds::Index,
+            2 => Bounds::Unchecked,
+            _ => Bounds::Bytes,
+        };
+        let unbound = format.format.bits != 0 && format.format.get(words) == 0;
+        let records = if unbound { 0 } else { format.num_records.get(words) };
+        Self { base: format.base.get(words), stride, records, bounds, private: gfx9 && words & ADD_TID != 0 }
+    }
+
+    /// The bytes in range from `offset` of record `index` on.
+    #[inline]
+    fn room(&self, index: u64, offset: u64) -> u64 {
+        match self.bounds {
+            Bounds::Bytes => self.records.saturating_sub(offset),
+            Bounds::Total => self.records.saturating_sub(index * self.stride + offset),
+            Bounds::Index if index < self.records => u64::MAX,
+            Bounds::IndexAndStride if index < self.records => self.stride.saturating_sub(offset),
+            Bounds::Unchecked if self.records != 0 => u64::MAX,
+            _ => 0,
+        }
+    }
+}

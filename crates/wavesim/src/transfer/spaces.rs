@@ -1,0 +1,202 @@
+//! One lane's access to global memory, LDS or scratch memory, with its checks.
+
+use super::atomic::Atomic;
+use crate::{
+    FindingKind,
+    checks::{
+        global::{Clock, Missing, Race, Stamp},
+        lds::{Access, Accessor},
+    },
+    memory::{Allocation, Use, bytes::{Bytes, Data, byte_mask}, pieces},
+    operands::{PRIVATE_APERTURE, SHARED_APERTURE},
+    wave::Step,
+};
+
+/// What a lane does at its address.
+#[derive(Clone, Copy)]
+pub(super) enum Request {
+    Read,
+    Write(Data),
+    Modify(Atomic, Data),
+}
+
+impl Request {
+    /// Performs it, and returns the old contents and whether they changed.
+    #[inline]
+    fn perform(self, storage: &mut Bytes, at: usize, bytes: usize) -> (Data, bool) {
+        match self {
+            Self::Read => (storage.load(at, bytes), false),
+            Self::Write(data) => (Data::default(), storage.store(at, bytes, data)),
+            Self::Modify(operation, data) => {
+                let old = storage.load(at, bytes);
+                (old, storage.store(at, bytes, operation.apply(old, data)))
+            }
+        }
+    }
+
+    fn verb(self) -> &'static str {
+        if let Self::Read = self { "reads" } else { "writes" }
+    }
+}
+
+/// What the lanes of one instruction share on their way to global memory.
+#[derive(Default)]
+pub(super) struct Visit<'m> {
+    pub stamp: Stamp,
+    /// What its writes release.
+    pub released: Option<Clock>,
+    /// What its reads have observed, if they can.
+    pub observed: Option<Clock>,
+    /// The buffer of the last lane, which is likely the next one's too.
+    pub allocation: Option<&'m Allocation>,
+}
+
+impl<'k> Step<'_, 'k> {
+    /// Accesses `bytes` bytes at a flat address, and returns what was there.
+    #[inline]
+    pub(super) fn access(&mut self, visit: &mut Visit<'k>, lane: usize, address: u64, bytes: usize, request: Request) -> Data {
+        if address >> 32 == SHARED_APERTURE >> 32 {
+            self.access_lds(lane, address as u32 as usize, bytes, request)
+        } else if address >> 58 == PRIVATE_APERTURE >> 58 {
+            self.access_scratch(lane, address as u32 as usize, bytes, request)
+        } else {
+            self.access_global(visit, lane, address, bytes, request)
+        }
+    }
+
+    #[inline]
+    pub(super) fn access_lds(&mut self, lane: usize, at: usize, bytes: usize, request: Request) -> Data {
+        let (size, verb) = (self.group.lds.len(), request.verb());
+        if at + bytes > size {
+            self.report(FindingKind::OutOfBounds, None, &|| {
+                format!("lane {lane} {verb} {bytes} bytes at LDS address {at}, but the workgroup has {size} bytes of LDS")
+            });
+            return Data::default();
+        }
+        let (old, changed) = request.perform(&mut self.group.lds, at, bytes);
+        if let Some(history) = &mut self.group.lds_history {
+            let by = Accessor { pending: &self.wave.pending, barriers_passed: self.wave.barriers_passed };
+            let conflict = match request {
+                Request::Read => history.read(at, bytes, &by),
+                _ => history.write(at, bytes, changed, &by),
+            };
+            if let Some(earlier) = conflict {
+                self.report_lds(earlier, at, verb);
+            }
+        }
+        old
+    }
+
+    #[cold]
+    fn report_lds(&mut self, earlier: Access, at: usize, verb: &str) {
+        if earlier.wave as usize == self.wave.index {
+            let (counter, count) = self.wave.pending.wait_for(earlier.ticket);
+            let counter = counter.name(self.run.kernel.processor());
+            self.report(FindingKind::PendingLds, Some(earlier.op), &|| {
+                format!("this {verb} LDS address {at} while an earlier access to it is pending; wait for {counter} to reach {count}")
+            });
+        } else {
+            self.report(FindingKind::LdsRace, Some(earlier.op), &|| {
+                format!(
+                    "this {verb} LDS address {at} in a race with wave {}; the first access needs a wait and then a barrier before the second",
+                    earlier.wave
+                )
+            });
+        }
+    }
+
+    fn access_scratch(&mut self, lane: usize, at: usize, bytes: usize, request: Request) -> Data {
+        let (size, verb) = (self.wave.scratch.len() / self.wave.registers.lanes, request.verb());
+        if at + bytes > size {
+            self.report(FindingKind::OutOfBounds, None, &|| {
+                format!("lane {lane} {verb} {bytes} bytes at scratch address {at}, but the kernel declares {size} bytes")
+            });
+            return Data::default();
+        }
+        request.perform(&mut self.wave.scratch, lane * size + at, bytes).0
+    }
+
+    fn access_global(&mut self, visit: &mut Visit<'k>, lane: usize, address: u64, bytes: usize, request: Request) -> Data {
+        let memory = self.run.memory;
+        let holds = |found: &&Allocation| found.holds(address, bytes);
+        visit.allocation = visit.allocation.filter(holds).or_else(|| memory.nearest(address));
+        let Some(allocation) = visit.allocation.filter(holds) else {
+            self.report_outside(visit.allocation, lane, address, bytes, request);
+            return Data::default();
+        };
+        let usage = allocation.buffer.usage;
+        let place = || format!("byte {} of `{}`", address - allocation.start, allocation.buffer.name);
+        if usage == Use::Input && !matches!(request, Request::Read) {
+            self.report(FindingKind::OutOfBounds, None, &|| format!("lane {lane} writes {}, which is read-only", place()));
+            return Data::default();
+        }
+        let mut request = request;
+        if let (Request::Write(data) | Request::Modify(_, data), Use::Output) = (&mut request, usage)
+            && std::mem::take(&mut data.undefined) & byte_mask(bytes) != 0
+        {
+            self.report(FindingKind::Uninitialised, None, &|| format!("lane {lane} stores an uninitialised value at {}", place()));
+        }
+        let (mut found, mut race) = (Data::default(), None);
+        let tracked = self.run.launch.checks && usage != Use::Input;
+        for (at, range) in pieces(address, bytes) {
+            let piece = match request {
+                Request::Write(data) => Request::Write(data.map(|bits| bits >> (8 * range.start))),
+                whole => whole,
+            };
+            memory.with_page(allocation, at, |page, offset| {
+                let (old, changed) = piece.perform(&mut page.bytes, offset, range.len());
+                found = found.or(old.map(|bits| bits << (8 * range.start)));
+                page.written |= !matches!(piece, Request::Read);
+                self.group.changed_memory |= changed;
+                if !tracked {
+                    return;
+                }
+                let (history, by) = (&mut page.history, &self.wave.visibility);
+                if !matches!(piece, Request::Write(_)) {
+                    race = history.read(offset, range.len(), visit.stamp, by).or(race);
+                    if let (Some(observed), Some(released)) = (&mut visit.observed, history.released.get(&offset)) {
+                        observed.join(released);
+                    }
+                }
+                if !matches!(piece, Request::Read) {
+                    race = history.write(offset, range.len(), changed, visit.stamp, by).or(race);
+                    // An atomic continues the releases before it, and a store ends them.
+                    if matches!(piece, Request::Write(_)) && !history.released.is_empty() {
+                        history.released.remove(&offset);
+                    }
+                    if let Some(released) = &visit.released {
+                        history.released.entry(offset).or_default().join(released);
+                    }
+                }
+            });
+        }
+        if let Some(race) = race {
+            self.report_race(race, request, &place);
+        }
+        found
+    }
+
+    #[cold]
+    fn report_outside(&mut self, near: Option<&Allocation>, lane: usize, address: u64, bytes: usize, request: Request) {
+        self.report(FindingKind::OutOfBounds, None, &|| {
+            let place = near.map_or(format!("address {address:#x}, which is in no buffer"), |near| {
+                let offset = address.wrapping_sub(near.start) as i64;
+                format!("byte {offset} of `{}`, which has {} bytes", near.buffer.name, near.buffer.bytes)
+            });
+            format!("lane {lane} {} {bytes} bytes at {place}", request.verb())
+        });
+    }
+
+    #[cold]
+    fn report_race(&mut self, (earlier, missing): Race, request: Request, place: &dyn Fn() -> String) {
+        let [x, y, z] = self.run.workgroups[earlier.workgroup()];
+        self.report(FindingKind::GlobalRace, Some(earlier.op), &|| {
+            let cause = match missing {
+                Missing::Synchronisation => "no atomic orders the two",
+                Missing::Release => "its store was not written back and waited for before the atomic that releases it",
+                Missing::Acquire => "this workgroup has not waited for its atomic and then invalidated its caches",
+            };
+            format!("this {} {} in a race with workgroup {x},{y},{z}: {cause}", request.verb(), place())
+        });
+    }
+}
