@@ -1,7 +1,10 @@
 //! What the runtime and the hardware prepare for a kernel, after LLVM's AMDGPU user guide.
 
 use gpu_arch::Generation;
-use isa::{ArgumentKind, DescriptorField::{self, *}};
+use isa::{
+    ArgumentKind,
+    DescriptorField::{self, *},
+};
 
 use crate::{
     Launch,
@@ -17,7 +20,9 @@ const QUEUE: usize = 64;
 pub(crate) const ARGUMENTS: usize = 320;
 
 fn put(segment: &mut [u8], at: usize, bytes: usize, value: u64) {
-    if let (Some(slot), Some(value)) = (segment.get_mut(at..at + bytes), value.to_le_bytes().get(..bytes)) {
+    if let (Some(slot), Some(value)) =
+        (segment.get_mut(at..at + bytes), value.to_le_bytes().get(..bytes))
+    {
         slot.copy_from_slice(value);
     }
 }
@@ -34,7 +39,8 @@ pub(crate) fn segment(launch: &Launch, address: u64) -> Vec<u8> {
     let mut segment = vec![0; segment_bytes(launch)];
     segment[ARGUMENTS..][..launch.arguments.len()].copy_from_slice(launch.arguments);
     let (grid, size) = (launch.grid.map(u64::from), launch.workgroup.map(u64::from));
-    let dimensions = (0..3).rfind(|&axis| grid[axis] * size[axis] > 1).map_or(1, |axis| axis as u64 + 1);
+    let dimensions =
+        (0..3).rfind(|&axis| grid[axis] * size[axis] > 1).map_or(1, |axis| axis as u64 + 1);
     put(&mut segment, 2, 2, dimensions);
     for axis in 0..3 {
         put(&mut segment, 4 + 2 * axis, 2, size[axis]);
@@ -71,7 +77,9 @@ pub(crate) fn initial_registers(run: &Run, id: [u32; 3], wave: usize) -> Registe
     let mut registers = Registers::new(lanes, kernel.vectors, launch.checks);
 
     let mut next = 0;
-    for (field, dwords) in DescriptorField::USER_SGPRS.into_iter().filter(|(field, _)| descriptor.enabled(*field)) {
+    for (field, dwords) in
+        DescriptorField::USER_SGPRS.into_iter().filter(|(field, _)| descriptor.enabled(*field))
+    {
         let value: u128 = match field {
             UserSgprPrivateSegmentBuffer => ADD_TID,
             UserSgprDispatchPtr => run.segment_address.into(),
@@ -86,20 +94,28 @@ pub(crate) fn initial_registers(run: &Run, id: [u32; 3], wave: usize) -> Registe
         }
     }
     let gfx9 = kernel.processor().generation() == Generation::Gfx9;
-    let user_sgprs = descriptor.get(UserSgprCount).min(descriptor.target().limits().user_sgprs) as usize;
+    let user_sgprs =
+        descriptor.get(UserSgprCount).min(descriptor.target().limits().user_sgprs) as usize;
     if launch.preload || !gfx9 {
         let dwords = run.segment[ARGUMENTS..].as_chunks().0.iter();
         let preloaded = dwords.skip(descriptor.get(UserSgprKernargPreloadOffset) as usize);
-        for (index, dword) in (next..user_sgprs).zip(preloaded.take(descriptor.get(UserSgprKernargPreloadLength) as usize)) {
+        for (index, dword) in (next..user_sgprs)
+            .zip(preloaded.take(descriptor.get(UserSgprKernargPreloadLength) as usize))
+        {
             registers.set_word(index, u32::from_le_bytes(*dword));
         }
     }
 
     let threads = launch.threads() as usize;
-    let wanted = [SystemSgprWorkgroupIdX, SystemSgprWorkgroupIdY, SystemSgprWorkgroupIdZ].map(|field| descriptor.enabled(field));
+    let wanted = [SystemSgprWorkgroupIdX, SystemSgprWorkgroupIdY, SystemSgprWorkgroupIdZ]
+        .map(|field| descriptor.enabled(field));
     if gfx9 {
-        let info = u32::from(wave == 0) << 31 | (wave as u32) << 20 | threads.div_ceil(lanes) as u32;
-        let others = [(descriptor.enabled(SystemSgprWorkgroupInfo), info), (descriptor.enabled(SystemSgprPrivateSegmentWavefrontOffset), 0)];
+        let info =
+            u32::from(wave == 0) << 31 | (wave as u32) << 20 | threads.div_ceil(lanes) as u32;
+        let others = [
+            (descriptor.enabled(SystemSgprWorkgroupInfo), info),
+            (descriptor.enabled(SystemSgprPrivateSegmentWavefrontOffset), 0),
+        ];
         let values = wanted.into_iter().zip(id).chain(others).filter(|(wanted, _)| *wanted);
         (user_sgprs..).zip(values).for_each(|(index, (_, value))| registers.set_word(index, value));
     } else {
@@ -120,16 +136,32 @@ pub(crate) fn initial_registers(run: &Run, id: [u32; 3], wave: usize) -> Registe
     };
     let axes = descriptor.get(SystemVgprWorkitemId).min(2) as usize + 1;
     if descriptor.target().limits().packed_workitem_ids {
-        let packed = |lane| (0..axes).fold(0, |packed, axis| packed | coordinates(lane)[axis] << (10 * axis));
+        let packed = |lane| {
+            (0..axes).fold(0, |packed, axis| packed | coordinates(lane)[axis] << (10 * axis))
+        };
         registers.set_row(0, exec, &std::array::from_fn::<_, LANES, _>(packed), None);
     } else {
         for axis in 0..axes {
-            registers.set_row(axis, exec, &std::array::from_fn(|lane| coordinates(lane)[axis]), None);
+            registers.set_row(
+                axis,
+                exec,
+                &std::array::from_fn(|lane| coordinates(lane)[axis]),
+                None,
+            );
         }
     }
 
-    let fields = [(FloatRoundMode32, 0), (FloatRoundMode1664, 2), (FloatDenormMode32, 4), (FloatDenormMode1664, 6), (Dx10Clamp, 8), (IeeeMode, 9)];
-    let mode = fields.into_iter().fold(0, |mode, (field, shift)| mode | descriptor.get(field) << shift);
-    registers.set_word(MODE, mode | if descriptor.enabled(Fp16Overflow) { Mode::SATURATE } else { 0 });
+    let fields = [
+        (FloatRoundMode32, 0),
+        (FloatRoundMode1664, 2),
+        (FloatDenormMode32, 4),
+        (FloatDenormMode1664, 6),
+        (Dx10Clamp, 8),
+        (IeeeMode, 9),
+    ];
+    let mode =
+        fields.into_iter().fold(0, |mode, (field, shift)| mode | descriptor.get(field) << shift);
+    registers
+        .set_word(MODE, mode | if descriptor.enabled(Fp16Overflow) { Mode::SATURATE } else { 0 });
     registers
 }

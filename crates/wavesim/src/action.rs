@@ -21,9 +21,17 @@ pub(crate) enum Action {
     Scalar(Arithmetic),
     Vector(Arithmetic),
     /// `s_movrel` and `v_movrel`: M0 is added to the registers that `operands` picks.
-    Relative { arithmetic: Arithmetic, scalar: bool, operands: u32 },
+    Relative {
+        arithmetic: Arithmetic,
+        scalar: bool,
+        operands: u32,
+    },
     /// `s_set_gpr_idx_*`: turns indexing on or off, and sets the index and the operands it moves.
-    SetIndexing { on: Option<bool>, index: Option<Field>, operands: Option<u32> },
+    SetIndexing {
+        on: Option<bool>,
+        index: Option<Field>,
+        operands: Option<u32>,
+    },
     Lanes(Box<LaneOp>),
     Matrix(Product),
     Transfer(Box<Transfer>),
@@ -32,13 +40,31 @@ pub(crate) enum Action {
     WriteBackAndInvalidate,
     Wait(WaitCount),
     /// Taken if scalar register `tested` is `zero` or not, or without one always.
-    Branch { label: Label, tested: Option<(usize, bool)> },
-    Barrier { signals: bool, waits: bool, tells_first: bool },
+    Branch {
+        label: Label,
+        tested: Option<(usize, bool)>,
+    },
+    Barrier {
+        signals: bool,
+        waits: bool,
+        tells_first: bool,
+    },
     /// `bits` bits of MODE from bit `shift`. Every other hardware register reads as zero.
-    GetMode { to: usize, shift: u32, bits: u32 },
-    SetMode { from: Field, shift: u32, bits: u32 },
+    GetMode {
+        to: usize,
+        shift: u32,
+        bits: u32,
+    },
+    SetMode {
+        from: Field,
+        shift: u32,
+        bits: u32,
+    },
     /// `s_memtime` and the like, which give the wave's instruction count.
-    ReadClock { to: usize, bits: u32 },
+    ReadClock {
+        to: usize,
+        bits: u32,
+    },
     Trap,
     End,
     /// There is no instruction here: the code has ended.
@@ -56,7 +82,9 @@ impl Action {
             return Some(control);
         }
         Some(match opcode.class() {
-            _ if opcode.flags().intersects(moves_lanes) && !opcode.mnemonic().contains("idx_gen") => {
+            _ if opcode.flags().intersects(moves_lanes)
+                && !opcode.mnemonic().contains("idx_gen") =>
+            {
                 Self::Lanes(Box::new(LaneOp::decode(operands)?))
             }
             OpcodeClass::Matrix => Self::Matrix(Product::decode(operands, lanes, shapes)?),
@@ -76,13 +104,18 @@ impl Action {
             _ if opcode.is(OpcodeFlags::CACHE_CONTROL) => match opcode.mnemonic() {
                 _ if !reaches_device(operands) => Self::Nothing,
                 "buffer_wbl2" | "global_wb" => Self::WriteBack,
-                "buffer_inv" | "buffer_wbinvl1" | "buffer_wbinvl1_vol" | "global_inv" => Self::Invalidate,
+                "buffer_inv" | "buffer_wbinvl1" | "buffer_wbinvl1_vol" | "global_inv" => {
+                    Self::Invalidate
+                }
                 "global_wbinv" => Self::WriteBackAndInvalidate,
                 _ => Self::Nothing,
             },
-            OpcodeClass::Smem | OpcodeClass::Lds | OpcodeClass::Buffer | OpcodeClass::Global | OpcodeClass::Flat | OpcodeClass::Scratch => {
-                Self::Transfer(Box::new(Transfer::decode(operands)?))
-            }
+            OpcodeClass::Smem
+            | OpcodeClass::Lds
+            | OpcodeClass::Buffer
+            | OpcodeClass::Global
+            | OpcodeClass::Flat
+            | OpcodeClass::Scratch => Self::Transfer(Box::new(Transfer::decode(operands)?)),
             _ => return None,
         })
     }
@@ -93,7 +126,9 @@ impl Action {
         let number = instruction.operands().last().and_then(|operand| operand.int());
         let branch = |tested| Some(Self::Branch { label: instruction.branch_target()?, tested });
         let barrier = |signals, waits, tells_first| match number.map(|id| id as i16) {
-            None if instruction.operands().is_empty() => Some(Self::Barrier { signals, waits, tells_first }),
+            None if instruction.operands().is_empty() => {
+                Some(Self::Barrier { signals, waits, tells_first })
+            }
             Some(-1) => Some(Self::Barrier { signals, waits, tells_first }),
             // The cluster's barrier does nothing outside a cluster.
             Some(-3) => Some(Self::Nothing),
@@ -101,8 +136,10 @@ impl Action {
         };
         let destination = || operands.named(OperandName::Dst);
         let source = || operands.word(OperandName::Src0);
-        let hardware = operands.immediate().map(|code| (code & 63, code >> 6 & 31, (code >> 11 & 31) + 1));
-        let set_mode = |shift| Some(Self::SetMode { from: Field::constant(number? as u64), shift, bits: 4 });
+        let hardware =
+            operands.immediate().map(|code| (code & 63, code >> 6 & 31, (code >> 11 & 31) + 1));
+        let set_mode =
+            |shift| Some(Self::SetMode { from: Field::constant(number? as u64), shift, bits: 4 });
         match opcode.mnemonic() {
             "s_wait_idle" => Some(Self::Wait(WaitCount::zero(operands.processor()))),
             _ if opcode.is(OpcodeFlags::WAIT) => Some(Self::Wait(instruction.wait_count())),
@@ -120,30 +157,54 @@ impl Action {
             "s_barrier_wait" => barrier(false, true, false),
             "s_getreg_b32" => {
                 let (id, shift, bits) = hardware?;
-                Some(Self::GetMode { to: destination()?.scalar()?, shift, bits: if id == MODE_ID { bits } else { 0 } })
+                Some(Self::GetMode {
+                    to: destination()?.scalar()?,
+                    shift,
+                    bits: if id == MODE_ID { bits } else { 0 },
+                })
             }
             "s_setreg_b32" | "s_setreg_imm32_b32" => match hardware? {
                 (MODE_ID, shift, bits) => {
-                    let value = operands.all.iter().find(|located| located.info.name != OperandName::Immediate)?;
+                    let value = operands
+                        .all
+                        .iter()
+                        .find(|located| located.info.name != OperandName::Immediate)?;
                     Some(Self::SetMode { from: operands.word(value.info.name)?, shift, bits })
                 }
                 _ => Some(Self::Nothing),
             },
             "s_round_mode" => set_mode(0),
             "s_denorm_mode" => set_mode(4),
-            "s_set_gpr_idx_on" => Some(Self::SetIndexing { on: Some(true), index: Some(source()?), operands: Some(number? as u32) }),
-            "s_set_gpr_idx_off" => Some(Self::SetIndexing { on: Some(false), index: None, operands: None }),
-            "s_set_gpr_idx_idx" => Some(Self::SetIndexing { on: None, index: Some(source()?), operands: None }),
-            "s_set_gpr_idx_mode" => Some(Self::SetIndexing { on: None, index: None, operands: Some(number? as u32) }),
-            "s_memtime" | "s_memrealtime" | "s_get_shader_cycles_u64" | "s_sendmsg_rtn_b32" | "s_sendmsg_rtn_b64" => {
-                Some(Self::ReadClock { to: destination()?.scalar()?, bits: 32 * destination()?.dwords() })
+            "s_set_gpr_idx_on" => Some(Self::SetIndexing {
+                on: Some(true),
+                index: Some(source()?),
+                operands: Some(number? as u32),
+            }),
+            "s_set_gpr_idx_off" => {
+                Some(Self::SetIndexing { on: Some(false), index: None, operands: None })
             }
+            "s_set_gpr_idx_idx" => {
+                Some(Self::SetIndexing { on: None, index: Some(source()?), operands: None })
+            }
+            "s_set_gpr_idx_mode" => {
+                Some(Self::SetIndexing { on: None, index: None, operands: Some(number? as u32) })
+            }
+            "s_memtime"
+            | "s_memrealtime"
+            | "s_get_shader_cycles_u64"
+            | "s_sendmsg_rtn_b32"
+            | "s_sendmsg_rtn_b64" => Some(Self::ReadClock {
+                to: destination()?.scalar()?,
+                bits: 32 * destination()?.dwords(),
+            }),
             // Trap 3 only calls a debugger, if there is one.
             "s_trap" if number != Some(3) => Some(Self::Trap),
             "s_code_end" => Some(Self::PastEnd),
-            "s_nop" | "v_nop" | "ds_nop" | "s_trap" | "s_sleep" | "s_sleep_var" | "s_wakeup" | "s_setprio" | "s_setprio_inc_wg"
-            | "s_clause" | "s_delay_alu" | "s_wait_alu" | "s_wait_event" | "s_sendmsg" | "s_set_vgpr_msb" | "s_icache_inv"
-            | "s_incperflevel" | "s_decperflevel" | "s_ttracedata" | "s_ttracedata_imm" | "s_version" | "v_pipeflush" => Some(Self::Nothing),
+            "s_nop" | "v_nop" | "ds_nop" | "s_trap" | "s_sleep" | "s_sleep_var" | "s_wakeup"
+            | "s_setprio" | "s_setprio_inc_wg" | "s_clause" | "s_delay_alu" | "s_wait_alu"
+            | "s_wait_event" | "s_sendmsg" | "s_set_vgpr_msb" | "s_icache_inv"
+            | "s_incperflevel" | "s_decperflevel" | "s_ttracedata" | "s_ttracedata_imm"
+            | "s_version" | "v_pipeflush" => Some(Self::Nothing),
             _ => None,
         }
     }

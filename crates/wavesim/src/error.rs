@@ -50,7 +50,9 @@ pub enum SimError {
         limit: u64,
     },
     /// The grid is too large to run whole.
-    #[error("a grid of {0:?} has more than {MAX_WORKGROUPS} workgroups; choose some of them to run")]
+    #[error(
+        "a grid of {0:?} has more than {MAX_WORKGROUPS} workgroups; choose some of them to run"
+    )]
     TooManyWorkgroups([u32; 3]),
     /// A chosen workgroup is not in the grid.
     #[error("workgroup {workgroup:?} is outside the grid of {grid:?}")]

@@ -71,7 +71,8 @@ impl Reached {
     fn op(&mut self, program: &Program, position: usize, banks: u8) -> u32 {
         let rest = &program.instructions[position..];
         let executed = |record: &isa::Instruction| {
-            record.opcode().is_some() || matches!(record.attached_directive(), Some(Directive::Words { .. }))
+            record.opcode().is_some()
+                || matches!(record.attached_directive(), Some(Directive::Words { .. }))
         };
         let place = (position + rest.iter().position(executed).unwrap_or(rest.len()), banks);
         *self.ids.entry(place).or_insert_with(|| {
@@ -104,10 +105,14 @@ impl Kernel {
         while let Some(&(position, mut banks)) = reached.places.get(kernel.ops.len()) {
             let mut op = kernel.decode(position, &mut banks, &mut shapes);
             if let Action::Branch { label, .. } = op.action {
-                let target = position_of(label).ok_or_else(|| SimError::UnknownLabel(Box::new(kernel.site(position))))?;
+                let target = position_of(label)
+                    .ok_or_else(|| SimError::UnknownLabel(Box::new(kernel.site(position))))?;
                 op.target = reached.op(&kernel.program, target, banks);
             }
-            if !matches!(op.action, Action::End | Action::PastEnd | Action::Branch { tested: None, .. }) {
+            if !matches!(
+                op.action,
+                Action::End | Action::PastEnd | Action::Branch { tested: None, .. }
+            ) {
                 op.next = reached.op(&kernel.program, position + 1, banks);
             }
             kernel.ops.push(op);
@@ -132,13 +137,17 @@ impl Kernel {
     pub(crate) fn site(&self, index: usize) -> Site {
         let instructions = &self.program.instructions;
         // The place past the end is reported as the last instruction.
-        let shown = instructions.get(index).or_else(|| instructions.iter().rfind(|last| last.opcode().is_some()));
+        let shown = instructions
+            .get(index)
+            .or_else(|| instructions.iter().rfind(|last| last.opcode().is_some()));
         let source = shown.and_then(|instruction| instruction.source());
         Site {
             index,
             line: source.map(|source| source.line),
             location: source.map_or_else(|| format!("instruction {index}"), ToString::to_string),
-            text: shown.map(|shown| shown.display(&self.program.labels).to_string().trim().to_owned()).unwrap_or_default(),
+            text: shown
+                .map(|shown| shown.display(&self.program.labels).to_string().trim().to_owned())
+                .unwrap_or_default(),
         }
     }
 
@@ -146,7 +155,9 @@ impl Kernel {
     pub(crate) fn register(&self, slot: usize) -> Register {
         let has_agprs = self.program.target.limits().agprs > 0;
         match slot.checked_sub(SCALARS) {
-            Some(index @ FIRST_AGPR..) if has_agprs => Register::agpr((index - FIRST_AGPR) as u32, 1),
+            Some(index @ FIRST_AGPR..) if has_agprs => {
+                Register::agpr((index - FIRST_AGPR) as u32, 1)
+            }
             Some(index) => Register::vgpr(index as u32, 1),
             None if (TTMP..TTMP + 16).contains(&slot) => Register::ttmp((slot - TTMP) as u32, 1),
             None if slot < TTMP - 2 => Register::sgpr(slot as u32, 1),
@@ -155,19 +166,23 @@ impl Kernel {
     }
 
     /// Where gfx9's 256 bytes of code for firmware that cannot preload arguments end.
-    fn after_preload_stub(&self, position_of: impl Fn(isa::Label) -> Option<usize>) -> Option<usize> {
-        let preloads = self.description.descriptor.enabled(DescriptorField::UserSgprKernargPreloadLength);
+    fn after_preload_stub(
+        &self,
+        position_of: impl Fn(isa::Label) -> Option<usize>,
+    ) -> Option<usize> {
+        let preloads =
+            self.description.descriptor.enabled(DescriptorField::UserSgprKernargPreloadLength);
         if !preloads || self.program.target.generation() != Generation::Gfx9 {
             return None;
         }
         let records = self.program.instructions.iter().enumerate();
-        records.skip_while(|(_, record)| record.opcode().is_none()).find_map(|(position, record)| {
-            match record.attached_directive() {
+        records.skip_while(|(_, record)| record.opcode().is_none()).find_map(
+            |(position, record)| match record.attached_directive() {
                 Some(Directive::Align { log2: 8, .. }) => Some(position),
                 Some(Directive::Words { .. }) => Some(position + 1),
                 _ => position_of(record.branch_target()?),
-            }
-        })
+            },
+        )
     }
 
     /// Decodes one instruction, and updates `banks` if it sets them.
@@ -185,7 +200,8 @@ impl Kernel {
             undeclared: None,
         };
         let halves = std::iter::successors(instruction, |half| half.dual());
-        let halves: SmallVec<[Operands; 2]> = halves.filter_map(|half| Operands::new(half, self.program.target, *banks)).collect();
+        let halves: SmallVec<[Operands; 2]> =
+            halves.filter_map(|half| Operands::new(half, self.program.target, *banks)).collect();
         let Some(first) = halves.first() else { return op };
         let Some(action) = Action::decode(&halves, self.lanes(), shapes) else { return op };
         for half in &halves {
@@ -195,7 +211,9 @@ impl Kernel {
                 self.vectors = self.vectors.max(usize::from(slots.end).saturating_sub(SCALARS));
                 op.undeclared = op.undeclared.or((!self.declares(register)).then_some(register));
                 // The half that a d16 load keeps is merged in order with earlier loads.
-                if located.info.role == Role::Src || located.info.role == Role::InOut && !half.opcode.is(OpcodeFlags::D16) {
+                if located.info.role == Role::Src
+                    || located.info.role == Role::InOut && !half.opcode.is(OpcodeFlags::D16)
+                {
                     op.reads.push(slots.clone());
                 }
                 if located.info.role != Role::Src {
@@ -210,11 +228,14 @@ impl Kernel {
             self.observes |= transfer.observes();
             if let Some((to, dwords)) = transfer.atomic_result() {
                 op.writes.clear();
-                op.writes.extend((dwords > 0).then(|| (SCALARS + to) as u16..(SCALARS + to + dwords) as u16));
+                op.writes.extend(
+                    (dwords > 0).then(|| (SCALARS + to) as u16..(SCALARS + to + dwords) as u16),
+                );
             }
         }
         let returns = first.opcode.class() != OpcodeClass::ScalarControl && !op.writes.is_empty();
-        op.issue = Event::of(first.opcode, returns).map(|event| self.queues.issue(event, first.processor()));
+        op.issue = Event::of(first.opcode, returns)
+            .map(|event| self.queues.issue(event, first.processor()));
         op.hazards = Some(self.rules.profile(&halves));
         if first.opcode.mnemonic() == "s_set_vgpr_msb" {
             *banks = first.immediate().unwrap_or(0) as u8;

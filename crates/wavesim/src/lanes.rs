@@ -24,7 +24,8 @@ impl Dpp {
     pub(crate) fn decode(operands: &Operands) -> Option<Option<Self>> {
         let mut sources = [None; LANES];
         if let Some(selectors) = operands.modifier(Modifier::Dpp8) {
-            sources = std::array::from_fn(|l| Some(l as u8 & !7 | (selectors >> (l % 8 * 3) & 7) as u8));
+            sources =
+                std::array::from_fn(|l| Some(l as u8 & !7 | (selectors >> (l % 8 * 3) & 7) as u8));
         } else if let Some(control) = operands.modifier(Modifier::DppCtrl) {
             for (lane, source) in (0..).zip(&mut sources) {
                 *source = dpp_source(control, lane)?.map(|source| source as u8);
@@ -34,16 +35,21 @@ impl Dpp {
         }
         let mask = |key, bit: usize| operands.modifier(key).unwrap_or(15) >> bit & 1 == 1;
         let enabled = (0..LANES)
-            .filter(|lane| mask(Modifier::RowMask, lane / 16) && mask(Modifier::BankMask, lane / 4 % 4))
+            .filter(|lane| {
+                mask(Modifier::RowMask, lane / 16) && mask(Modifier::BankMask, lane / 4 % 4)
+            })
             .fold(0, |all, lane| all | 1 << lane);
         // The old spelling `bound_ctrl:0` sets the bit too.
-        let zero_fill = operands.modifier(Modifier::BoundCtrl).or(operands.modifier(Modifier::Dpp8));
+        let zero_fill =
+            operands.modifier(Modifier::BoundCtrl).or(operands.modifier(Modifier::Dpp8));
         let fetch_inactive = operands.value(Modifier::Fi) != 0;
         Some(Some(Self { sources, enabled, zero_fill: zero_fill.is_some(), fetch_inactive }))
     }
 
     pub(crate) fn source(&self, lane: usize, exec: u64) -> Option<usize> {
-        self.sources[lane].map(usize::from).filter(|from| self.fetch_inactive || exec >> from & 1 == 1)
+        self.sources[lane]
+            .map(usize::from)
+            .filter(|from| self.fetch_inactive || exec >> from & 1 == 1)
     }
 
     /// The lanes that write a result.
@@ -58,10 +64,10 @@ impl Dpp {
 fn dpp_source(control: u32, lane: u32) -> Option<Option<u32>> {
     let (row, within, by) = (lane & !15, lane & 15, control & 15);
     Some(match control {
-        0..0x100 => Some(lane & !3 | control >> (lane % 4 * 2) & 3),
-        0x101..0x110 => (within + by < 16).then(|| lane + by),
-        0x111..0x120 => (within >= by).then(|| lane - by),
-        0x121..0x130 => Some(row | (within + 16 - by) & 15),
+        0..=0xFF => Some(lane & !3 | control >> (lane % 4 * 2) & 3),
+        0x101..=0x10F => (within + by < 16).then(|| lane + by),
+        0x111..=0x11F => (within >= by).then(|| lane - by),
+        0x121..=0x12F => Some(row | (within + 16 - by) & 15),
         0x130 => (lane < 63).then(|| lane + 1),
         0x134 => Some((lane + 1) % 64),
         0x138 => lane.checked_sub(1),
@@ -89,14 +95,36 @@ pub(crate) enum Inactive {
 
 pub(crate) enum LaneOp {
     /// `v_readlane`, or without a lane `v_readfirstlane`.
-    Read { to: usize, from: usize, lane: Option<Field> },
-    Write { to: usize, from: Field, lane: Field },
+    Read {
+        to: usize,
+        from: usize,
+        lane: Option<Field>,
+    },
+    Write {
+        to: usize,
+        from: Field,
+        lane: Field,
+    },
     /// Each lane reads from its partner.
-    Gather { to: usize, from: usize, controls: [Field; 2], partner: Partner, inactive: Inactive },
+    Gather {
+        to: usize,
+        from: usize,
+        controls: [Field; 2],
+        partner: Partner,
+        inactive: Inactive,
+    },
     /// `ds_permute`: each lane writes to its partner.
-    Scatter { to: usize, from: usize, controls: [Field; 2] },
+    Scatter {
+        to: usize,
+        from: usize,
+        controls: [Field; 2],
+    },
     /// Swaps the lanes of `upper` that have bit `distance` set with those below them in `lower`.
-    SwapRows { upper: usize, lower: usize, distance: usize },
+    SwapRows {
+        upper: usize,
+        lower: usize,
+        distance: usize,
+    },
 }
 
 const ADDRESSED: Partner = |_, address, offset| address.wrapping_add(offset) / 4;
@@ -130,10 +158,15 @@ impl LaneOp {
         }
         let to = destination.vector()?;
         if opcode.is(OpcodeFlags::WRITE_LANE) {
-            return Some(Self::Write { to, from: operands.word(Src0)?, lane: operands.word(Src1)? });
+            return Some(Self::Write {
+                to,
+                from: operands.word(Src0)?,
+                lane: operands.word(Src1)?,
+            });
         }
         let from = [Src0, Data, Address].iter().find_map(|&name| operands.named(name))?.vector()?;
-        let by_address = [operands.word(Address)?, Field::constant(operands.value(Modifier::Offset).into())];
+        let by_address =
+            [operands.word(Address)?, Field::constant(operands.value(Modifier::Offset).into())];
         let by_sources = [operands.word(Src1)?, operands.word(Src2)?];
         let chosen = match operands.value(Modifier::OpSel) & 3 {
             0 => Inactive::KeepDestination,
@@ -142,8 +175,12 @@ impl LaneOp {
         };
         let grouped = |partner| (partner, by_sources, Inactive::Fetch);
         let (partner, controls, inactive): (Partner, _, _) = match opcode.mnemonic() {
-            "v_permlane16_swap_b32" => return Some(Self::SwapRows { upper: to, lower: from, distance: 16 }),
-            "v_permlane32_swap_b32" => return Some(Self::SwapRows { upper: to, lower: from, distance: 32 }),
+            "v_permlane16_swap_b32" => {
+                return Some(Self::SwapRows { upper: to, lower: from, distance: 16 });
+            }
+            "v_permlane32_swap_b32" => {
+                return Some(Self::SwapRows { upper: to, lower: from, distance: 32 });
+            }
             "ds_permute_b32" => return Some(Self::Scatter { to, from, controls: by_address }),
             "ds_bpermute_b32" => (ADDRESSED, by_address, Inactive::Zero),
             "ds_bpermute_fi_b32" => (ADDRESSED, by_address, Inactive::Fetch),
@@ -153,8 +190,12 @@ impl LaneOp {
             "v_permlane16_var_b32" => (|l, pick, _| l & !15 | pick & 15, by_sources, chosen),
             "v_permlanex16_var_b32" => (|l, pick, _| l & !15 ^ 16 | pick & 15, by_sources, chosen),
             "v_permlane64_b32" => grouped((|l, _, _| l ^ 32) as Partner),
-            "v_permlane_bcast_b32" => grouped(|l, pick, size| l - l % size.max(1) + pick % size.max(1)),
-            "v_permlane_up_b32" => grouped(|l, by, size| if l % size.max(1) < by { l } else { l - by }),
+            "v_permlane_bcast_b32" => {
+                grouped(|l, pick, size| l - l % size.max(1) + pick % size.max(1))
+            }
+            "v_permlane_up_b32" => {
+                grouped(|l, by, size| if l % size.max(1) < by { l } else { l - by })
+            }
             "v_permlane_down_b32" => {
                 grouped(|l, by, size| if by < size - l % size.max(1) { l + by } else { l })
             }
@@ -207,9 +248,11 @@ impl LaneOp {
                 write(registers, *to, exec, &values);
             }
             Self::SwapRows { upper, lower, distance } => {
-                let across = |from| std::array::from_fn(|lane| registers.lane(from, lane ^ distance, 32));
+                let across =
+                    |from| std::array::from_fn(|lane| registers.lane(from, lane ^ distance, 32));
                 let (to_upper, to_lower) = (across(*lower), across(*upper));
-                let high = (0..LANES).filter(|lane| lane & distance != 0).fold(0, |all, l| all | 1 << l);
+                let high =
+                    (0..LANES).filter(|lane| lane & distance != 0).fold(0, |all, l| all | 1 << l);
                 write(registers, *upper, exec & high, &to_upper);
                 write(registers, *lower, exec & !high, &to_lower);
             }

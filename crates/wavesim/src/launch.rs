@@ -10,7 +10,10 @@ use std::{
 
 use isa::DescriptorField;
 
-use crate::{Buffer, Finding, FindingKind, Kernel, Memory, Report, SimError, abi, error::MAX_WORKGROUPS, schedule};
+use crate::{
+    Buffer, Finding, FindingKind, Kernel, Memory, Report, SimError, abi, error::MAX_WORKGROUPS,
+    schedule,
+};
 
 /// The most scratch memory that a lane can have, and the most bytes of arguments.
 const MAX_SEGMENT_BYTES: u64 = 1 << 17;
@@ -84,7 +87,11 @@ impl<'a> Launch<'a> {
             kernel,
             grid,
             arguments,
-            workgroup: description.workgroup_size.unwrap_or([description.max_workgroup_threads, 1, 1]),
+            workgroup: description.workgroup_size.unwrap_or([
+                description.max_workgroup_threads,
+                1,
+                1,
+            ]),
             dynamic_lds: 0,
             chosen: None,
             order: Order::default(),
@@ -156,8 +163,15 @@ impl<'a> Launch<'a> {
     }
 
     /// Runs one workgroup alone, showing `tracer` all that it does.
-    pub fn trace(&self, memory: &mut Memory, workgroup: [u32; 3], tracer: &mut dyn Tracer) -> Result<Report, SimError> {
-        self.execute(memory, vec![workgroup], &mut |run| schedule::run_alone(run, 0, Some(&mut *tracer)))
+    pub fn trace(
+        &self,
+        memory: &mut Memory,
+        workgroup: [u32; 3],
+        tracer: &mut dyn Tracer,
+    ) -> Result<Report, SimError> {
+        self.execute(memory, vec![workgroup], &mut |run| {
+            schedule::run_alone(run, 0, Some(&mut *tracer))
+        })
     }
 
     pub(crate) fn threads(&self) -> u32 {
@@ -189,20 +203,32 @@ impl<'a> Launch<'a> {
         let most = description.max_workgroup_threads.min(1024);
         let fixed = description.workgroup_size.filter(|fixed| *fixed != self.workgroup);
         if fixed.is_some() || !(1..=most).contains(&self.threads()) {
-            let allowed = fixed.map_or(format!("1 to {most} threads"), |fixed| format!("exactly {fixed:?}"));
+            let allowed =
+                fixed.map_or(format!("1 to {most} threads"), |fixed| format!("exactly {fixed:?}"));
             return Err(SimError::WorkgroupSize { given: self.workgroup, allowed });
         }
         let limit = description.descriptor.target().limits().lds_bytes;
         if self.lds_bytes() > limit.into() {
             return Err(SimError::TooMuchLds { needed: self.lds_bytes(), limit });
         }
-        let segments = [("scratch memory per lane", self.scratch_bytes()), ("arguments", description.descriptor.kernarg_bytes())];
-        if let Some((what, needed)) = segments.into_iter().find(|(_, bytes)| u64::from(*bytes) > MAX_SEGMENT_BYTES) {
-            return Err(SimError::SegmentTooLarge { what, needed: needed.into(), limit: MAX_SEGMENT_BYTES });
+        let segments = [
+            ("scratch memory per lane", self.scratch_bytes()),
+            ("arguments", description.descriptor.kernarg_bytes()),
+        ];
+        if let Some((what, needed)) =
+            segments.into_iter().find(|(_, bytes)| u64::from(*bytes) > MAX_SEGMENT_BYTES)
+        {
+            return Err(SimError::SegmentTooLarge {
+                what,
+                needed: needed.into(),
+                limit: MAX_SEGMENT_BYTES,
+            });
         }
         match workgroups.iter().find(|id| (0..3).any(|axis| id[axis] >= self.grid[axis])) {
             Some(&workgroup) => Err(SimError::OutsideGrid { workgroup, grid: self.grid }),
-            None if workgroups.len() > MAX_WORKGROUPS => Err(SimError::TooManyWorkgroups(self.grid)),
+            None if workgroups.len() > MAX_WORKGROUPS => {
+                Err(SimError::TooManyWorkgroups(self.grid))
+            }
             None => Ok(()),
         }
     }
@@ -214,7 +240,8 @@ impl<'a> Launch<'a> {
         schedule: &mut dyn FnMut(&Run) -> Result<(), SimError>,
     ) -> Result<Report, SimError> {
         self.validate(&workgroups)?;
-        let buffer = Buffer::new("the dispatch packet and arguments", abi::segment_bytes(self) as u64);
+        let buffer =
+            Buffer::new("the dispatch packet and arguments", abi::segment_bytes(self) as u64);
         let segment_address = memory.allocate(buffer.read_only())?;
         let segment = abi::segment(self, segment_address);
         memory.write(segment_address, &segment)?;
@@ -231,7 +258,10 @@ impl<'a> Launch<'a> {
         };
         let outcome = schedule(&run);
         let findings = run.findings.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let report = Report { findings: findings.into_values().collect(), instructions: run.instructions.into_inner() };
+        let report = Report {
+            findings: findings.into_values().collect(),
+            instructions: run.instructions.into_inner(),
+        };
         memory.end_launch();
         outcome.map(|()| report)
     }

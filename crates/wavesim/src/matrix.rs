@@ -71,7 +71,12 @@ pub(crate) struct Dense {
 }
 
 impl Shape {
-    fn new(facts: &'static MatrixInstruction, processor: Processor, types: [DataType; 2], unsigned: u32) -> Self {
+    fn new(
+        facts: &'static MatrixInstruction,
+        processor: Processor,
+        types: [DataType; 2],
+        unsigned: u32,
+    ) -> Self {
         let values = |ty: DataType, unsigned: bool| -> Arc<[f32]> {
             let format = ty.format(processor);
             let flushes = processor == Processor::Gfx90a && ty.bits() == 16;
@@ -103,7 +108,9 @@ impl Shape {
             b: arrange(MatrixOperand::B, types[1], k, n, of_b),
             c: arrange(MatrixOperand::C, facts.accumulator, m, n, Arc::default()),
             d: arrange(MatrixOperand::D, facts.result, m, n, Arc::default()),
-            scales: facts.is_scaled().then(|| scales.map(|scale| facts.layout(scale, DataType::E8m0))),
+            scales: facts
+                .is_scaled()
+                .then(|| scales.map(|scale| facts.layout(scale, DataType::E8m0))),
         }
     }
 }
@@ -179,7 +186,8 @@ impl Product {
             let name = [OperandName::ScaleA, OperandName::ScaleB][index];
             let mut field = operands.field(&operands.named(name)?, Type::U32)?;
             if mfma {
-                let byte = 2 * u32::from(operands.bit(OpSelHi, index)) + u32::from(operands.bit(OpSel, index));
+                let byte = 2 * u32::from(operands.bit(OpSelHi, index))
+                    + u32::from(operands.bit(OpSel, index));
                 field = field.element(byte, 8);
             } else if field.place == Place::Constant(0) {
                 field = Field::constant(127);
@@ -199,7 +207,10 @@ impl Product {
             b: registers(OperandName::Src1, &shape.b)?,
             c: match c.register {
                 Some(_) => vector(registers(OperandName::Src2, &shape.c)?),
-                None => operands.field(&c, if a_type.is_integer() { Type::U32 } else { Type::Float(shape.c.format) })?,
+                None => operands.field(
+                    &c,
+                    if a_type.is_integer() { Type::U32 } else { Type::Float(shape.c.format) },
+                )?,
             },
             d: registers(OperandName::Dst, &shape.d)?,
             broadcast: (permutes && controls != [0; 3]).then(|| Box::new(broadcast(controls))),
@@ -242,7 +253,9 @@ impl Product {
                     multiply(&of_a[start..], k, &of_b[start * n..][..block * n], n, sums);
                     let rows = totals.chunks_exact_mut(n).zip(sums.chunks_exact(n));
                     for ((totals, sums), row) in rows.zip(by_row[step]) {
-                        for ((total, sum), column) in totals.iter_mut().zip(sums).zip(&by_column[step]) {
+                        for ((total, sum), column) in
+                            totals.iter_mut().zip(sums).zip(&by_column[step])
+                        {
                             *total += f64::from(*sum) * (row * column);
                         }
                     }
@@ -297,12 +310,14 @@ impl Product {
             arrangement.for_each(vector(first), registers.lanes, |position, field, lane| {
                 let bits = field.read(registers, self.source_lane(side, lane)).value;
                 let listed = arrangement.values.get(bits as usize);
-                dense[position] = listed.map_or_else(|| arrangement.format.decode(bits), |&v| v.into());
+                dense[position] =
+                    listed.map_or_else(|| arrangement.format.decode(bits), |&v| v.into());
             });
         }
         let [m, n, k] = [facts.m, facts.n, facts.k].map(|size| size as usize);
         sums.fill(0.0);
-        for (row, (sums, factors)) in sums.chunks_exact_mut(n).zip(of_a.chunks_exact(k)).enumerate() {
+        for (row, (sums, factors)) in sums.chunks_exact_mut(n).zip(of_a.chunks_exact(k)).enumerate()
+        {
             for (factor, of_b) in factors.iter().zip(of_b[row / m * k * n..].chunks_exact(n)) {
                 sums.iter_mut().zip(of_b).for_each(|(sum, b)| *sum += factor * b);
             }
@@ -313,7 +328,8 @@ impl Product {
     fn accumulate_singles(&self, registers: &mut Registers, sums: &[f32]) -> bool {
         let Shape { c, d, .. } = &*self.shape;
         let plain = self.signs == [1.0; 2] && !self.absolute_c;
-        let (Place::Vector(first), NumberFormat::F32, true) = (self.c.place, d.format, plain) else {
+        let (Place::Vector(first), NumberFormat::F32, true) = (self.c.place, d.format, plain)
+        else {
             return false;
         };
         // C may overlap D in part, so the order of rows must not overwrite one that is yet to be read.
@@ -367,7 +383,9 @@ impl Product {
     fn undefined(&self, registers: &Registers) -> Option<Vec<bool>> {
         let Shape { facts, a, b, c, .. } = &*self.shape;
         let tainted = |start: Field, count: u32| match start.place {
-            Place::Vector(first) => (first..first + count as usize).any(|i| registers.shadow(i).is_some()),
+            Place::Vector(first) => {
+                (first..first + count as usize).any(|i| registers.shadow(i).is_some())
+            }
             _ => start.read(registers, 0).undefined != 0,
         };
         let mut scales = self.scales.iter().flat_map(|scales| scales.iter());
@@ -382,10 +400,14 @@ impl Product {
         let mut lines = [vec![false; blocks * m], vec![false; blocks * n]];
         for (side, (arrangement, first)) in [(a, self.a), (b, self.b)].into_iter().enumerate() {
             arrangement.for_each(vector(first), registers.lanes, |position, field, lane| {
-                let line = if side == 0 { position / k } else { position / (k * n) * n + position % n };
-                lines[side][line] |= field.read(registers, self.source_lane(side, lane)).undefined != 0;
+                let line =
+                    if side == 0 { position / k } else { position / (k * n) * n + position % n };
+                lines[side][line] |=
+                    field.read(registers, self.source_lane(side, lane)).undefined != 0;
             });
-            self.for_each_scale(side, registers, |line, _, _, bits| lines[side][line] |= bits.undefined != 0);
+            self.for_each_scale(side, registers, |line, _, _, bits| {
+                lines[side][line] |= bits.undefined != 0
+            });
         }
         let mut spoilt = vec![false; blocks * m * n];
         c.for_each(self.c, registers.lanes, |position, field, lane| {

@@ -1,8 +1,8 @@
 //! An instruction's operands, placed in the simulator's registers.
 
 use gpu_arch::{
-    ImplicitRegisters, Modifier, NumberFormat, Opcode, OpcodeClass, OperandInfo, OperandName, Processor, Role, Target,
-    ValueType,
+    ImplicitRegisters, Modifier, NumberFormat, Opcode, OpcodeClass, OpcodeFlags, OperandInfo,
+    OperandName, Processor, Role, Target, ValueType,
 };
 use isa::{Half, Instruction, Operand, Register, RegisterKind, Value};
 use smallvec::SmallVec;
@@ -103,7 +103,8 @@ impl<'a> Operands<'a> {
 
     /// The registers that it `writes`, or else reads, without naming them.
     pub(crate) fn implicit(&self, writes: bool) -> impl Iterator<Item = Register> + use<> {
-        let mut set = if writes { self.opcode.implicit_writes() } else { self.opcode.implicit_reads() };
+        let mut set =
+            if writes { self.opcode.implicit_writes() } else { self.opcode.implicit_reads() };
         if !writes && self.value(Modifier::Lds) != 0 {
             set = set | ImplicitRegisters::M0;
         }
@@ -218,8 +219,7 @@ impl<'a> Operands<'a> {
 fn bank_field(opcode: Opcode, info: &OperandInfo) -> Option<u8> {
     use OperandName::*;
     Some(match info.name {
-        Data if opcode.class() == OpcodeClass::Buffer => 3,
-        Src1 if opcode.mnemonic().contains("fmamk") => 2,
+        Data if opcode.class() == OpcodeClass::Buffer || opcode.is(OpcodeFlags::TO_LDS) => 3,
         Dst => 3,
         Src0 | Address => 0,
         Src1 | Data => 1,

@@ -22,7 +22,8 @@ const NOBODY_WRITES: &str = "the wave spins on memory that no running workgroup 
 
 pub(crate) fn run(run: &Run) -> Result<(), SimError> {
     let shuffled = |seed| {
-        let (mut random, mut positions) = (fastrand::Rng::with_seed(seed), Vec::from_iter(0..run.workgroups.len()));
+        let (mut random, mut positions) =
+            (fastrand::Rng::with_seed(seed), Vec::from_iter(0..run.workgroups.len()));
         random.shuffle(&mut positions);
         (random, positions)
     };
@@ -32,18 +33,28 @@ pub(crate) fn run(run: &Run) -> Result<(), SimError> {
             let (random, positions) = shuffled(seed);
             interleave(run, Vec::new(), positions, Some(random))
         }
-        Order::OneAtATime(seed) => shuffled(seed).1.into_iter().try_for_each(|position| run_alone(run, position, None)),
+        Order::OneAtATime(seed) => {
+            shuffled(seed).1.into_iter().try_for_each(|position| run_alone(run, position, None))
+        }
     }
 }
 
 /// Runs one workgroup to its end, while no other runs.
-pub(crate) fn run_alone<'k>(run: &'k Run<'k>, position: usize, mut tracer: Option<&mut dyn Tracer>) -> Result<(), SimError> {
+pub(crate) fn run_alone<'k>(
+    run: &'k Run<'k>,
+    position: usize,
+    mut tracer: Option<&mut dyn Tracer>,
+) -> Result<(), SimError> {
     if run.is_stopped() {
         return Ok(());
     }
     let mut workgroup = Workgroup::new(run, position);
     loop {
-        match workgroup.round(TURN, 0, tracer.as_mut().map(|tracer| &mut **tracer as &mut dyn Tracer))? {
+        match workgroup.round(
+            TURN,
+            0,
+            tracer.as_mut().map(|tracer| &mut **tracer as &mut dyn Tracer),
+        )? {
             Round::Finished => return Ok(()),
             Round::Stuck => workgroup.deadlock(Pause::Stuck, NOBODY_WRITES),
             Round::Working | Round::Polling => {}
@@ -84,12 +95,16 @@ fn interleave<'k>(
 ) -> Result<(), SimError> {
     let mut room = RESIDENT;
     while !(run.is_stopped() || resident.is_empty() && queued.is_empty()) {
-        while resident.len() < room && let Some(position) = queued.pop() {
+        while resident.len() < room
+            && let Some(position) = queued.pop()
+        {
             resident.push(Workgroup::new(run, position));
         }
         let mut rounds = Vec::with_capacity(resident.len());
         for workgroup in &mut resident {
-            let (turn, first) = random.as_mut().map_or((TURN, 0), |random| (1 << random.u32(3..12), random.usize(..32)));
+            let (turn, first) = random
+                .as_mut()
+                .map_or((TURN, 0), |random| (1 << random.u32(3..12), random.usize(..32)));
             rounds.push(workgroup.round(turn, first, None)?);
         }
         let waiting = rounds.iter().all(|round| matches!(round, Round::Polling | Round::Stuck));

@@ -100,13 +100,16 @@ impl<'k> Step<'_, 'k> {
             self.report_early(early, "overwritten");
         }
         let rules = &self.run.kernel.rules;
-        let too_close = op.hazards.as_ref().and_then(|own| self.wave.window.step(rules, own, self.op));
+        let too_close =
+            op.hazards.as_ref().and_then(|own| self.wave.window.step(rules, own, self.op));
         if let Some(TooClose { producer, rule, needed, found }) = too_close {
             self.report(FindingKind::WaitStates, Some(producer), &|| {
                 format!("too few wait states, {found} of {needed}: {}", rule.name)
             });
         }
-        op.issue.map_or_else(Ticket::default, |issue| self.wave.pending.start(issue, self.op, &op.writes))
+        op.issue.map_or_else(Ticket::default, |issue| {
+            self.wave.pending.start(issue, self.op, &op.writes)
+        })
     }
 
     #[cold]
@@ -120,11 +123,11 @@ impl<'k> Step<'_, 'k> {
 
     #[inline]
     fn perform(&mut self, op: &Op, ticket: Ticket) -> Result<(), SimError> {
-        let Wave { registers, visibility, pending, .. } = &mut *self.wave;
+        let Wave { registers, visibility, pending, indexing, steps, .. } = &mut *self.wave;
         match &op.action {
             Action::Nothing => {}
             Action::Scalar(arithmetic) => arithmetic.run_scalar(registers),
-            Action::Vector(arithmetic) if self.wave.indexing => {
+            Action::Vector(arithmetic) if *indexing => {
                 let m0 = registers.scalar(M0, 32);
                 self.run_indexed(arithmetic, false, m0.value as u32 >> 12, m0.map(|m0| m0 & 0xFF));
             }
@@ -134,7 +137,7 @@ impl<'k> Step<'_, 'k> {
                 self.run_indexed(arithmetic, *scalar, *operands, m0);
             }
             Action::SetIndexing { on, index, operands } => {
-                self.wave.indexing = on.unwrap_or(self.wave.indexing);
+                *indexing = on.unwrap_or(*indexing);
                 if let Some(index) = index {
                     insert(registers, M0, 0, 8, index.read(registers, 0));
                 }
@@ -143,7 +146,9 @@ impl<'k> Step<'_, 'k> {
                 }
             }
             Action::Lanes(operation) => operation.run(registers),
-            Action::Matrix(product) if self.run.launch.matrix_arithmetic => product.run(registers, &mut self.group.dense),
+            Action::Matrix(product) if self.run.launch.matrix_arithmetic => {
+                product.run(registers, &mut self.group.dense)
+            }
             Action::Matrix(product) => product.skip(registers),
             Action::Transfer(transfer) => self.transfer(transfer, ticket),
             Action::WriteBack => visibility.write_back(ticket),
@@ -158,8 +163,13 @@ impl<'k> Step<'_, 'k> {
             }
             Action::Branch { tested: None, .. } => self.wave.pc = op.target,
             Action::Branch { tested: Some((register, zero)), .. } => {
-                let tested = if *register == SCC { registers.scalar(SCC, 32) } else { registers.lane_mask(*register) };
-                let known = if tested.zeroness_is_known() { Bits::known(tested.value) } else { tested };
+                let tested = if *register == SCC {
+                    registers.scalar(SCC, 32)
+                } else {
+                    registers.lane_mask(*register)
+                };
+                let known =
+                    if tested.zeroness_is_known() { Bits::known(tested.value) } else { tested };
                 if (self.branch_on(known, "the branch") == 0) == *zero {
                     self.wave.pc = op.target;
                 }
@@ -178,8 +188,10 @@ impl<'k> Step<'_, 'k> {
             Action::GetMode { to, shift, bits } => {
                 registers.set_word(*to, registers.word(MODE) >> shift & low_bits(*bits) as u32);
             }
-            Action::SetMode { from, shift, bits } => insert(registers, MODE, *shift, *bits, from.read(registers, 0)),
-            Action::ReadClock { to, bits } => registers.set_scalar(*to, *bits, Bits::known(self.wave.steps)),
+            Action::SetMode { from, shift, bits } => {
+                insert(registers, MODE, *shift, *bits, from.read(registers, 0))
+            }
+            Action::ReadClock { to, bits } => registers.set_scalar(*to, *bits, Bits::known(*steps)),
             Action::End => {
                 pending.drain();
                 visibility.settle(pending);
@@ -187,7 +199,9 @@ impl<'k> Step<'_, 'k> {
                 self.wave.pause = Pause::Ended;
             }
             Action::Trap => self.halt(FindingKind::Trap, &|| "the kernel traps".to_owned()),
-            Action::PastEnd => self.halt(FindingKind::OutOfBounds, &|| "the wave runs past the end of the code; end it with `s_endpgm`".to_owned()),
+            Action::PastEnd => self.halt(FindingKind::OutOfBounds, &|| {
+                "the wave runs past the end of the code; end it with `s_endpgm`".to_owned()
+            }),
             Action::Unsupported => {
                 let kernel = self.run.kernel;
                 let site = Box::new(kernel.site(op.index as usize));
@@ -205,7 +219,9 @@ impl<'k> Step<'_, 'k> {
             Some(moved) if scalar => moved.run_scalar(&mut self.wave.registers),
             Some(moved) => moved.run_vector(&mut self.wave.registers, &mut self.group.results),
             None => self.report(FindingKind::UndeclaredRegister, None, &|| {
-                format!("index {index} reaches beyond the registers that the kernel descriptor declares")
+                format!(
+                    "index {index} reaches beyond the registers that the kernel descriptor declares"
+                )
             }),
         }
     }
@@ -239,7 +255,9 @@ impl<'k> Step<'_, 'k> {
     #[inline]
     pub(crate) fn branch_on(&mut self, bits: Bits, what: &str) -> u64 {
         if bits.undefined != 0 {
-            self.report(FindingKind::Uninitialised, None, &|| format!("{what} depends on an uninitialised value"));
+            self.report(FindingKind::Uninitialised, None, &|| {
+                format!("{what} depends on an uninitialised value")
+            });
         }
         bits.value
     }
@@ -253,12 +271,20 @@ impl<'k> Step<'_, 'k> {
 
     /// Reports a fault of the current instruction, in which op `other` may have a part.
     #[cold]
-    pub(crate) fn report(&mut self, kind: FindingKind, other: Option<u32>, message: &dyn Fn() -> String) {
+    pub(crate) fn report(
+        &mut self,
+        kind: FindingKind,
+        other: Option<u32>,
+        message: &dyn Fn() -> String,
+    ) {
         let kernel = self.run.kernel;
         let index = |op: u32| kernel.ops[op as usize].index as usize;
-        let fatal = matches!(kind, FindingKind::Deadlock | FindingKind::StepLimit | FindingKind::Trap);
+        let fatal =
+            matches!(kind, FindingKind::Deadlock | FindingKind::StepLimit | FindingKind::Trap);
         let past_end = matches!(kernel.ops[self.op as usize].action, Action::PastEnd);
-        if (self.run.launch.checks || fatal || past_end) && self.group.reported.insert((kind, self.op, other)) {
+        if (self.run.launch.checks || fatal || past_end)
+            && self.group.reported.insert((kind, self.op, other))
+        {
             self.run.record(Finding {
                 kind,
                 message: message(),
@@ -274,6 +300,11 @@ impl<'k> Step<'_, 'k> {
 /// Replaces `bits` bits of a scalar register, from bit `shift`.
 fn insert(registers: &mut Registers, index: usize, shift: u32, bits: u32, new: Bits) {
     let mask = low_bits(bits) << shift;
-    let (old, new) = (registers.scalar(index, 32).map(|old| old & !mask), new.map(|new| new << shift & mask));
-    registers.set_scalar(index, 32, Bits { value: old.value | new.value, undefined: old.undefined | new.undefined });
+    let (old, new) =
+        (registers.scalar(index, 32).map(|old| old & !mask), new.map(|new| new << shift & mask));
+    registers.set_scalar(
+        index,
+        32,
+        Bits { value: old.value | new.value, undefined: old.undefined | new.undefined },
+    );
 }

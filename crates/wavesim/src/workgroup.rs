@@ -61,7 +61,10 @@ impl<'k> Workgroup<'k> {
             index,
             registers: abi::initial_registers(run, id, index),
             scratch: poisoned(launch.scratch_bytes() as usize * kernel.lanes()),
-            pending: Pending::new(&kernel.queues, if launch.checks { SCALARS + kernel.vectors } else { 0 }),
+            pending: Pending::new(
+                &kernel.queues,
+                if launch.checks { SCALARS + kernel.vectors } else { 0 },
+            ),
             visibility: Visibility::new(position, index, count),
             barriers_signalled: 0,
             barriers_passed: 0,
@@ -94,11 +97,17 @@ impl<'k> Workgroup<'k> {
     }
 
     /// Gives each wave a turn of up to `turn` instructions, starting with wave `first`.
-    pub(crate) fn round(&mut self, turn: u64, first: usize, mut tracer: Option<&mut dyn Tracer>) -> Result<Round, SimError> {
+    pub(crate) fn round(
+        &mut self,
+        turn: u64,
+        first: usize,
+        mut tracer: Option<&mut dyn Tracer>,
+    ) -> Result<Round, SimError> {
         let (count, mut moved) = (self.waves.len(), false);
         self.shared.changed_memory = false;
         for index in (0..count).map(|i| (first + i) % count) {
-            match self.waves[index].pause {
+            let pause = self.waves[index].pause;
+            match pause {
                 Pause::Ended => continue,
                 Pause::AtBarrier if !self.pass_barrier(index) => continue,
                 _ => {}
@@ -109,17 +118,21 @@ impl<'k> Workgroup<'k> {
             self.run.count(self.waves[index].steps - before);
             moved |= !matches!(self.waves[index].pause, Pause::Polling | Pause::Stuck);
         }
-        let any = |pause| self.waves.iter().any(|wave| wave.pause == pause);
+        let [polling, stuck] = [Pause::Polling, Pause::Stuck]
+            .map(|pause| self.waves.iter().any(|wave| wave.pause == pause));
         Ok(if self.run.is_stopped() || self.waves.iter().all(|wave| wave.pause == Pause::Ended) {
             Round::Finished
         } else if moved || self.shared.changed_memory {
             Round::Working
-        } else if any(Pause::Polling) {
+        } else if polling {
             Round::Polling
-        } else if any(Pause::Stuck) {
+        } else if stuck {
             Round::Stuck
         } else {
-            self.deadlock(Pause::AtBarrier, "the wave waits at a barrier that some wave will never signal");
+            self.deadlock(
+                Pause::AtBarrier,
+                "the wave waits at a barrier that some wave will never signal",
+            );
             Round::Finished
         })
     }
@@ -127,7 +140,10 @@ impl<'k> Workgroup<'k> {
     /// Lets a wave through its barrier if every wave that has not ended has signalled it.
     fn pass_barrier(&mut self, index: usize) -> bool {
         let barrier = self.waves[index].barriers_passed + 1;
-        let complete = self.waves.iter().all(|wave| wave.pause == Pause::Ended || wave.barriers_signalled >= barrier);
+        let complete = self
+            .waves
+            .iter()
+            .all(|wave| wave.pause == Pause::Ended || wave.barriers_signalled >= barrier);
         if complete {
             let wave = &mut self.waves[index];
             wave.barriers_passed = barrier;

@@ -1,5 +1,6 @@
 //! The checks that need outside tools or the corpus, one file each.
 
+mod corpus_runs;
 mod lds_alone;
 mod lds_measured;
 mod rustdoc;
@@ -17,6 +18,7 @@ type Check = fn(&Corpus) -> Result<String>;
 
 const CHECKS: &[(&str, Check)] = &[
     // In the order in which they run.
+    ("corpus-runs", corpus_runs::check),
     ("lds-measured", lds_measured::check),
     ("lds-alone", lds_alone::check),
     ("rustdoc", rustdoc::check),

@@ -156,9 +156,11 @@ impl<'a> Decoder<'a> {
             output.rest = *[Rest::Zero, Rest::SignExtend, Rest::Keep].get(unused)?;
         } else if bits == 8 && whole.bits == 32 {
             let byte = operands.modifier(Modifier::ByteSel);
-            output.field = whole.element(byte.unwrap_or(operands.value(Modifier::OpSel) >> 2) & 3, 8);
+            output.field =
+                whole.element(byte.unwrap_or(operands.value(Modifier::OpSel) >> 2) & 3, 8);
         } else if bits == 16 && whole.bits == 32 && !self.clears_high_half() {
-            output.field = whole.element(operands.bit(Modifier::OpSel, self.sources.len()).into(), 16);
+            output.field =
+                whole.element(operands.bit(Modifier::OpSel, self.sources.len()).into(), 16);
         }
         Some(output)
     }
@@ -210,7 +212,9 @@ impl<'a> Decoder<'a> {
             "bfe" if self.scalar => self.formula("scalar_bfe")?,
             "cvt_hi" => formulas::CONVERT,
             "movrels" | "movreld" | "movrelsd" => MOVE,
-            "div_fmas" if to == Type::F32 => formulas::real(|inputs| division::finish(inputs, 32.0)),
+            "div_fmas" if to == Type::F32 => {
+                formulas::real(|inputs| division::finish(inputs, 32.0))
+            }
             "div_fmas" => formulas::real(|inputs| division::finish(inputs, 64.0)),
             _ => self.formula(family)?,
         };
@@ -240,7 +244,8 @@ impl<'a> Decoder<'a> {
         } else if self.scalar {
             fields.push(Field::new(Place::Scalar(SCC), 32));
         }
-        let part = |field| Part::new(formula, &inputs, self.from.bits(), Output::new(field, Type::BIT));
+        let part =
+            |field| Part::new(formula, &inputs, self.from.bits(), Output::new(field, Type::BIT));
         Some(fields.into_iter().map(part).collect())
     }
 
@@ -249,14 +254,18 @@ impl<'a> Decoder<'a> {
         let Self { operands, from: ty, .. } = *self;
         let whole = self.output(ty, 32)?;
         let half = |upper: u32| {
-            let select = [operands.value(Modifier::OpSel), operands.modifier(Modifier::OpSelHi).unwrap_or(7)];
+            let select = [
+                operands.value(Modifier::OpSel),
+                operands.modifier(Modifier::OpSelHi).unwrap_or(7),
+            ];
             let source = |index: usize, select: u32| {
                 let field = operands.field(self.sources.get(index)?, ty)?;
                 // gfx12 gives both halves of a packed f32 the same scalar.
                 let replicated = ty.bits() == 32
                     && !matches!(field.place, Place::Vector(_))
                     && operands.target.generation() != Generation::Gfx9;
-                let field = field.element(if replicated { 0 } else { select >> index & 1 }, ty.bits());
+                let field =
+                    field.element(if replicated { 0 } else { select >> index & 1 }, ty.bits());
                 let neg = operands.bit([Modifier::NegLo, Modifier::NegHi][upper as usize], index);
                 Some(Input { neg, ..Input::new(field, ty) })
             };

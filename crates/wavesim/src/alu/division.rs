@@ -17,7 +17,12 @@ struct Precision {
 
 fn precision(width: f64) -> Precision {
     if width == 64.0 {
-        Precision { step: 128.0, large: 768.0, smallest_normal: f64::MIN_POSITIVE, mantissa_bits: 53 }
+        Precision {
+            step: 128.0,
+            large: 768.0,
+            smallest_normal: f64::MIN_POSITIVE,
+            mantissa_bits: 53,
+        }
     } else {
         let smallest_normal = f32::MIN_POSITIVE.into();
         Precision { step: 64.0, large: 96.0, smallest_normal, mantissa_bits: 23 }

@@ -104,7 +104,9 @@ fn truth_table([a, b, c, table]: [i64; 4]) -> i64 {
 
 /// Sums `term` over the pairs of `width`-bit elements of two dwords.
 fn sum_pairs(a: i64, b: i64, width: i64, term: impl Fn(i64, i64) -> i64) -> i64 {
-    (0..32 / width).map(|i| term(a >> (i * width) & ones(width), b >> (i * width) & ones(width))).sum()
+    (0..32 / width)
+        .map(|i| term(a >> (i * width) & ones(width), b >> (i * width) & ones(width)))
+        .sum()
 }
 
 /// A dot product of integers. `shape` is their width, plus 256 if A is signed and 512 if B is.
@@ -211,17 +213,16 @@ pub(super) fn of_integers(family: &str, signed: bool, width: u32) -> Option<Form
         "pack_hh" => integer(Bitwise, |[a, b, ..]| a >> 16 | b & !0xFFFF),
         "bcnt" | "bcnt1" => integer(Whole, |[a, b, ..]| i64::from(a.count_ones()) + b),
         "bcnt0" => integer(Whole, |[a, _, _, w]| w - i64::from(a.count_ones())),
-        "mbcnt_lo" => integer(Whole, |[a, b, lane, _]| i64::from((a & ones(lane)).count_ones()) + b),
+        "mbcnt_lo" => {
+            integer(Whole, |[a, b, lane, _]| i64::from((a & ones(lane)).count_ones()) + b)
+        }
         "mbcnt_hi" => {
             integer(Whole, |[a, b, lane, _]| i64::from((a << 32 & ones(lane)).count_ones()) + b)
         }
         "ff1" | "ffbl" | "ctz" => integer(Whole, |[a, ..]| first(a, a.trailing_zeros())),
         "ff0" => integer(Whole, |[a, _, _, w]| first(!a & ones(w), a.trailing_ones())),
-        "ffbh" | "flbit" | "clz" | "cls" => {
-            integer(Whole, |[a, _, _, w]| leading_zeros(a, w)).or_if(signed, |[a, _, _, w]| {
-                leading_zeros(a ^ a >> 63, w)
-            })
-        }
+        "ffbh" | "flbit" | "clz" | "cls" => integer(Whole, |[a, _, _, w]| leading_zeros(a, w))
+            .or_if(signed, |[a, _, _, w]| leading_zeros(a ^ a >> 63, w)),
         "abs" | "absdiff" => integer(Whole, |[a, b, ..]| ((a - b) as i32).wrapping_abs().into()),
         "min" if wide_unsigned => integer(Whole, |[a, b, ..]| (a as u64).min(b as u64) as i64),
         "max" if wide_unsigned => integer(Whole, |[a, b, ..]| (a as u64).max(b as u64) as i64),
@@ -302,8 +303,8 @@ pub(super) fn comparison(float: bool, signed: bool) -> Formula {
 /// The outcomes that satisfy a comparison: bits for less, equal, greater and unordered.
 pub(super) fn relation(name: &str) -> Option<u64> {
     const NAMES: [&str; 16] = [
-        "f", "lt", "eq", "le", "gt", "lg", "ge", "o", "u", "nge", "nlg", "ngt", "nle", "neq", "nlt",
-        "tru",
+        "f", "lt", "eq", "le", "gt", "lg", "ge", "o", "u", "nge", "nlg", "ngt", "nle", "neq",
+        "nlt", "tru",
     ];
     let name = match name {
         "ne" => "lg",

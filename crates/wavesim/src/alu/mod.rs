@@ -49,7 +49,8 @@ impl Arithmetic {
         for (part, result) in self.parts.iter().zip(&results).rev() {
             let Output { field, rest, .. } = part.output;
             if let Place::Scalar(index) = field.place {
-                let kept = if rest == Rest::Keep { !(low_bits(field.bits) << field.shift) } else { 0 };
+                let kept =
+                    if rest == Rest::Keep { !(low_bits(field.bits) << field.shift) } else { 0 };
                 let old = registers.scalar(index, field.bits).map(|old| old & kept);
                 let new = result.map(|bits| bits << field.shift);
                 let merged =
@@ -59,7 +60,11 @@ impl Arithmetic {
         }
         if self.sets_scc {
             let undefined = (!results[0].zeroness_is_known()).into();
-            registers.set_scalar(SCC, 32, Bits { value: (results[0].value != 0).into(), undefined });
+            registers.set_scalar(
+                SCC,
+                32,
+                Bits { value: (results[0].value != 0).into(), undefined },
+            );
         }
     }
 
@@ -87,7 +92,13 @@ impl Arithmetic {
 
     /// The same instruction with `index` added to some of its `scalar` or vector registers: bits 0
     /// to 2 of `operands` pick the sources and bit 3 the destination. `None` if one passes `limit`.
-    pub(crate) fn indexed(&self, scalar: bool, operands: u32, index: usize, limit: usize) -> Option<Self> {
+    pub(crate) fn indexed(
+        &self,
+        scalar: bool,
+        operands: u32,
+        index: usize,
+        limit: usize,
+    ) -> Option<Self> {
         let mut moved = self.clone();
         for part in &mut moved.parts {
             let sources = part.inputs[..3].iter_mut().map(|input| &mut input.field);

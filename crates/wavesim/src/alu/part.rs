@@ -41,8 +41,12 @@ impl Field {
         let shift = self.shift + index * bits;
         let skipped = (shift / 32) as usize;
         match self.place {
-            Place::Vector(at) => Self { place: Place::Vector(at + skipped), shift: shift % 32, bits },
-            Place::Scalar(at) => Self { place: Place::Scalar(at + skipped), shift: shift % 32, bits },
+            Place::Vector(at) => {
+                Self { place: Place::Vector(at + skipped), shift: shift % 32, bits }
+            }
+            Place::Scalar(at) => {
+                Self { place: Place::Scalar(at + skipped), shift: shift % 32, bits }
+            }
             place => Self { place, shift: shift % 64, bits },
         }
     }
@@ -234,7 +238,8 @@ impl Part {
                 .filter(|ones| (0..4).all(|i| ones >> i & 1 == 0 || spoilt(i) != 0))
                 .map(|ones: usize| {
                     std::array::from_fn(|i| {
-                        fields[i].value & !spoilt(i) | if ones >> i & 1 == 1 { spoilt(i) } else { 0 }
+                        fields[i].value & !spoilt(i)
+                            | if ones >> i & 1 == 1 { spoilt(i) } else { 0 }
                     })
                 })
                 .fold(0, |differing, tried| differing | self.value(tried, mode) ^ value),

@@ -121,7 +121,10 @@ impl Visibility {
         Self {
             agent: workgroup as u32 * WAVES + wave as u32,
             issued: 0,
-            knowledge: Knowledge { siblings: vec![Progress::default(); waves], ..Knowledge::default() },
+            knowledge: Knowledge {
+                siblings: vec![Progress::default(); waves],
+                ..Knowledge::default()
+            },
             stores: VecDeque::new(),
             write_backs: Vec::new(),
             arriving: Vec::new(),
@@ -143,7 +146,9 @@ impl Visibility {
     pub(crate) fn settle(&mut self, pending: &Pending) {
         while self.stores.pop_front_if(|(_, ticket)| pending.is_finished(*ticket)).is_some() {}
         let Knowledge { siblings, observed, .. } = &mut self.knowledge;
-        for (_, stored) in self.write_backs.extract_if(.., |(ticket, _)| pending.is_finished(*ticket)) {
+        for (_, stored) in
+            self.write_backs.extract_if(.., |(ticket, _)| pending.is_finished(*ticket))
+        {
             for (progress, written_back) in siblings.iter_mut().zip(stored) {
                 progress.join(Progress { written_back, ..Progress::default() });
             }
@@ -179,7 +184,11 @@ impl Visibility {
     pub(crate) fn share(&self, barrier: &mut Knowledge, in_order: bool) {
         barrier.join(&self.knowledge);
         let stored = if in_order { self.issued } else { self.stored() };
-        barrier.siblings[self.wave()].join(Progress { issued: self.issued, stored, written_back: 0 });
+        barrier.siblings[self.wave()].join(Progress {
+            issued: self.issued,
+            stored,
+            written_back: 0,
+        });
     }
 
     pub(crate) fn learn(&mut self, barrier: &Knowledge) {
@@ -207,15 +216,21 @@ impl Visibility {
             progress => progress.written_back,
         };
         let Knowledge { observed, acquired, .. } = &self.knowledge;
-        let arriving = |(_, clock): &(Ticket, Clock)| clock.of(earlier.agent).issued >= earlier.number;
+        let arriving =
+            |(_, clock): &(Ticket, Clock)| clock.of(earlier.agent).issued >= earlier.number;
         if earlier.coherent && later.coherent {
             None
         } else if observed.of(earlier.agent).issued < earlier.number {
-            Some(if self.arriving.iter().any(arriving) { Missing::Acquire } else { Missing::Synchronisation })
+            Some(if self.arriving.iter().any(arriving) {
+                Missing::Acquire
+            } else {
+                Missing::Synchronisation
+            })
         } else if reached(observed) < earlier.number {
             Some(Missing::Release)
         } else {
-            (reads && !later.coherent && reached(acquired) < earlier.number).then_some(Missing::Acquire)
+            (reads && !later.coherent && reached(acquired) < earlier.number)
+                .then_some(Missing::Acquire)
         }
     }
 }
@@ -240,7 +255,13 @@ pub(crate) type Race = (Stamp, Missing);
 
 impl PageHistory {
     #[inline]
-    pub(crate) fn read(&mut self, start: usize, bytes: usize, stamp: Stamp, by: &Visibility) -> Option<Race> {
+    pub(crate) fn read(
+        &mut self,
+        start: usize,
+        bytes: usize,
+        stamp: Stamp,
+        by: &Visibility,
+    ) -> Option<Race> {
         let mut race = None;
         for cell in self.cells.cells(start, bytes, PAGE_BYTES as usize) {
             if let Some(missing) = by.missing(cell.write, true, stamp, true) {
@@ -266,7 +287,8 @@ impl PageHistory {
         let mut race = None;
         for cell in self.cells.cells(start, bytes, PAGE_BYTES as usize) {
             for (earlier, wrote) in [(cell.read, false), (cell.write, true)] {
-                if let Some(missing) = by.missing(earlier, wrote, stamp, false).filter(|_| changed) {
+                if let Some(missing) = by.missing(earlier, wrote, stamp, false).filter(|_| changed)
+                {
                     race = Some((earlier, missing));
                 }
             }

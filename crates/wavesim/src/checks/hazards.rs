@@ -1,6 +1,8 @@
 //! Wait states between the instructions that a wave really executes.
 
-use gpu_arch::{Access, Bank, Filler, Hazard, Kind, Kinds, Opcode, OpcodeFlags, OperandName, Relation, Role};
+use gpu_arch::{
+    Access, Bank, Filler, Hazard, Kind, Kinds, Opcode, OpcodeFlags, OperandName, Relation, Role,
+};
 use isa::{Register, RegisterKind};
 use smallvec::SmallVec;
 
@@ -119,7 +121,8 @@ impl Rules {
         }
         let (valu, nop) = (opcode.class().is_vector_alu(), opcode.is(OpcodeFlags::NOP));
         let fills = [first.instruction.nop_count().max(1), valu.into(), (valu && !nop).into()];
-        let crosses = self.select(self.conditional, |row| row.across.is_some_and(|kind| kinds.contains(kind)));
+        let crosses = self
+            .select(self.conditional, |row| row.across.is_some_and(|kind| kinds.contains(kind)));
         Profile { opcode, passes, uses, produces, consumes, crosses, fills, reach }
     }
 }
@@ -148,7 +151,12 @@ pub(crate) struct Window<'k>(Vec<Open<'k>>);
 impl<'k> Window<'k> {
     /// Takes in the next instruction, and returns the rule that it breaks by most.
     #[inline]
-    pub(crate) fn step(&mut self, rules: &Rules, profile: &'k Profile, op: u32) -> Option<TooClose> {
+    pub(crate) fn step(
+        &mut self,
+        rules: &Rules,
+        profile: &'k Profile,
+        op: u32,
+    ) -> Option<TooClose> {
         let mut worst: Option<TooClose> = None;
         self.0.retain_mut(|open| {
             let rows = open.rows & profile.consumes;
@@ -170,7 +178,12 @@ impl<'k> Window<'k> {
         if profile.produces != 0 {
             // An earlier execution of the same instruction is further from everything to come.
             self.0.retain(|open| open.op != op);
-            self.0.push(Open { profile, op, elapsed: [0; 3], rows: profile.produces & !rules.conditional });
+            self.0.push(Open {
+                profile,
+                op,
+                elapsed: [0; 3],
+                rows: profile.produces & !rules.conditional,
+            });
         }
         worst
     }
@@ -180,10 +193,14 @@ impl<'k> Window<'k> {
 fn related(rules: &Rules, producer: &Profile, consumer: &Profile) -> u64 {
     let alike = producer.opcode == consumer.opcode && producer.passes == consumer.passes;
     let mut related = rules.always;
-    for earlier in producer.uses.iter().filter(|earlier| earlier.produces & consumer.consumes != 0) {
+    for earlier in producer.uses.iter().filter(|earlier| earlier.produces & consumer.consumes != 0)
+    {
         for later in &consumer.uses {
             let rows = earlier.produces & later.consumes;
-            if rows != 0 && earlier.register.overlaps(later.register) && earlier.hardware == later.hardware {
+            if rows != 0
+                && earlier.register.overlaps(later.register)
+                && earlier.hardware == later.hardware
+            {
                 let chained = alike && earlier.register == later.register;
                 related |= rules.select(rows, |row| row.relation.holds(chained));
             }

@@ -75,7 +75,8 @@ impl Access {
 
 impl LdsHistory {
     pub(crate) fn new(bytes: usize, waves: usize) -> Self {
-        let none = Access { published: 0, ..Access::new(0, 0, Ticket::default(), Path::Direct, false) };
+        let none =
+            Access { published: 0, ..Access::new(0, 0, Ticket::default(), Path::Direct, false) };
         Self {
             bytes,
             accesses: vec![none],
@@ -124,7 +125,13 @@ impl LdsHistory {
     /// Records a write, and returns an access that is not ordered before it. Waves may race to write
     /// the same value, which compilers rely on for replicated layouts: `changed` says if they differ.
     #[inline]
-    pub(crate) fn write(&mut self, start: usize, bytes: usize, changed: bool, by: &Accessor) -> Option<Access> {
+    pub(crate) fn write(
+        &mut self,
+        start: usize,
+        bytes: usize,
+        changed: bool,
+        by: &Accessor,
+    ) -> Option<Access> {
         let id = self.accesses.len() as u32 - 1;
         let current = &self.accesses[id as usize];
         let mut conflict = None;

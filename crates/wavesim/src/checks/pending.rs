@@ -78,7 +78,12 @@ pub(crate) struct Pending<'k> {
 impl<'k> Pending<'k> {
     pub(crate) fn new(queues: &'k Queues, slots: usize) -> Self {
         let zeros = vec![0; queues.0.len() + 1];
-        Self { queues: &queues.0, issued: zeros.clone(), finished: zeros, loads: vec![Load::default(); slots] }
+        Self {
+            queues: &queues.0,
+            issued: zeros.clone(),
+            finished: zeros,
+            loads: vec![Load::default(); slots],
+        }
     }
 
     #[inline]
@@ -96,7 +101,8 @@ impl<'k> Pending<'k> {
                 self.keep_last(queue, capacity);
             }
         }
-        let ticket = Ticket { queues: issue.queues, places: [self.issued[first], self.issued[second]] };
+        let ticket =
+            Ticket { queues: issue.queues, places: [self.issued[first], self.issued[second]] };
         for slot in written.iter().cloned().flatten() {
             self.loads[usize::from(slot)] = Load { ticket, op, event: Some(issue.event) };
         }
@@ -110,7 +116,9 @@ impl<'k> Pending<'k> {
     pub(crate) fn wait(&mut self, wait: WaitCount) {
         for (index, Queue { count, .. }) in self.queues.iter().enumerate() {
             match wait.get(count.counter) {
-                Some(left) if left == 0 || count.in_order_with.is_some() => self.keep_last(index, left),
+                Some(left) if left == 0 || count.in_order_with.is_some() => {
+                    self.keep_last(index, left)
+                }
                 _ => {}
             }
         }

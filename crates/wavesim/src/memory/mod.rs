@@ -173,10 +173,13 @@ impl Memory {
         for shard in &self.shards {
             let shard = lock(shard);
             let starts = shard.iter().filter(|(_, page)| page.written).map(|(n, _)| n * PAGE_BYTES);
-            offsets.extend(starts.filter(|&at| allocation.holds(at, 1)).map(|at| at - allocation.start));
+            offsets.extend(
+                starts.filter(|&at| allocation.holds(at, 1)).map(|at| at - allocation.start),
+            );
         }
         offsets.sort_unstable();
-        let run = |run: &[u64]| run[0]..(run[run.len() - 1] + PAGE_BYTES).min(allocation.buffer.bytes);
+        let run =
+            |run: &[u64]| run[0]..(run[run.len() - 1] + PAGE_BYTES).min(allocation.buffer.bytes);
         offsets.chunk_by(|a, b| a + PAGE_BYTES == *b).map(run).collect()
     }
 

@@ -4,7 +4,10 @@ use gpu_arch::{Generation, Modifier, OpcodeClass, OperandName, Processor};
 
 use crate::{
     Soffset,
-    alu::{number::Type, part::{Field, Place}},
+    alu::{
+        number::Type,
+        part::{Field, Place},
+    },
     operands::{Operands, PRIVATE_APERTURE, SHARED_APERTURE},
     registers::{LANES, M0, Registers, lanes_of},
 };
@@ -13,11 +16,27 @@ use crate::{
 pub(crate) const ADD_TID: u128 = 1 << 119;
 
 pub(super) enum Addressing {
-    Buffer { descriptor: usize, soffset: Field, index: Option<Field>, offset: Field },
+    Buffer {
+        descriptor: usize,
+        soffset: Field,
+        index: Option<Field>,
+        offset: Field,
+    },
     /// `base + offset * scale`. Scalar loads and, with `private`, scratch accesses are of this form too.
-    Global { base: Field, offset: Field, signed: bool, scale: u64, flat: bool, private: bool },
+    Global {
+        base: Field,
+        offset: Field,
+        signed: bool,
+        scale: u64,
+        flat: bool,
+        private: bool,
+    },
     /// `base + offset * scale`.
-    Lds { base: Field, offset: Field, scale: u64 },
+    Lds {
+        base: Field,
+        offset: Field,
+        scale: u64,
+    },
 }
 
 /// Where one instruction's lanes go. LDS and scratch addresses lie in their flat apertures.
@@ -47,12 +66,29 @@ impl Addressing {
         if class == OpcodeClass::Buffer || mnemonic.starts_with("s_buffer") {
             let descriptor = operands.named(Base).filter(|base| base.dwords() == 4)?.scalar()?;
             let indexed = operands.value(Modifier::Idxen) != 0;
-            let part = |index: u32| Some(registers(Address).filter(|field| field.bits > 32 * index)?.element(index, 32));
+            let part = |index: u32| {
+                Some(registers(Address).filter(|field| field.bits > 32 * index)?.element(index, 32))
+            };
             let index = if indexed { Some(part(0)?) } else { None };
             return Some(match operands.value(Modifier::Offen) {
-                _ if class == OpcodeClass::Smem => Self::Buffer { descriptor, soffset: zero, index, offset: operands.word(Offset)? },
-                0 => Self::Buffer { descriptor, soffset: operands.word(Offset)?, index, offset: zero },
-                _ => Self::Buffer { descriptor, soffset: operands.word(Offset)?, index, offset: part(indexed.into())? },
+                _ if class == OpcodeClass::Smem => Self::Buffer {
+                    descriptor,
+                    soffset: zero,
+                    index,
+                    offset: operands.word(Offset)?,
+                },
+                0 => Self::Buffer {
+                    descriptor,
+                    soffset: operands.word(Offset)?,
+                    index,
+                    offset: zero,
+                },
+                _ => Self::Buffer {
+                    descriptor,
+                    soffset: operands.word(Offset)?,
+                    index,
+                    offset: part(indexed.into())?,
+                },
             });
         }
         if class == OpcodeClass::Lds {
@@ -63,7 +99,9 @@ impl Addressing {
         let (base, offset, signed) = match (class, base) {
             (OpcodeClass::Smem, _) => (base?, operands.word(Offset)?, registers(Offset).is_none()),
             (OpcodeClass::Scratch, _) => (base.unwrap_or(zero), operands.word(Address)?, true),
-            (_, Some(base)) => (base, lane.or(operands.word(Address))?, operands.processor() == Processor::Gfx1250),
+            (_, Some(base)) => {
+                (base, lane.or(operands.word(Address))?, operands.processor() == Processor::Gfx1250)
+            }
             (_, None) => (registers(Address)?, zero, false),
         };
         let (flat, private) = (class == OpcodeClass::Flat, class == OpcodeClass::Scratch);
@@ -78,7 +116,8 @@ impl Addressing {
         (immediate, bytes): (i64, usize),
         (processor, soffset_reading): (Processor, Soffset),
     ) -> Addresses {
-        let mut addresses = Addresses { of_lane: [0; LANES], in_range: [bytes as u8; LANES], undefined: false };
+        let mut addresses =
+            Addresses { of_lane: [0; LANES], in_range: [bytes as u8; LANES], undefined: false };
         let mut undefined = 0;
         let mut read = |field: Field, lane| {
             let bits = field.read(registers, lane);
@@ -97,8 +136,14 @@ impl Addressing {
                 for lane in lanes_of(lanes) {
                     let offset = read(offset, lane);
                     let offset = if signed { offset as i32 as u64 } else { offset };
-                    let address = read(base, lane).wrapping_add(offset.wrapping_mul(scale)).wrapping_add_signed(immediate);
-                    addresses.of_lane[lane] = if private { PRIVATE_APERTURE | u64::from(address as u32) } else { address };
+                    let address = read(base, lane)
+                        .wrapping_add(offset.wrapping_mul(scale))
+                        .wrapping_add_signed(immediate);
+                    addresses.of_lane[lane] = if private {
+                        PRIVATE_APERTURE | u64::from(address as u32)
+                    } else {
+                        address
+                    };
                 }
             }
             Self::Buffer { .. } if lanes == 0 => {}
@@ -107,17 +152,21 @@ impl Addressing {
                 let words = u128::from(read(half(0), 0)) | u128::from(read(half(2), 0)) << 64;
                 let buffer = Descriptor::new(words, processor, index.is_some());
                 let soffset = read(soffset, 0);
-                let counted = processor.buffer_descriptor().soffset_is_checked || soffset_reading == Soffset::Checked;
+                let counted = processor.buffer_descriptor().soffset_is_checked
+                    || soffset_reading == Soffset::Checked;
                 for lane in lanes_of(lanes) {
                     let index = index.map_or(0, |index| read(index, lane));
-                    let offset = u64::from((read(offset, lane) as u32).wrapping_add(immediate as u32));
+                    let offset =
+                        u64::from((read(offset, lane) as u32).wrapping_add(immediate as u32));
                     if buffer.private {
                         // The scalar offset is the wave's, which interleaves its lanes.
                         let frame = (buffer.base + soffset) / registers.lanes as u64;
-                        addresses.of_lane[lane] = PRIVATE_APERTURE | u64::from((frame + offset) as u32);
+                        addresses.of_lane[lane] =
+                            PRIVATE_APERTURE | u64::from((frame + offset) as u32);
                         continue;
                     }
-                    addresses.of_lane[lane] = buffer.base + soffset + offset + index * buffer.stride;
+                    addresses.of_lane[lane] =
+                        buffer.base + soffset + offset + index * buffer.stride;
                     let room = buffer.room(index, offset + if counted { soffset } else { 0 });
                     // Each dword is checked by itself, and one that straddles the limit is lost.
                     let kept = if room >= bytes as u64 { bytes as u64 } else { room & !3 };
@@ -164,7 +213,13 @@ impl Descriptor {
         };
         let unbound = format.format.bits != 0 && format.format.get(words) == 0;
         let records = if unbound { 0 } else { format.num_records.get(words) };
-        Self { base: format.base.get(words), stride, records, bounds, private: gfx9 && words & ADD_TID != 0 }
+        Self {
+            base: format.base.get(words),
+            stride,
+            records,
+            bounds,
+            private: gfx9 && words & ADD_TID != 0,
+        }
     }
 
     /// The bytes in range from `offset` of record `index` on.

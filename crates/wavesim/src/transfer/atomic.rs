@@ -42,7 +42,9 @@ impl Atomic {
             ("smax", _) | ("max", Type::Signed(_)) => Signed(i64::max),
             (name, _) => Integer(match name {
                 "swap" | "wrxchg" | "storexchg" => |_, data, _| data,
-                "cmpswap" | "cmpstore" => |old, new, expected| if old == expected { new } else { old },
+                "cmpswap" | "cmpstore" => {
+                    |old, new, expected| if old == expected { new } else { old }
+                }
                 "cmpst" => |old, expected, new| if old == expected { new } else { old },
                 "add" => |old, data, _| old.wrapping_add(data),
                 "sub" => |old, data, _| old.wrapping_sub(data),
@@ -71,7 +73,8 @@ impl Atomic {
     /// The new value. `data` holds the operands one after the other.
     pub(crate) fn apply(self, old: Data, data: Data) -> Data {
         let (bits, mask) = (8 * self.bytes as u32, byte_mask(self.bytes));
-        let [old_value, first, second] = [old.value, data.value, data.value >> bits].map(|v| (v & mask) as u64);
+        let [old_value, first, second] =
+            [old.value, data.value, data.value >> bits].map(|v| (v & mask) as u64);
         let value = match self.operation {
             Operation::Integer(operation) => operation(old_value, first, second),
             Operation::Signed(operation) => {
@@ -80,12 +83,19 @@ impl Atomic {
             }
             Operation::Real(format, operation) => (0..bits)
                 .step_by(format.bits() as usize)
-                .map(|at| format.encode(operation(format.decode(old_value >> at), format.decode(first >> at))) << at)
+                .map(|at| {
+                    format.encode(operation(
+                        format.decode(old_value >> at),
+                        format.decode(first >> at),
+                    )) << at
+                })
                 .fold(0, |all, element| all | element),
         };
         // An exchange gives the same result whatever was there, so try another old value.
         let depends_on_old = match self.operation {
-            Operation::Integer(operation) => [0, !0, first, second].iter().any(|&old| operation(old, first, second) != value),
+            Operation::Integer(operation) => {
+                [0, !0, first, second].iter().any(|&old| operation(old, first, second) != value)
+            }
             _ => true,
         };
         let spoilt = data.undefined != 0 || old.undefined != 0 && depends_on_old;

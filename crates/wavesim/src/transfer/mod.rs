@@ -5,9 +5,7 @@ mod atomic;
 mod run;
 mod spaces;
 
-use gpu_arch::{
-    Generation, Modifier, OpcodeClass, OpcodeFlags, OperandName, Processor, Role,
-};
+use gpu_arch::{Generation, Modifier, OpcodeClass, OpcodeFlags, OperandName, Processor, Role};
 
 use self::{address::Addressing, atomic::Atomic};
 use crate::{checks::lds::Path, operands::Operands, registers::LANES};
@@ -82,14 +80,22 @@ pub(crate) fn reaches_device(operands: &Operands) -> bool {
     let stores = operands.opcode.is(OpcodeFlags::STORE);
     let set = |key| operands.value(key) != 0;
     match operands.processor() {
-        _ if operands.opcode.is(OpcodeFlags::ATOMIC) && operands.target.generation() == Generation::Gfx9 => true,
+        _ if operands.opcode.is(OpcodeFlags::ATOMIC)
+            && operands.target.generation() == Generation::Gfx9 =>
+        {
+            true
+        }
         _ if operands.opcode.class() == OpcodeClass::Smem && set(Modifier::Glc) => true,
         Processor::Gfx908 | Processor::Gfx90a => {
             stores || set(Modifier::Glc) || operands.opcode.is(OpcodeFlags::CACHE_CONTROL)
         }
         Processor::Gfx942 | Processor::Gfx950 => set(Modifier::Sc1),
         // RDNA4 performs every store and atomic in its one L2.
-        Processor::Gfx1200 | Processor::Gfx1201 if stores || operands.opcode.is(OpcodeFlags::ATOMIC) => true,
+        Processor::Gfx1200 | Processor::Gfx1201
+            if stores || operands.opcode.is(OpcodeFlags::ATOMIC) =>
+        {
+            true
+        }
         _ => operands.value(Modifier::Scope) >= 2,
     }
 }
@@ -103,18 +109,32 @@ impl Transfer {
         {
             return None;
         }
-        let atomic = if opcode.is(OpcodeFlags::ATOMIC) { Some(Atomic::named(mnemonic, opcode.processor())?) } else { None };
-        let (bytes, signed) = atomic.map(|atomic| (atomic.bytes, false)).or_else(|| width(mnemonic))?;
+        let atomic = if opcode.is(OpcodeFlags::ATOMIC) {
+            Some(Atomic::named(mnemonic, opcode.processor())?)
+        } else {
+            None
+        };
+        let (bytes, signed) =
+            atomic.map(|atomic| (atomic.bytes, false)).or_else(|| width(mnemonic))?;
         let signed_value = |key| i64::from(operands.value(key) as i32);
         let offsets = if opcode.is(OpcodeFlags::TWO_ADDRESSES) {
-            let unit = bytes as i64 * if mnemonic.contains("st64") || mnemonic.contains("stride64") { 64 } else { 1 };
+            let unit = bytes as i64
+                * if mnemonic.contains("st64") || mnemonic.contains("stride64") { 64 } else { 1 };
             (signed_value(Modifier::Offset0) * unit, Some(signed_value(Modifier::Offset1) * unit))
         } else {
             (signed_value(Modifier::Offset), None)
         };
-        let motion = Motion::decode(operands, atomic, bytes * (1 + usize::from(offsets.1.is_some())))?;
+        let motion =
+            Motion::decode(operands, atomic, bytes * (1 + usize::from(offsets.1.is_some())))?;
         let addressing = Addressing::decode(operands, bytes)?;
-        Some(Self { addressing, offsets, bytes, signed, motion, coherent: reaches_device(operands) })
+        Some(Self {
+            addressing,
+            offsets,
+            bytes,
+            signed,
+            motion,
+            coherent: reaches_device(operands),
+        })
     }
 
     /// Whether it can observe what another workgroup has released.
@@ -146,7 +166,9 @@ impl Transfer {
         match (&self.motion, &self.addressing) {
             (Motion::ToLds(LdsSide::Consecutive(_)), _) => Some(Path::Load),
             (Motion::ToLds(_) | Motion::FromLds(_), _) => Some(Path::Async),
-            (_, Addressing::Lds { .. } | Addressing::Global { flat: true, .. }) => Some(Path::Direct),
+            (_, Addressing::Lds { .. } | Addressing::Global { flat: true, .. }) => {
+                Some(Path::Direct)
+            }
             _ => None,
         }
     }
@@ -157,10 +179,16 @@ impl Motion {
     fn decode(operands: &Operands, atomic: Option<Atomic>, bytes: usize) -> Option<Self> {
         let (opcode, processor) = (operands.opcode, operands.processor());
         let destination = operands.all.iter().find(|located| located.info.role != Role::Src);
-        let run = |name| operands.named(name).and_then(|found| Some((found.vector()?, found.dwords() as usize)));
-        let data = run(OperandName::Data).or(run(OperandName::Dst)).map(|first| [first, run(OperandName::Data1).unwrap_or((0, 0))]);
-        let data = data.filter(|[first, second]| (bytes.div_ceil(4)..=4).contains(&(first.1 + second.1)));
-        let named_high = operands.all.iter().any(|located| located.operand.half() == Some(isa::Half::High));
+        let run = |name| {
+            operands.named(name).and_then(|found| Some((found.vector()?, found.dwords() as usize)))
+        };
+        let data = run(OperandName::Data)
+            .or(run(OperandName::Dst))
+            .map(|first| [first, run(OperandName::Data1).unwrap_or((0, 0))]);
+        let data =
+            data.filter(|[first, second]| (bytes.div_ceil(4)..=4).contains(&(first.1 + second.1)));
+        let named_high =
+            operands.all.iter().any(|located| located.operand.half() == Some(isa::Half::High));
         let shift = if opcode.mnemonic().contains("_hi") || named_high { 16 } else { 0 };
         let dwords = bytes.div_ceil(4);
         let fitting = destination.filter(|found| found.dwords() as usize >= dwords);
@@ -169,16 +197,27 @@ impl Motion {
             return Some(Self::ScalarLoad { to: fitting.filter(|_| loads)?.scalar()?, dwords });
         }
         if opcode.is(OpcodeFlags::ASYNC) {
-            let vectors = || operands.all.iter().filter(|located| located.info.name != OperandName::Address);
+            let vectors =
+                || operands.all.iter().filter(|located| located.info.name != OperandName::Address);
             let side = LdsSide::Addressed(vectors().find_map(|located| located.vector())?);
-            return Some(if opcode.is(OpcodeFlags::FROM_LDS) { Self::FromLds(side) } else { Self::ToLds(side) });
+            return Some(if opcode.is(OpcodeFlags::FROM_LDS) {
+                Self::FromLds(side)
+            } else {
+                Self::ToLds(side)
+            });
         }
-        if opcode.is(OpcodeFlags::TO_LDS) || operands.value(Modifier::Lds) != 0 && opcode.is(OpcodeFlags::LOAD) {
-            let direct = processor.direct_to_lds().filter(|direct| direct.widths.contains(&(bytes as u32)))?;
+        if opcode.is(OpcodeFlags::TO_LDS)
+            || operands.value(Modifier::Lds) != 0 && opcode.is(OpcodeFlags::LOAD)
+        {
+            let direct = processor
+                .direct_to_lds()
+                .filter(|direct| direct.widths.contains(&(bytes as u32)))?;
             return Some(Self::ToLds(LdsSide::Consecutive(direct.lane_stride(bytes as u32))));
         }
         if let Some(operation) = atomic.filter(|_| !opcode.is(OpcodeFlags::TWO_ADDRESSES)) {
-            let asked = [Modifier::Glc, Modifier::Sc0, Modifier::Th].iter().any(|&key| operands.bit(key, 0));
+            let asked = [Modifier::Glc, Modifier::Sc0, Modifier::Th]
+                .iter()
+                .any(|&key| operands.bit(key, 0));
             let to = match opcode.class() {
                 OpcodeClass::Buffer => asked.then_some(data?[0].0),
                 _ => fitting.and_then(|found| found.vector()),
@@ -188,7 +227,8 @@ impl Motion {
         if opcode.is(OpcodeFlags::STORE) {
             return Some(Self::Store { from: data?, shift });
         }
-        let error_correcting = operands.target.limits().has_target_features && operands.target.sramecc() != Some(false);
+        let error_correcting = operands.target.limits().has_target_features
+            && operands.target.sramecc() != Some(false);
         let placement = match opcode.is(OpcodeFlags::D16) {
             true if error_correcting => Placement::HalfAlone(shift),
             true => Placement::Half(shift),
@@ -201,7 +241,8 @@ impl Motion {
                 let (lane, element) = layout.position(lane as u32, element);
                 (lane as u8, element as u8)
             };
-            let sources = (0..layout.elements()).map(|e| std::array::from_fn(|lane| source(lane, e)));
+            let sources =
+                (0..layout.elements()).map(|e| std::array::from_fn(|lane| source(lane, e)));
             Some(Box::new(Transpose { bits: read.element_bits, sources: sources.collect() }))
         } else {
             None

@@ -32,7 +32,14 @@ fn gather(registers: &Registers, sources: Sources, shift: u32) -> Lanes {
     lanes
 }
 
-fn scatter(registers: &mut Registers, to: usize, dwords: usize, exec: u64, field: u32, lanes: &Lanes) {
+fn scatter(
+    registers: &mut Registers,
+    to: usize,
+    dwords: usize,
+    exec: u64,
+    field: u32,
+    lanes: &Lanes,
+) {
     let tainted = lanes.iter().any(|data| data.undefined != 0);
     let mut rows = [[0; LANES]; 4];
     for (lane, data) in lanes.iter().enumerate() {
@@ -55,7 +62,8 @@ impl Transpose {
         let mask = (1 << self.bits) - 1;
         for (element, sources) in (0..).zip(&self.sources) {
             for (data, &(lane, from)) in lanes[..count].iter_mut().zip(sources) {
-                let moved = |bits| (bits >> (u32::from(from) * self.bits) & mask) << (element * self.bits);
+                let moved =
+                    |bits| (bits >> (u32::from(from) * self.bits) & mask) << (element * self.bits);
                 *data = data.or(fetched[usize::from(lane)].map(moved));
             }
         }
@@ -66,7 +74,9 @@ impl Transpose {
 impl Transfer {
     /// Extends a signed byte or short to `bits`.
     fn extend(&self, data: Data, bits: u32) -> Data {
-        let extended = |value| (sign_extend(value as u64, 8 * self.bytes as u32) as u32 as u128) & ((1 << bits) - 1);
+        let extended = |value| {
+            (sign_extend(value as u64, 8 * self.bytes as u32) as u32 as u128) & ((1 << bits) - 1)
+        };
         if self.signed { data.map(extended) } else { data }
     }
 }
@@ -88,7 +98,8 @@ impl<'k> Step<'_, 'k> {
             Motion::Load { to, dwords, placement, ref transpose } => {
                 self.each_lane(&mut visit, &addresses, exec, &mut lanes, |_| Request::Read);
                 if let Some(offset) = transfer.offsets.1 {
-                    let (addresses, mut second) = (self.addresses(transfer, exec, offset), [Data::default(); LANES]);
+                    let (addresses, mut second) =
+                        (self.addresses(transfer, exec, offset), [Data::default(); LANES]);
                     self.each_lane(&mut visit, &addresses, exec, &mut second, |_| Request::Read);
                     for (data, second) in lanes.iter_mut().zip(second) {
                         *data = data.or(second.map(|bits| bits << (8 * transfer.bytes)));
@@ -112,7 +123,8 @@ impl<'k> Step<'_, 'k> {
                 let second = transfer.offsets.1.filter(|&offset| offset != transfer.offsets.0);
                 if let Some(offset) = second {
                     let addresses = self.addresses(transfer, exec, offset);
-                    let request = |data: Data| Request::Write(data.map(|bits| bits >> (8 * transfer.bytes)));
+                    let request =
+                        |data: Data| Request::Write(data.map(|bits| bits >> (8 * transfer.bytes)));
                     self.each_lane(&mut visit, &addresses, exec, &mut lanes.clone(), request);
                 }
                 self.each_lane(&mut visit, &addresses, exec, &mut lanes, Request::Write);
@@ -120,15 +132,32 @@ impl<'k> Step<'_, 'k> {
             Motion::Atomic { operation, data, to } => {
                 lanes = gather(&self.wave.registers, data, 0);
                 let mut addresses = addresses;
-                addresses.in_range.iter_mut().filter(|kept| usize::from(**kept) < transfer.bytes).for_each(|kept| *kept = 0);
-                self.each_lane(&mut visit, &addresses, exec, &mut lanes, |data| Request::Modify(operation, data));
+                addresses
+                    .in_range
+                    .iter_mut()
+                    .filter(|kept| usize::from(**kept) < transfer.bytes)
+                    .for_each(|kept| *kept = 0);
+                self.each_lane(&mut visit, &addresses, exec, &mut lanes, |data| {
+                    Request::Modify(operation, data)
+                });
                 if let Some(to) = to {
-                    scatter(&mut self.wave.registers, to, transfer.bytes / 4, exec, u32::MAX, &lanes);
+                    scatter(
+                        &mut self.wave.registers,
+                        to,
+                        transfer.bytes / 4,
+                        exec,
+                        u32::MAX,
+                        &lanes,
+                    );
                 }
             }
             Motion::ToLds(side) => {
                 self.each_lane(&mut visit, &addresses, exec, &mut lanes, |_| Request::Read);
-                let bytes = if let LdsSide::Consecutive(_) = side { transfer.bytes.max(4) } else { transfer.bytes };
+                let bytes = if let LdsSide::Consecutive(_) = side {
+                    transfer.bytes.max(4)
+                } else {
+                    transfer.bytes
+                };
                 let (places, exec) = self.lds_side(transfer, side, exec);
                 for lane in lanes_of(exec) {
                     let request = Request::Write(transfer.extend(lanes[lane], 32));
@@ -138,7 +167,8 @@ impl<'k> Step<'_, 'k> {
             Motion::FromLds(side) => {
                 let (places, exec) = self.lds_side(transfer, side, exec);
                 for lane in lanes_of(exec) {
-                    lanes[lane] = self.access_lds(lane, places[lane] as usize, transfer.bytes, Request::Read);
+                    lanes[lane] =
+                        self.access_lds(lane, places[lane] as usize, transfer.bytes, Request::Read);
                 }
                 self.each_lane(&mut visit, &addresses, exec, &mut lanes, Request::Write);
             }
@@ -152,23 +182,31 @@ impl<'k> Step<'_, 'k> {
     /// Enters the instruction in the histories that order it.
     fn begin(&mut self, transfer: &Transfer, ticket: Ticket) -> Visit<'k> {
         let atomic = matches!(transfer.motion, Motion::Atomic { .. });
-        let mut visit = Visit { observed: transfer.observes().then(Clock::default), ..Visit::default() };
+        let mut visit =
+            Visit { observed: transfer.observes().then(Clock::default), ..Visit::default() };
         let Some(history) = &mut self.group.lds_history else { return visit };
         if let Some(path) = transfer.lds_path() {
             history.begin(Access::new(self.wave.index as u32, self.op, ticket, path, atomic));
         }
         if !matches!(transfer.addressing, Addressing::Lds { .. }) {
-            let writes = atomic || matches!(transfer.motion, Motion::Store { .. } | Motion::FromLds(_));
+            let writes =
+                atomic || matches!(transfer.motion, Motion::Store { .. } | Motion::FromLds(_));
             let visibility = &mut self.wave.visibility;
             visit.stamp = visibility.stamp(self.op, transfer.coherent, writes.then_some(ticket));
-            visit.released = (self.run.kernel.observes && transfer.releases()).then(|| visibility.release());
+            visit.released =
+                (self.run.kernel.observes && transfer.releases()).then(|| visibility.release());
         }
         visit
     }
 
     fn addresses(&mut self, transfer: &Transfer, exec: u64, offset: i64) -> Addresses {
         let rules = (self.run.kernel.processor(), self.run.launch.soffset);
-        let addresses = transfer.addressing.resolve(&self.wave.registers, exec, (offset, transfer.bytes), rules);
+        let addresses = transfer.addressing.resolve(
+            &self.wave.registers,
+            exec,
+            (offset, transfer.bytes),
+            rules,
+        );
         if addresses.undefined {
             self.report_undefined_address();
         }
@@ -176,32 +214,60 @@ impl<'k> Step<'_, 'k> {
     }
 
     fn report_undefined_address(&mut self) {
-        self.report(FindingKind::Uninitialised, None, &|| "the address depends on an uninitialised value".to_owned());
+        self.report(FindingKind::Uninitialised, None, &|| {
+            "the address depends on an uninitialised value".to_owned()
+        });
     }
 
     /// Replaces each active lane's data by what its request finds: zero if it is out of range.
     #[inline]
-    fn each_lane(&mut self, visit: &mut Visit<'k>, addresses: &Addresses, exec: u64, lanes: &mut Lanes, request: impl Fn(Data) -> Request) {
+    fn each_lane(
+        &mut self,
+        visit: &mut Visit<'k>,
+        addresses: &Addresses,
+        exec: u64,
+        lanes: &mut Lanes,
+        request: impl Fn(Data) -> Request,
+    ) {
         for lane in lanes_of(exec) {
             lanes[lane] = match addresses.in_range[lane] {
                 0 => Data::default(),
-                bytes => self.access(visit, lane, addresses.of_lane[lane], bytes.into(), request(lanes[lane])),
+                bytes => self.access(
+                    visit,
+                    lane,
+                    addresses.of_lane[lane],
+                    bytes.into(),
+                    request(lanes[lane]),
+                ),
             };
         }
     }
 
     /// Returns a digest of the data loaded.
-    fn load_scalars(&mut self, transfer: &Transfer, visit: &mut Visit<'k>, addresses: &Addresses, to: usize, dwords: usize) -> Data {
+    fn load_scalars(
+        &mut self,
+        transfer: &Transfer,
+        visit: &mut Visit<'k>,
+        addresses: &Addresses,
+        to: usize,
+        dwords: usize,
+    ) -> Data {
         let size = transfer.bytes.min(4);
         let start = addresses.of_lane[0] & !(size as u64 - 1);
         let mut digest = Data::default();
         for dword in 0..dwords {
             let data = match 4 * dword < addresses.in_range[0].into() {
-                true => self.access(visit, 0, start.wrapping_add(4 * dword as u64), size, Request::Read),
+                true => {
+                    self.access(visit, 0, start.wrapping_add(4 * dword as u64), size, Request::Read)
+                }
                 false => Data::default(),
             };
             let Data { value, undefined } = transfer.extend(data, 32);
-            self.wave.registers.set_scalar(to + dword, 32, Bits { value: value as u64, undefined: undefined as u64 });
+            self.wave.registers.set_scalar(
+                to + dword,
+                32,
+                Bits { value: value as u64, undefined: undefined as u64 },
+            );
             digest.value ^= value << (32 * dword % (8 * WIDEST));
         }
         digest
@@ -213,10 +279,13 @@ impl<'k> Step<'_, 'k> {
         let (mut places, mut undefined, mut moving) = ([0; LANES], 0, exec);
         for lane in lanes_of(exec) {
             let (base, past) = match side {
-                LdsSide::Consecutive(stride) => (registers.scalar(M0, 32).map(|m0| m0 & 0x3FFFF), stride * lane as u32),
+                LdsSide::Consecutive(stride) => {
+                    (registers.scalar(M0, 32).map(|m0| m0 & 0x3FFFF), stride * lane as u32)
+                }
                 LdsSide::Addressed(index) => (registers.lane(index, lane, 32), 0),
             };
-            places[lane] = (base.value as u32).wrapping_add(past).wrapping_add(transfer.offsets.0 as u32);
+            places[lane] =
+                (base.value as u32).wrapping_add(past).wrapping_add(transfer.offsets.0 as u32);
             undefined |= base.undefined;
             // Compilers mask an asynchronous move's lanes with an address that no LDS could have.
             if matches!(side, LdsSide::Addressed(_)) && places[lane] >= 1 << 30 {
@@ -238,7 +307,8 @@ impl<'k> Step<'_, 'k> {
         match transfer.addressing {
             _ if matches!(transfer.motion, Motion::ScalarLoad { .. }) => {}
             Addressing::Lds { .. } => {
-                let places = addresses.of_lane.map(|at| (at as u32).wrapping_sub(transfer.offsets.0 as u32));
+                let places =
+                    addresses.of_lane.map(|at| (at as u32).wrapping_sub(transfer.offsets.0 as u32));
                 tracer.lds(wave, &places[..lanes], exec);
             }
             _ => {

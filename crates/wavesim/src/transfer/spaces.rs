@@ -7,7 +7,11 @@ use crate::{
         global::{Clock, Missing, Race, Stamp},
         lds::{Access, Accessor},
     },
-    memory::{Allocation, Use, bytes::{Bytes, Data, byte_mask}, pieces},
+    memory::{
+        Allocation, Use,
+        bytes::{Bytes, Data, byte_mask},
+        pieces,
+    },
     operands::{PRIVATE_APERTURE, SHARED_APERTURE},
     wave::Step,
 };
@@ -54,7 +58,14 @@ pub(super) struct Visit<'m> {
 impl<'k> Step<'_, 'k> {
     /// Accesses `bytes` bytes at a flat address, and returns what was there.
     #[inline]
-    pub(super) fn access(&mut self, visit: &mut Visit<'k>, lane: usize, address: u64, bytes: usize, request: Request) -> Data {
+    pub(super) fn access(
+        &mut self,
+        visit: &mut Visit<'k>,
+        lane: usize,
+        address: u64,
+        bytes: usize,
+        request: Request,
+    ) -> Data {
         if address >> 32 == SHARED_APERTURE >> 32 {
             self.access_lds(lane, address as u32 as usize, bytes, request)
         } else if address >> 58 == PRIVATE_APERTURE >> 58 {
@@ -65,7 +76,13 @@ impl<'k> Step<'_, 'k> {
     }
 
     #[inline]
-    pub(super) fn access_lds(&mut self, lane: usize, at: usize, bytes: usize, request: Request) -> Data {
+    pub(super) fn access_lds(
+        &mut self,
+        lane: usize,
+        at: usize,
+        bytes: usize,
+        request: Request,
+    ) -> Data {
         let (size, verb) = (self.group.lds.len(), request.verb());
         if at + bytes > size {
             self.report(FindingKind::OutOfBounds, None, &|| {
@@ -75,7 +92,10 @@ impl<'k> Step<'_, 'k> {
         }
         let (old, changed) = request.perform(&mut self.group.lds, at, bytes);
         if let Some(history) = &mut self.group.lds_history {
-            let by = Accessor { pending: &self.wave.pending, barriers_passed: self.wave.barriers_passed };
+            let by = Accessor {
+                pending: &self.wave.pending,
+                barriers_passed: self.wave.barriers_passed,
+            };
             let conflict = match request {
                 Request::Read => history.read(at, bytes, &by),
                 _ => history.write(at, bytes, changed, &by),
@@ -116,7 +136,14 @@ impl<'k> Step<'_, 'k> {
         request.perform(&mut self.wave.scratch, lane * size + at, bytes).0
     }
 
-    fn access_global(&mut self, visit: &mut Visit<'k>, lane: usize, address: u64, bytes: usize, request: Request) -> Data {
+    fn access_global(
+        &mut self,
+        visit: &mut Visit<'k>,
+        lane: usize,
+        address: u64,
+        bytes: usize,
+        request: Request,
+    ) -> Data {
         let memory = self.run.memory;
         let holds = |found: &&Allocation| found.holds(address, bytes);
         visit.allocation = visit.allocation.filter(holds).or_else(|| memory.nearest(address));
@@ -125,16 +152,22 @@ impl<'k> Step<'_, 'k> {
             return Data::default();
         };
         let usage = allocation.buffer.usage;
-        let place = || format!("byte {} of `{}`", address - allocation.start, allocation.buffer.name);
+        let place =
+            || format!("byte {} of `{}`", address - allocation.start, allocation.buffer.name);
         if usage == Use::Input && !matches!(request, Request::Read) {
-            self.report(FindingKind::OutOfBounds, None, &|| format!("lane {lane} writes {}, which is read-only", place()));
+            self.report(FindingKind::OutOfBounds, None, &|| {
+                format!("lane {lane} writes {}, which is read-only", place())
+            });
             return Data::default();
         }
         let mut request = request;
-        if let (Request::Write(data) | Request::Modify(_, data), Use::Output) = (&mut request, usage)
+        if let (Request::Write(data) | Request::Modify(_, data), Use::Output) =
+            (&mut request, usage)
             && std::mem::take(&mut data.undefined) & byte_mask(bytes) != 0
         {
-            self.report(FindingKind::Uninitialised, None, &|| format!("lane {lane} stores an uninitialised value at {}", place()));
+            self.report(FindingKind::Uninitialised, None, &|| {
+                format!("lane {lane} stores an uninitialised value at {}", place())
+            });
         }
         let (mut found, mut race) = (Data::default(), None);
         let tracked = self.run.launch.checks && usage != Use::Input;
@@ -154,7 +187,9 @@ impl<'k> Step<'_, 'k> {
                 let (history, by) = (&mut page.history, &self.wave.visibility);
                 if !matches!(piece, Request::Write(_)) {
                     race = history.read(offset, range.len(), visit.stamp, by).or(race);
-                    if let (Some(observed), Some(released)) = (&mut visit.observed, history.released.get(&offset)) {
+                    if let (Some(observed), Some(released)) =
+                        (&mut visit.observed, history.released.get(&offset))
+                    {
                         observed.join(released);
                     }
                 }
@@ -177,18 +212,34 @@ impl<'k> Step<'_, 'k> {
     }
 
     #[cold]
-    fn report_outside(&mut self, near: Option<&Allocation>, lane: usize, address: u64, bytes: usize, request: Request) {
+    fn report_outside(
+        &mut self,
+        near: Option<&Allocation>,
+        lane: usize,
+        address: u64,
+        bytes: usize,
+        request: Request,
+    ) {
         self.report(FindingKind::OutOfBounds, None, &|| {
-            let place = near.map_or(format!("address {address:#x}, which is in no buffer"), |near| {
-                let offset = address.wrapping_sub(near.start) as i64;
-                format!("byte {offset} of `{}`, which has {} bytes", near.buffer.name, near.buffer.bytes)
-            });
+            let place =
+                near.map_or(format!("address {address:#x}, which is in no buffer"), |near| {
+                    let offset = address.wrapping_sub(near.start) as i64;
+                    format!(
+                        "byte {offset} of `{}`, which has {} bytes",
+                        near.buffer.name, near.buffer.bytes
+                    )
+                });
             format!("lane {lane} {} {bytes} bytes at {place}", request.verb())
         });
     }
 
     #[cold]
-    fn report_race(&mut self, (earlier, missing): Race, request: Request, place: &dyn Fn() -> String) {
+    fn report_race(
+        &mut self,
+        (earlier, missing): Race,
+        request: Request,
+        place: &dyn Fn() -> String,
+    ) {
         let [x, y, z] = self.run.workgroups[earlier.workgroup()];
         self.report(FindingKind::GlobalRace, Some(earlier.op), &|| {
             let cause = match missing {
