@@ -55,11 +55,13 @@ impl Product {
         Self::ALL.iter().find(|product| product.name.eq_ignore_ascii_case(&name))
     }
 
+    /// The products built on `processor`.
+    pub fn of(processor: Processor) -> impl Iterator<Item = &'static Self> {
+        Self::ALL.iter().filter(move |product| product.processor == processor)
+    }
+
     /// The product assumed when only a processor is named.
     pub fn representing(processor: Processor) -> &'static Self {
-        Self::ALL
-            .iter()
-            .find(|product| product.processor == processor)
-            .expect("every processor has a product")
+        Self::of(processor).next().expect("every processor has a product")
     }
 }

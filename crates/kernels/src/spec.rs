@@ -104,6 +104,14 @@ impl Spec {
         }
     }
 
+    /// This spec with the generator's choices filled in, where the kernel has many.
+    pub fn resolved(&self) -> Result<Self, Error> {
+        match self {
+            Self::Gemm(spec) => spec.resolved().map(Self::Gemm),
+            _ => Ok(self.clone()),
+        }
+    }
+
     /// The kernel's program.
     pub fn generate(&self) -> Result<isa::Program, Error> {
         match self {

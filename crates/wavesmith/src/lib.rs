@@ -1,13 +1,48 @@
 //! Generates, verifies and launches AMD GPU kernels.
+//!
+//! ```
+//! use wavesmith::{DataType, GemmProblem, GemmSpec, Kernel, Processor};
+//!
+//! let spec = GemmSpec::new(Processor::Gfx942, DataType::F16).with_tile([64, 64, 32]);
+//! let kernel = Kernel::generate(spec)?;
+//! assert!(kernel.assembly().contains("v_mfma"));
+//! assert!(kernel.code_object().starts_with(b"\x7fELF"));
+//!
+//! // Runs the code object on the simulator, against a CPU reference.
+//! let verification = kernel.verify(GemmProblem::new(70, 33, 100))?;
+//! assert!(verification.passed(), "{verification}");
+//! # Ok::<(), wavesmith::Error>(())
+//! ```
+//!
+//! [`Simulator`] launches a kernel on your own data, and [`Settings`] reads spec files. The crates
+//! that do the work are re-exported whole, and each is usable alone.
 
+mod capabilities;
+mod case;
+mod error;
+mod kernel;
+mod machine;
+mod settings;
+mod simulator;
+mod verify;
+
+pub use capabilities::Capabilities;
 pub use code_object;
 pub use codegen;
-pub use gpu_arch;
+pub use error::Error;
+pub use gpu_arch::{self, DataType, Processor, Target};
 pub use hip_launch;
-pub use isa;
-pub use kernels;
+pub use isa::{self, ArgValues};
+pub use kernel::Kernel;
+pub use kernels::{
+    self, AttentionProblem, AttentionSpec, GemmProblem, GemmSpec, Problem, RmsNormSpec,
+    RowsProblem, SoftmaxSpec, Spec,
+};
 pub use ldsmodel;
 pub use regalloc;
 pub use sched_observers;
+pub use settings::{Settings, nearest};
+pub use simulator::Simulator;
 pub use tuner;
+pub use verify::{Run, Verification, VerifyOptions};
 pub use wavesim;

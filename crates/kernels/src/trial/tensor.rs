@@ -176,7 +176,7 @@ impl TensorLayout {
     }
 
     /// The whole tensor as bytes, with `fill` between the lines.
-    pub fn image(&self, fill: u8, value: impl Fn([usize; 3]) -> f64) -> Vec<u8> {
+    pub fn image(&self, fill: u8, mut value: impl FnMut([usize; 3]) -> f64) -> Vec<u8> {
         let mut image = vec![fill; self.bytes() as usize];
         for [line, batch] in self.lines() {
             let values = (0..self.shape[0] as usize).map(|element| value([element, line, batch]));

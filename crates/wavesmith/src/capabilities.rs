@@ -1,0 +1,70 @@
+//! What can be generated for each GPU.
+
+use gpu_arch::{DataType, Processor};
+use kernels::{AttentionSpec, GemmSpec, Scales, SoftmaxSpec};
+use serde::Serialize;
+
+/// What the generator accepts for one processor, found by asking it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// Types of a GEMM's A and B.
+    pub gemm_types: Vec<DataType>,
+    /// Pairs of different types for A and B, each in one order.
+    pub mixed_types: Vec<[DataType; 2]>,
+    /// Types that take MX block scales.
+    pub mx_types: Vec<DataType>,
+    /// A GEMM can load straight into LDS.
+    pub direct_to_lds: bool,
+    /// The processor has transposing LDS reads.
+    pub transposing_reads: bool,
+    /// Types of attention.
+    pub attention_types: Vec<DataType>,
+    /// Types of softmax and RMS norm.
+    pub norm_types: Vec<DataType>,
+}
+
+impl Capabilities {
+    /// The capabilities of `processor`.
+    pub fn of(processor: Processor) -> Self {
+        let types = |accepts: &dyn Fn(DataType) -> bool| {
+            DataType::all().filter(|&data_type| accepts(data_type)).collect::<Vec<_>>()
+        };
+        let gemm = |data_type| GemmSpec::new(processor, data_type);
+        let gemm_types = types(&|input| gemm(input).resolved().is_ok());
+        let pairs = gemm_types.iter().flat_map(|&a| gemm_types.iter().map(move |&b| [a, b]));
+        Self {
+            mixed_types: pairs
+                .filter(|&[a, b]| a < b && gemm(a).with_type_b(b).resolved().is_ok())
+                .collect(),
+            gemm_types,
+            mx_types: types(&|input| gemm(input).with_scales(Scales::Mx).resolved().is_ok()),
+            direct_to_lds: gemm(DataType::F16).with_direct_to_lds(true).resolved().is_ok(),
+            transposing_reads: !processor.transposing_reads().is_empty(),
+            attention_types: types(&|input| {
+                AttentionSpec::new(processor, input, 64).generate().is_ok()
+            }),
+            norm_types: types(&|input| SoftmaxSpec::new(processor, input, 64).generate().is_ok()),
+        }
+    }
+
+    /// Each capability as a label and a few words.
+    pub fn rows(&self) -> [(&'static str, String); 7] {
+        let names = |types: &[DataType]| match types {
+            [] => "no".to_owned(),
+            _ => types.iter().map(|data_type| data_type.name()).collect::<Vec<_>>().join(" "),
+        };
+        let yes_or_no = |able| if able { "yes" } else { "no" }.to_owned();
+        let mixable =
+            DataType::all().filter(|data_type| self.mixed_types.as_flattened().contains(data_type));
+        [
+            ("GEMM", names(&self.gemm_types)),
+            ("mixed A and B", names(&mixable.collect::<Vec<_>>())),
+            ("MX scales", names(&self.mx_types)),
+            ("direct to LDS", yes_or_no(self.direct_to_lds)),
+            ("transposing reads", yes_or_no(self.transposing_reads)),
+            ("attention", names(&self.attention_types)),
+            ("softmax, rmsnorm", names(&self.norm_types)),
+        ]
+    }
+}

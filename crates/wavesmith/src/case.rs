@@ -1,0 +1,112 @@
+//! A kernel and one trial of it, as a case that stands on its own.
+
+use isa::{ArgType, ArgValue, Argument, ArgumentKind};
+use kernels::{Output, Problem};
+use wavesim::{Case, CaseArg};
+
+use crate::{
+    DataType, Error, Kernel,
+    verify::{check_tensor_bytes, check_work, declared_scalars},
+};
+
+impl Kernel {
+    /// A case with seeded inputs for `problem` and the expected output, each in a file named after
+    /// its argument. A GEMM gets small integers, so that its result is exact.
+    pub fn case(&self, problem: impl Into<Problem>, seed: u64) -> Result<Case, Error> {
+        let (spec, problem, description) =
+            (self.spec_for_reference()?, problem.into(), self.description());
+        check_work(spec, &problem)?;
+        let trial = spec.trial(&problem, problem.data()[0], seed)?;
+        let output = &trial.output;
+        let inputs = trial.inputs.iter().map(|input| (&input.name, &input.layout));
+        for (name, layout) in inputs.chain([(&output.name, &output.layout)]) {
+            check_tensor_bytes(name, layout.bytes())?;
+        }
+
+        // Any address will do: the case names buffers, and only scalars come from the packed bytes.
+        let (mut values, rule) =
+            (declared_scalars(self, &trial), description.launch.clone().unwrap_or_default());
+        for pointer in rule.parameters.iter().filter(|parameter| parameter.ty == ArgType::Pointer) {
+            values.set(
+                &pointer.name,
+                values.get(&pointer.name).unwrap_or(ArgValue::Pointer(1 << 32)),
+            );
+        }
+        let packed = description.pack(&values)?;
+
+        let mut case = Case::new(
+            &description.name,
+            spec.target(),
+            self.assembly(),
+            packed.grid,
+            packed.workgroup,
+        );
+        for Argument { name, offset, size, kind, .. } in
+            description.arguments.iter().filter(|argument| !argument.is_hidden())
+        {
+            let workspace = packed.workspaces.iter().find(|workspace| workspace.parameter == *name);
+            let arg = if *kind == ArgumentKind::ByValue {
+                let parameters =
+                    rule.parameters.iter().map(|parameter| (&parameter.name, parameter.ty));
+                let mut types = parameters
+                    .chain(rule.derived.iter().map(|derived| (&derived.name, derived.ty)));
+                let is_float = types
+                    .any(|(known, ty)| known == name && matches!(ty, ArgType::F32 | ArgType::F64));
+                scalar(&packed.kernarg[*offset as usize..][..*size as usize], is_float)
+            } else if let Some(workspace) = workspace {
+                CaseArg::Scratch(workspace.bytes)
+            } else if *name == output.name || output.shares.as_ref() == Some(name) {
+                let earlier =
+                    case.args.iter().position(|arg| matches!(arg, CaseArg::Output { .. }));
+                earlier.map_or_else(|| add_output(&mut case, output), CaseArg::SameAs)
+            } else if trial.inputs.iter().any(|input| input.name == *name) {
+                CaseArg::buffer(file_name(name))
+            } else {
+                CaseArg::Null
+            };
+            case.args.push(arg);
+        }
+        case.files
+            .extend(trial.inputs.iter().map(|input| (file_name(&input.name), input.image(0))));
+        Ok(case)
+    }
+}
+
+fn file_name(argument: &str) -> String {
+    format!("{argument}.bin")
+}
+
+fn scalar(bytes: &[u8], is_float: bool) -> CaseArg {
+    let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+    match (bytes.len(), is_float) {
+        (4, true) => CaseArg::F32(f32::from_bits(bits as u32)),
+        (4, false) => CaseArg::I32(bits as i32),
+        (_, true) => CaseArg::F64(f64::from_bits(bits)),
+        (_, false) => CaseArg::I64(bits as i64),
+    }
+}
+
+/// Adds the expected output. A case has one tolerance for all elements, so it gets the largest.
+fn add_output(case: &mut Case, output: &Output) -> CaseArg {
+    let (layout, mut error) = (&output.layout, 0f64);
+    let image = layout.image(0, |index| {
+        let expected = output.expected(index);
+        error = error.max(expected.error);
+        output.stored(expected.value)
+    });
+    case.files.insert(file_name(&output.name), image);
+    // An error before rounding may tip the result to the neighbouring number.
+    let (rtol, atol) = match error {
+        0.0 => (0.0, 0.0),
+        _ if layout.data_type.is_integer() => (0.0, error + 1.0),
+        _ => (layout.format.spacing(1.0), error + layout.format.spacing(0.0)),
+    };
+    let dtype = if layout.data_type == DataType::Xf32 { DataType::F32 } else { layout.data_type };
+    CaseArg::Output {
+        expected: file_name(&output.name),
+        initial: output.shares.as_deref().map(file_name),
+        dtype,
+        rtol,
+        atol,
+    }
+}

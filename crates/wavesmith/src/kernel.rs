@@ -1,0 +1,119 @@
+//! A generated kernel in all its forms.
+
+use isa::{KernelDescription, Program, Summary};
+use kernels::Spec;
+use serde_json::json;
+
+use crate::{Error, settings::VERSION};
+
+/// A kernel that is ready to be saved, verified or launched.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    spec: Option<Spec>,
+    program: Program,
+    code_object: Vec<u8>,
+}
+
+impl Kernel {
+    /// Generates and encodes the kernel of `spec`. The same spec always gives the same bytes.
+    pub fn generate(spec: impl Into<Spec>) -> Result<Self, Error> {
+        let spec = spec.into().resolved()?;
+        let program = spec.generate()?;
+        tracing::info!(instructions = program.instructions.len(), "generated");
+        Ok(Self { spec: Some(spec), ..Self::from_program(program)? })
+    }
+
+    /// Encodes a program with a kernel description, such as one built from your own graph.
+    pub fn from_program(program: Program) -> Result<Self, Error> {
+        if program.kernel.is_none() {
+            return Err(Error::unsupported(
+                "the program is a fragment: it has no kernel descriptor",
+            ));
+        }
+        let code_object = code_object::write(&program)?;
+        tracing::info!(bytes = code_object.len(), "encoded");
+        Ok(Self { spec: None, program, code_object })
+    }
+
+    /// This kernel's spec and launch rule with other code, such as its assembly after an edit.
+    pub fn with_program(&self, mut program: Program) -> Result<Self, Error> {
+        let ours = self.description();
+        let fits = |theirs: &&mut KernelDescription| {
+            theirs.arguments == ours.arguments && theirs.workgroup_size == ours.workgroup_size
+        };
+        let Some(theirs) =
+            program.kernel.as_mut().filter(fits).filter(|_| program.target == self.program.target)
+        else {
+            return Err(Error::unsupported(
+                "the code has another target, workgroup size or argument list than the spec's kernel",
+            ));
+        };
+        theirs.launch.clone_from(&ours.launch);
+        Ok(Self { spec: self.spec.clone(), ..Self::from_program(program)? })
+    }
+
+    /// What it was generated from, with the generator's choices filled in.
+    pub fn spec(&self) -> Option<&Spec> {
+        self.spec.as_ref()
+    }
+
+    pub(crate) fn spec_for_reference(&self) -> Result<&Spec, Error> {
+        self.spec().ok_or_else(|| {
+            Error::unsupported(
+                "only a kernel generated from a spec has a reference to compare with",
+            )
+        })
+    }
+
+    /// Its instructions.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// Its name, arguments, descriptor and launch rule.
+    pub fn description(&self) -> &KernelDescription {
+        self.program.kernel.as_ref().expect("checked when the kernel was made")
+    }
+
+    /// A complete assembly file.
+    pub fn assembly(&self) -> String {
+        self.program.to_string()
+    }
+
+    /// An HSA code object that HIP can load.
+    pub fn code_object(&self) -> &[u8] {
+        &self.code_object
+    }
+
+    /// Its registers, LDS, occupancy and instruction mix.
+    pub fn resources(&self) -> Summary {
+        Summary::of(&self.program)
+    }
+
+    /// The text of `kernel.json`: spec, arguments, launch rule and resources.
+    /// [`Settings::parse`](crate::Settings::parse) reads the spec back.
+    pub fn manifest(&self) -> String {
+        let description = self.description();
+        let manifest = json!({
+            "version": VERSION,
+            "name": description.name,
+            "target": self.program.target,
+            "spec": self.spec,
+            "arguments": description.arguments,
+            "kernarg_bytes": description.kernarg_bytes(),
+            "workgroup": description.workgroup_size,
+            "launch": description.launch,
+            "resources": self.resources(),
+        });
+        format!("{manifest:#}\n")
+    }
+
+    /// The code object's machine code, ready for the simulator: what ships is what runs.
+    pub(crate) fn decoded(&self) -> Result<wavesim::Kernel, Error> {
+        let module = code_object::read(&self.code_object)?;
+        let program = module.kernel(&self.description().name);
+        let program =
+            program.ok_or_else(|| codegen::Error::internal("the code object lacks its kernel"))?;
+        Ok(wavesim::Kernel::new(program)?)
+    }
+}

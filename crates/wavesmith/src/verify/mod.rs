@@ -1,0 +1,133 @@
+//! Running a kernel's code object against its CPU reference.
+
+mod outcome;
+mod staged;
+
+use kernels::{Problem, Spec};
+pub use outcome::{Run, Verification};
+pub(crate) use staged::{Staged, check_tensor_bytes, declared_scalars};
+use wavesim::{Launch, Order, Soffset};
+
+use crate::{Error, Kernel, Simulator};
+
+/// Multiply-adds in a problem that is simulated whole: a GEMM of 4096³.
+const MAX_WORK: u64 = 1 << 36;
+
+/// How to verify. Start from `VerifyOptions::default()`.
+#[derive(Clone, Debug, Default)]
+pub struct VerifyOptions {
+    seed: u64,
+    workgroups: Option<Vec<[u32; 3]>>,
+}
+
+impl VerifyOptions {
+    /// Seeds the data and the order of workgroups.
+    #[must_use]
+    pub fn with_seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Runs only these workgroups and checks only what they store, so that a huge problem is cheap.
+    #[must_use]
+    pub fn with_workgroups(self, workgroups: Vec<[u32; 3]>) -> Self {
+        Self { workgroups: Some(workgroups), ..self }
+    }
+}
+
+/// Refuses a problem that would take too long to simulate whole.
+pub(crate) fn check_work(spec: &Spec, problem: &Problem) -> Result<(), Error> {
+    let work = spec.work(problem);
+    if work > MAX_WORK {
+        return Err(Error::unsupported(format!(
+            "the problem has {:.1e} multiply-adds, and the simulator takes at most 2^36; use a smaller one, since the kernel is the same at every size",
+            work as f64
+        )));
+    }
+    Ok(())
+}
+
+/// One way in which hardware may run a kernel.
+struct Conditions {
+    description: &'static str,
+    soffset: Soffset,
+    preload: bool,
+    order: Order,
+}
+
+impl Kernel {
+    /// Runs the code object on the simulator with every check on, and compares with the reference.
+    ///
+    /// Buffers have their exact length, and the output and all padding start as NaN. A GEMM must be
+    /// exact on small integers, and within the rounding of its sums on random data. A kernel with a
+    /// workspace must also repeat to the bit when its workgroups run one at a time.
+    pub fn verify(&self, problem: impl Into<Problem>) -> Result<Verification, Error> {
+        self.verify_with(problem, &VerifyOptions::default())
+    }
+
+    /// [`Self::verify`], with another seed or on chosen workgroups.
+    pub fn verify_with(
+        &self,
+        problem: impl Into<Problem>,
+        options: &VerifyOptions,
+    ) -> Result<Verification, Error> {
+        let (spec, problem, code) = (self.spec_for_reference()?, problem.into(), self.decoded()?);
+        let whole = options.workgroups.is_none();
+        if whole {
+            check_work(spec, &problem)?;
+        }
+        let usual = Conditions {
+            description: "",
+            soffset: Soffset::Checked,
+            preload: true,
+            order: Order::Parallel,
+        };
+        let other_reading = !spec.target().processor().buffer_descriptor().soffset_is_checked;
+        let unusual = Conditions {
+            description: if other_reading {
+                "one workgroup at a time, soffset unchecked"
+            } else {
+                "one workgroup at a time"
+            },
+            soffset: if other_reading { Soffset::Unchecked } else { Soffset::Checked },
+            preload: false,
+            order: Order::OneAtATime(options.seed),
+        };
+        let cooperates =
+            self.description().launch.as_ref().is_some_and(|rule| !rule.workspaces.is_empty());
+
+        let [first, second] = problem.data();
+        let mut runs = Vec::new();
+        for (data, problem, repeated) in [
+            (first, problem.clone().padded(), other_reading),
+            (second, problem.clone(), cooperates),
+        ] {
+            let trial = spec.trial(&problem, data, options.seed)?;
+            let mut earlier = None;
+            for conditions in [&usual, &unusual].into_iter().take(1 + usize::from(repeated)) {
+                let mut simulator = Simulator::new();
+                let staged = Staged::new(&mut simulator, self, &trial, whole)?;
+                let mut launch = Launch::new(&code, staged.packed.grid, &staged.packed.kernarg)
+                    .workgroup(staged.packed.workgroup)
+                    .soffset(conditions.soffset)
+                    .preload(conditions.preload)
+                    .order(conditions.order);
+                if let Some(workgroups) = &options.workgroups {
+                    launch = launch.only(workgroups.clone());
+                }
+                let mut run = Run::new(data, conditions.description);
+                run.findings = launch.run(&mut simulator.memory)?.findings;
+                let digest = staged.judge(&simulator, &mut run)?;
+                if earlier.replace(digest).is_some_and(|earlier| earlier != digest) && run.passed()
+                {
+                    run.fault(|| "the output differs from that of the run before".to_owned());
+                }
+                tracing::info!(run = run.description, passed = run.passed(), "simulated");
+                runs.push(run);
+                if !runs.iter().all(Run::passed) {
+                    return Ok(Verification::new(&problem, runs));
+                }
+            }
+        }
+        Ok(Verification::new(&problem, runs))
+    }
+}
