@@ -8,6 +8,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
+use wavesmith::{
+    Target, code_object,
+    isa::{Module, ParseOptions},
+};
 
 /// The largest assembly file or code object that is read, in MiB.
 pub(crate) const PROGRAM_LIMIT_MIB: u64 = 64;
@@ -34,6 +38,25 @@ pub(crate) fn decode(bytes: &[u8]) -> String {
 /// The text of a file of at most `limit_mib`.
 pub(crate) fn read_text(path: &Path, limit_mib: u64) -> Result<String> {
     read(path, limit_mib).map(|bytes| decode(&bytes))
+}
+
+/// The programs in the bytes of `path`, a code object or assembly. `target` serves for text that
+/// names none, and `.include` reads files beside `path`.
+pub(crate) fn module(path: &Path, bytes: &[u8], target: Option<Target>) -> Result<Module> {
+    let name = || path.display().to_string();
+    if code_object::is_binary(bytes) {
+        let module = code_object::read(bytes).with_context(name)?;
+        let (found, asked) =
+            (module.target.processor(), target.unwrap_or(module.target).processor());
+        ensure!(found == asked, "{} is for {found}, not {asked}", name());
+        return Ok(module);
+    }
+    let include = |included: &str| {
+        let included = path.parent().unwrap_or(path).join(included);
+        read_text(&included, PROGRAM_LIMIT_MIB)
+            .map_err(|error| io::Error::other(error.root_cause().to_string()))
+    };
+    ParseOptions::new().target(target).loader(&include).parse(&decode(bytes)).with_context(name)
 }
 
 /// Replaces a file, making its folder if need be. A reader sees the old contents or the new.

@@ -6,7 +6,10 @@
 
 mod commands;
 mod files;
+mod generating;
 mod output;
+mod rocroller;
+mod summary;
 
 use std::{ffi::OsString, io::IsTerminal};
 
@@ -38,14 +41,26 @@ struct Arguments {
 
 /// Runs one command line, whose first word is the program's name, and prints its result.
 pub fn run(words: impl IntoIterator<Item = impl Into<OsString>>) -> Status {
-    let words: Vec<OsString> = words.into_iter().map(Into::into).collect();
+    let words = rocroller::join_switch_values(words.into_iter().map(Into::into));
     match Arguments::try_parse_from(&words) {
         Ok(arguments) => {
             start_logging(arguments.verbose);
             output::print(arguments.command.run(), arguments.json)
         }
-        Err(error) => output::print_usage(&error, words.iter().any(|word| word == "--json")),
+        Err(error) => output::print_usage(error, words.iter().any(|word| word == "--json")),
     }
+}
+
+/// As [`run`] with `--json`, but gives the object instead of printing it.
+pub fn run_for_json(
+    words: impl IntoIterator<Item = impl Into<OsString>>,
+) -> (Status, serde_json::Value) {
+    let words = rocroller::join_switch_values(words.into_iter().map(Into::into));
+    let result = Arguments::try_parse_from(words)
+        .map_err(output::usage_error)
+        .and_then(|arguments| arguments.command.run());
+    let outcome = result.unwrap_or_else(|error| output::Outcome::of_error(&error));
+    (outcome.status, outcome.json)
 }
 
 fn start_logging(verbosity: u8) {

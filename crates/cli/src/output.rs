@@ -26,7 +26,7 @@ impl From<Status> for ExitCode {
     }
 }
 
-/// A command's result in both forms. A command that returns an error instead exits with status 2.
+/// A command's result in both forms.
 pub(crate) struct Outcome {
     /// Whole lines for people. Colour is removed unless they go to a terminal.
     pub(crate) text: String,
@@ -38,6 +38,13 @@ pub(crate) struct Outcome {
 impl Outcome {
     pub(crate) fn new(text: String, json: Value) -> Self {
         Self { text, json, status: Status::Fine }
+    }
+
+    /// An error is the request's fault, unless it shows a bug in the generator.
+    pub(crate) fn of_error(error: &anyhow::Error) -> Self {
+        let json = json!({ "error": format!("{error:#}") });
+        let is_bug = error.downcast_ref().is_some_and(wavesmith::Error::is_kernel_fault);
+        Self { text: String::new(), json, status: Status::RequestAtFault }.kernel_at_fault(is_bug)
     }
 
     /// Makes the exit status 1 if `faulty`.
@@ -78,10 +85,8 @@ fn to_stderr(label: &str, text: impl Display) {
 /// Prints a command's result or error, and gives the exit status.
 pub(crate) fn print(result: anyhow::Result<Outcome>, as_json: bool) -> Status {
     let outcome = result.unwrap_or_else(|error| {
-        let message = format!("{error:#}");
-        to_stderr(&bad("error:"), &message);
-        let json = json!({ "error": message });
-        Outcome { text: String::new(), json, status: Status::RequestAtFault }
+        to_stderr(&bad("error:"), format_args!("{error:#}"));
+        Outcome::of_error(&error)
     });
     let text = if as_json { format!("{:#}\n", outcome.json) } else { outcome.text };
     let mut stdout = anstream::stdout();
@@ -94,14 +99,14 @@ pub(crate) fn print(result: anyhow::Result<Outcome>, as_json: bool) -> Status {
     }
 }
 
+pub(crate) fn usage_error(error: clap::Error) -> anyhow::Error {
+    anyhow::anyhow!("{}", error.to_string().trim_start_matches("error: ").trim())
+}
+
 /// Prints help, the version, or what is wrong with the command line.
-pub(crate) fn print_usage(error: &clap::Error, as_json: bool) -> Status {
+pub(crate) fn print_usage(error: clap::Error, as_json: bool) -> Status {
     if error.use_stderr() && as_json {
-        let message = error.to_string();
-        return print(
-            Err(anyhow::anyhow!("{}", message.trim_start_matches("error: ").trim())),
-            true,
-        );
+        return print(Err(usage_error(error)), true);
     }
     // A closed pipe is no fault.
     let _ = error.print();

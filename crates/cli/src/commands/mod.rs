@@ -1,12 +1,21 @@
 //! The subcommands, one file each: an `Arguments` struct, and a `run` that returns an `Outcome`.
 
+mod attention;
+mod gemm;
 mod lds;
+mod norm;
+mod run;
 mod targets;
 
 use crate::output::Outcome;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    Gemm(Box<gemm::Arguments>),
+    Attention(Box<attention::Arguments>),
+    Softmax(Box<norm::Softmax>),
+    Rmsnorm(Box<norm::RmsNorm>),
+    Run(run::Arguments),
     Lds(lds::Arguments),
     Targets(targets::Arguments),
 }
@@ -14,6 +23,11 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self) -> anyhow::Result<Outcome> {
         match self {
+            Self::Gemm(arguments) => gemm::run(*arguments),
+            Self::Attention(arguments) => attention::run(*arguments),
+            Self::Softmax(arguments) => norm::softmax(*arguments),
+            Self::Rmsnorm(arguments) => norm::rmsnorm(*arguments),
+            Self::Run(arguments) => run::run(arguments),
             Self::Lds(arguments) => lds::run(arguments),
             Self::Targets(arguments) => targets::run(arguments),
         }

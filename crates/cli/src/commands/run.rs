@@ -67,7 +67,8 @@ struct Running {
 }
 
 fn workgroup(text: &str) -> Result<[u32; 3]> {
-    let given: Vec<u32> = text.split(',').map(|part| part.trim().parse()).collect::<Result<_, _>>()?;
+    let given: Vec<u32> =
+        text.split(',').map(|part| part.trim().parse()).collect::<Result<_, _>>()?;
     ensure!(given.len() <= 3, "a workgroup has at most three coordinates");
     Ok(std::array::from_fn(|axis| given.get(axis).copied().unwrap_or(0)))
 }
@@ -80,7 +81,11 @@ impl Running {
             None => Order::Parallel,
         };
         let soffset = if self.unchecked_soffset { Soffset::Unchecked } else { Soffset::Checked };
-        let launch = launch.order(order).soffset(soffset).preload(!self.no_preload).step_limit(self.step_limit);
+        let launch = launch
+            .order(order)
+            .soffset(soffset)
+            .preload(!self.no_preload)
+            .step_limit(self.step_limit);
         if self.workgroup.is_empty() { launch } else { launch.only(self.workgroup.clone()) }
     }
 }
@@ -90,7 +95,11 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
         return draft(file, &arguments);
     }
     let folder = arguments.case.context("name a case folder")?;
-    ensure!(!folder.is_file(), "{0} is a file, not a case folder; `wavesmith run --init {0}` drafts a case for a kernel", folder.display());
+    ensure!(
+        !folder.is_file(),
+        "{0} is a file, not a case folder; `wavesmith run --init {0}` drafts a case for a kernel",
+        folder.display()
+    );
     let (case, running) = (Case::load(&folder)?, arguments.running);
     let mut prepared = case.prepare()?;
     let (launch, memory) = prepared.launch();
@@ -100,7 +109,10 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
     let mut text = describe(&case, &report, &outputs, passed)?;
     let mut saved = Vec::new();
     if let Some(to) = &running.save {
-        ensure!(to.canonicalize().ok() != folder.canonicalize().ok(), "--save would overwrite the case's own files; name another folder");
+        ensure!(
+            to.canonicalize().ok() != folder.canonicalize().ok(),
+            "--save would overwrite the case's own files; name another folder"
+        );
         saved = write_into(to, &prepared.results()?)?;
         saved.iter().try_for_each(|path| writeln!(text, "saved {}", path.display()))?;
     }
@@ -127,7 +139,11 @@ fn describe(case: &Case, report: &Report, outputs: &[Comparison], passed: bool) 
             _ => writeln!(text, "{} {file}: {wrong} of {elements} elements differ", bad("error:"))?,
         }
         for mismatch in first {
-            writeln!(text, "  element {}: got {:?}, want {:?}", mismatch.element, mismatch.got, mismatch.want)?;
+            writeln!(
+                text,
+                "  element {}: got {:?}, want {:?}",
+                mismatch.element, mismatch.got, mismatch.want
+            )?;
         }
     }
     let verdict = if passed { good("passed") } else { bad("failed") };
@@ -139,12 +155,17 @@ fn describe(case: &Case, report: &Report, outputs: &[Comparison], passed: bool) 
     };
     let compared = if outputs.is_empty() { ", no outputs compared" } else { "" };
     let Case { kernel, target, .. } = case;
-    writeln!(text, "{verdict}: {kernel} on simulated {target}, {} instructions, {findings}{compared}", report.instructions)?;
+    writeln!(
+        text,
+        "{verdict}: {kernel} on simulated {target}, {} instructions, {findings}{compared}",
+        report.instructions
+    )?;
     Ok(text)
 }
 
 fn write_into(folder: &Path, contents: &[(String, Vec<u8>)]) -> Result<Vec<PathBuf>> {
-    let placed: Vec<_> = contents.iter().map(|(name, bytes)| (folder.join(name), bytes.as_slice())).collect();
+    let placed: Vec<_> =
+        contents.iter().map(|(name, bytes)| (folder.join(name), bytes.as_slice())).collect();
     files::write_all(&placed)?;
     Ok(placed.into_iter().map(|(path, _)| path).collect())
 }
@@ -158,27 +179,52 @@ fn draft(file: &Path, arguments: &Arguments) -> Result<Outcome> {
     let text = text.filter(|text| !text.contains(".include"));
     let names: Vec<_> = module.programs.iter().filter_map(|program| program.name()).collect();
     let name = match (&arguments.kernel, &names[..]) {
-        (_, []) => bail!("{} has no kernel; a kernel needs an `.amdhsa_kernel` block", file.display()),
+        (_, []) => {
+            bail!("{} has no kernel; a kernel needs an `.amdhsa_kernel` block", file.display())
+        }
         (Some(name), _) => name.as_str(),
         (None, [only]) => only,
-        (None, _) => bail!("{} has several kernels; choose one with --kernel: {}", file.display(), names.join(", ")),
+        (None, _) => bail!(
+            "{} has several kernels; choose one with --kernel: {}",
+            file.display(),
+            names.join(", ")
+        ),
     };
     let program = module.kernel(name);
-    let case = program.and_then(|program| Case::draft(program, text.unwrap_or_else(|| program.to_string())));
-    let case = case.with_context(|| format!("{} has no kernel `{name}`; it has: {}", file.display(), names.join(", ")))?;
-    let beside = file.with_file_name(format!("{}-case", file.file_stem().unwrap_or_default().display()));
+    let case = program
+        .and_then(|program| Case::draft(program, text.unwrap_or_else(|| program.to_string())));
+    let case = case.with_context(|| {
+        format!("{} has no kernel `{name}`; it has: {}", file.display(), names.join(", "))
+    })?;
+    let beside =
+        file.with_file_name(format!("{}-case", file.file_stem().unwrap_or_default().display()));
     let folder = arguments.case.clone().unwrap_or(beside);
     let contents = case.to_files();
     for (name, bytes) in &contents {
         let existing = std::fs::read(folder.join(name)).ok();
-        ensure!(existing.is_none_or(|existing| existing == *bytes), "{} already exists; name another folder", folder.join(name).display());
+        ensure!(
+            existing.is_none_or(|existing| existing == *bytes),
+            "{} already exists; name another folder",
+            folder.join(name).display()
+        );
     }
     let written = write_into(&folder, &contents)?;
     let mut text = format!("drafted a case for {name} in {}\n", folder.display());
-    let slots = program.iter().flat_map(|program| &program.kernel).flat_map(|kernel| &kernel.arguments);
+    let slots =
+        program.iter().flat_map(|program| &program.kernel).flat_map(|kernel| &kernel.arguments);
     for (position, slot) in slots.filter(|slot| !slot.is_hidden()).enumerate() {
-        writeln!(text, "  argument {position}: {} bytes, {} {}", slot.size, String::from(slot.kind.clone()), slot.name)?;
+        writeln!(
+            text,
+            "  argument {position}: {} bytes, {} {}",
+            slot.size,
+            String::from(slot.kind.clone()),
+            slot.name
+        )?;
     }
-    writeln!(text, "set the grid and the arguments in launch.json, then: wavesmith run {}", folder.display())?;
+    writeln!(
+        text,
+        "set the grid and the arguments in launch.json, then: wavesmith run {}",
+        folder.display()
+    )?;
     Ok(Outcome::new(text, json!({ "kernel": name, "case": folder, "files": written })))
 }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use serde_json::json;
-use wavesmith::gpu_arch::{Processor, Product};
+use wavesmith::{Capabilities, Processor, gpu_arch::Product};
 
 use crate::output::{Outcome, heading};
 
@@ -19,10 +19,20 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
     let (mut text, mut rows) = (String::new(), Vec::new());
     for &processor in Processor::ALL.iter().filter(|&&p| arguments.gpu.is_none_or(|gpu| gpu == p)) {
-        let products = Product::ALL.iter().filter(|product| product.processor == processor);
-        let products: Vec<_> = products.map(|product| product.name).collect();
+        let products: Vec<_> = Product::of(processor).map(|product| product.name).collect();
+        let (able, limits) = (Capabilities::of(processor), processor.limits());
         writeln!(text, "{}  {}", heading(processor), products.join(", "))?;
-        rows.push(json!({ "name": processor.name(), "products": products }));
+        let hardware = format!("wave{}, {} KiB of LDS", limits.wave_size, limits.lds_bytes >> 10);
+        for (label, value) in [("hardware", hardware)].into_iter().chain(able.rows()) {
+            writeln!(text, "  {label:18} {value}")?;
+        }
+        rows.push(json!({
+            "name": processor.name(),
+            "products": products,
+            "wave_size": limits.wave_size,
+            "lds_bytes": limits.lds_bytes,
+            "supports": able,
+        }));
     }
     Ok(Outcome::new(text, json!({ "targets": rows })))
 }

@@ -1,7 +1,11 @@
 //! The `wavesmith` binary, run as a user runs it.
 
 mod conventions;
+mod examples;
+mod gemm_faults;
+mod generating;
 mod lds;
+mod spec_files;
 
 use std::{
     path::Path,

@@ -1,0 +1,78 @@
+//! `wavesmith attention`.
+
+use anyhow::Result;
+use wavesmith::{AttentionProblem, kernels::Extents};
+
+use crate::{
+    generating::{Actions, Generated, SpecFlags, set},
+    output::Outcome,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  wavesmith attention --arch gfx942 --type f16 --head-dim 128 -o out
+  wavesmith attention --type bf16 --head-dim 64 --causal --heads 4 --kv-heads 2 --seq 200 --verify";
+
+/// Generate flash attention, forward: O = softmax(scale·Q·Kᵀ)·V
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, allow_negative_numbers = true)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    spec: SpecFlags,
+    /// Elements in one head's vector: 64 or 128 [default: 128]
+    #[arg(long, value_name = "N")]
+    head_dim: Option<u32>,
+    /// Let each query see only the keys up to its own, counting from the end
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    causal: Option<bool>,
+    /// Queries in a workgroup, and keys in one trip of its loop
+    #[arg(long, value_name = "QxK")]
+    tile: Option<Extents<2>>,
+    #[command(flatten)]
+    problem: ProblemFlags,
+    #[command(flatten)]
+    actions: Actions,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Problem to verify, time or save (the kernel is the same for all)")]
+struct ProblemFlags {
+    /// Independent sequences
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    batch: u32,
+    /// Heads of Q and O
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    heads: u32,
+    /// Heads of K and V [default: --heads]
+    #[arg(long, value_name = "N")]
+    kv_heads: Option<u32>,
+    /// Queries in a sequence
+    #[arg(long, alias = "seq-q", value_name = "N", default_value_t = 333)]
+    seq: u32,
+    /// Keys in a sequence [default: --seq]
+    #[arg(long, value_name = "N")]
+    seq_k: Option<u32>,
+    /// The factor of the scores [default: 1/sqrt(head size)]
+    #[arg(long, value_name = "X")]
+    scale: Option<f32>,
+}
+
+pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
+    let mut settings = arguments.spec.settings("attention")?;
+    set(&mut settings, "head_dim", arguments.head_dim)?;
+    set(&mut settings, "causal", arguments.causal)?;
+    set(&mut settings, "tile", arguments.tile)?;
+
+    let ProblemFlags { batch, heads, kv_heads, seq, seq_k, scale } = arguments.problem;
+    let mut problem = AttentionProblem::new(heads, seq)
+        .with_batch(batch)
+        .with_kv_heads(kv_heads.unwrap_or(heads.max(1)))
+        .with_seq_k(seq_k.unwrap_or(seq));
+    problem.scale = scale;
+    arguments.actions.run(
+        &Generated::new(&settings)?,
+        problem.into(),
+        arguments.spec.seed(),
+        Vec::new(),
+    )
+}

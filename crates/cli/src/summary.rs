@@ -1,0 +1,82 @@
+//! A kernel in a few labelled rows, for the terminal and the report page.
+
+use std::fmt::Write;
+
+use wavesmith::{
+    GemmSpec, Spec,
+    isa::{Program, Summary},
+    kernels::{Scales, Split},
+};
+
+/// A label and its value.
+pub(crate) type Row = (&'static str, String);
+
+/// Adds a labelled row to a summary. Further lines of `value` line up under its first.
+pub(crate) fn row(text: &mut String, label: &str, value: impl ToString) {
+    let value = value.to_string().replace('\n', &format!("\n{:13}", ""));
+    writeln!(text, "  {label:10} {value}").expect("a string takes any text");
+}
+
+fn list(parts: impl IntoIterator<Item = Option<String>>) -> String {
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+/// What the kernel computes, and how it is tiled.
+pub(crate) fn spec_rows(spec: &Spec) -> Vec<Row> {
+    let rows = |what: &str, data_type, cols| {
+        format!("{what} of {data_type} rows, up to {cols} long in registers")
+    };
+    let computes = match spec {
+        Spec::Gemm(gemm) => return gemm_rows(gemm),
+        Spec::Attention(spec) => list([
+            Some(format!("{} attention, head size {}", spec.data_type, spec.head_dim)),
+            spec.causal.then(|| "causal".to_owned()),
+        ]),
+        Spec::Softmax(spec) => rows("softmax", spec.data_type, spec.cols),
+        Spec::RmsNorm(spec) => rows("RMS norm", spec.data_type, spec.cols),
+        _ => return Vec::new(),
+    };
+    vec![("computes", computes)]
+}
+
+fn gemm_rows(spec: &GemmSpec) -> Vec<Row> {
+    let GemmSpec { layout, type_a, type_b, type_c, type_d, .. } = spec;
+    let computes = list([
+        Some(format!("D = {}", spec.epilogue.clone().unwrap_or_default())),
+        Some(format!("{layout}, A {type_a}, B {type_b}, C {type_c}, D {type_d}")),
+        (spec.scales != Scales::None).then(|| format!("{} scales", spec.scales)),
+    ]);
+    let tiling = list([
+        spec.tile.map(|tile| format!("tile {tile}")),
+        spec.wave_grid.map(|grid| format!("{grid} waves")),
+        spec.instruction.map(|shape| format!("instruction {shape}")),
+        spec.stages.map(|stages| format!("prefetch depth {stages}")),
+        (spec.direct_to_lds == Some(true)).then(|| "direct to LDS".to_owned()),
+        (spec.split != Split::None).then(|| spec.split.to_string()),
+    ]);
+    vec![("computes", computes), ("tiling", tiling)]
+}
+
+/// What the program uses.
+pub(crate) fn resource_rows(program: &Program) -> Vec<Row> {
+    let Summary { sgprs, vgprs, agprs, lds_bytes, occupancy, instructions, main_loop, .. } =
+        Summary::of(program);
+    let counts = [(vgprs, "VGPRs"), (agprs, "AGPRs"), (sgprs, "SGPRs")];
+    let mut rows = vec![
+        (
+            "registers",
+            list(counts.map(|(count, file)| (count > 0).then(|| format!("{count} {file}")))),
+        ),
+        ("LDS", format!("{lds_bytes} of {} bytes", program.target.limits().lds_bytes)),
+        (
+            "occupancy",
+            format!(
+                "waves per SIMD {}, workgroups per unit {}",
+                occupancy.waves_per_simd, occupancy.workgroups
+            ),
+        ),
+        ("code", format!("{} instructions", instructions.total)),
+    ];
+    rows.extend(main_loop.map(|mix| ("main loop", mix.to_string())));
+    rows
+}
