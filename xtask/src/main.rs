@@ -1,6 +1,8 @@
 //! Development tasks: table generation, conformance, sweeps and benchmarks.
 
 mod conformance;
+mod sweep;
+mod targets_page;
 mod tools;
 
 use std::{ffi::OsString, process::ExitCode};
@@ -18,6 +20,9 @@ enum Task {
         arguments: Vec<OsString>,
     },
     Conformance(conformance::Arguments),
+    Sweep(sweep::Arguments),
+    /// Write docs/targets.md from what the generator accepts
+    TargetsPage,
     /// Derive the opcode tables from LLVM 22 again
     Opcodes,
 }
@@ -29,6 +34,8 @@ fn main() -> Result<ExitCode> {
             return Ok(cli::run(command.into_iter().chain(arguments)).into());
         }
         Task::Conformance(arguments) => conformance::run(&arguments)?,
+        Task::Sweep(arguments) => sweep::run(&arguments)?,
+        Task::TargetsPage => targets_page::write()?,
         Task::Opcodes => opcode_tables::update()?,
     }
     Ok(ExitCode::SUCCESS)

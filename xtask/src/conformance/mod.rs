@@ -1,6 +1,8 @@
 //! The checks that need outside tools or the corpus, one file each.
 
+mod assembles;
 mod corpus_runs;
+mod install;
 mod lds_alone;
 mod lds_measured;
 mod rustdoc;
@@ -21,7 +23,9 @@ const CHECKS: &[(&str, Check)] = &[
     ("corpus-runs", corpus_runs::check),
     ("lds-measured", lds_measured::check),
     ("lds-alone", lds_alone::check),
+    ("assembles", assembles::check),
     ("rustdoc", rustdoc::check),
+    ("install", install::check),
 ];
 
 /// Kernels from other compilers. It is empty without `--corpus`.

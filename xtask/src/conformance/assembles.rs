@@ -1,0 +1,35 @@
+//! A slice of the sweep assembles with `llvm-mc` and links with `ld.lld`.
+
+use std::fs;
+
+use anyhow::{Context, Result, bail, ensure};
+use rayon::prelude::*;
+
+use super::Corpus;
+use crate::{
+    sweep::{Request, Requests, Verdict},
+    tools,
+};
+
+pub(super) fn check(_: &Corpus) -> Result<String> {
+    let requests = Requests::new();
+    let slice: Vec<_> = requests.seeded(2).take(requests.kinds()).collect();
+    let results =
+        slice.par_iter().map(|request| assemble(request).with_context(|| request.to_string()));
+    let assembled = results.collect::<Result<Vec<_>>>()?.into_iter().filter(|&built| built).count();
+    ensure!(2 * assembled > slice.len(), "most of {} requests were refused", slice.len());
+    Ok(format!("{assembled} generated kernels assemble and link without a warning"))
+}
+
+/// Whether the request gave a kernel.
+fn assemble(request: &Request) -> Result<bool> {
+    let folder = tempfile::tempdir()?;
+    match request.run(&["-o", &folder.path().to_string_lossy()]) {
+        Verdict::Refused(_) => Ok(false),
+        Verdict::Failed(fault) => bail!(fault),
+        Verdict::Passed => {
+            let assembly = fs::read_to_string(folder.path().join("kernel.s"))?;
+            tools::assemble_and_link(request.processor.into(), &assembly).map(|_| true)
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! Seeded random command lines.
+
+use std::fmt::{self, Display};
+
+use fastrand::Rng;
+use wavesmith::{
+    Capabilities, DataType, GemmSpec, Processor,
+    codegen::Scheduler,
+    kernels::{Extents, Layout, Scales},
+};
+
+const EPILOGUES: [&str; 6] = [
+    "gelu(alpha*acc + bias)",
+    "relu(alpha*acc + beta*c)",
+    "silu(acc*gate_row) + shift_col",
+    "clamp(alpha*acc + beta*c + bias, -6, 6)",
+    "max(acc/4, c) - abs(x_col*y_row)",
+    "tanh(acc/64) + sigmoid(alpha*bias) * exp(-abs(c))",
+];
+
+/// One command line, without `--verify`.
+pub(crate) struct Request {
+    pub(crate) processor: Processor,
+    /// Its kernel, target, type and layout.
+    pub(crate) kind: String,
+    pub(crate) words: Vec<String>,
+}
+
+impl Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("wavesmith")?;
+        self.words.iter().try_for_each(|word| {
+            if word.contains(['(', '*']) { write!(f, " '{word}'") } else { write!(f, " {word}") }
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Kernel {
+    Gemm(Layout),
+    Attention,
+    Rows(&'static str),
+}
+
+/// Every supported combination of kernel, target, type and layout.
+pub(crate) struct Requests {
+    targets: Vec<(Processor, Capabilities)>,
+    kinds: Vec<(usize, Kernel, DataType)>,
+}
+
+impl Requests {
+    pub(crate) fn new() -> Self {
+        let targets: Vec<_> = Processor::ALL
+            .iter()
+            .map(|&processor| (processor, Capabilities::of(processor)))
+            .collect();
+        let mut kinds = Vec::new();
+        for (index, (_, able)) in targets.iter().enumerate() {
+            let gemms = Layout::ALL.map(|layout| (Kernel::Gemm(layout), &able.gemm_types));
+            let others = [
+                (Kernel::Attention, &able.attention_types),
+                (Kernel::Rows("softmax"), &able.norm_types),
+                (Kernel::Rows("rmsnorm"), &able.norm_types),
+            ];
+            for (kernel, types) in gemms.into_iter().chain(others) {
+                kinds.extend(types.iter().map(|&data_type| (index, kernel, data_type)));
+            }
+        }
+        Self { targets, kinds }
+    }
+
+    pub(crate) fn kinds(&self) -> usize {
+        self.kinds.len()
+    }
+
+    /// Goes round the combinations for ever, in a shuffled order, choosing the rest at random.
+    pub(crate) fn seeded(&self, seed: u64) -> impl Iterator<Item = Request> {
+        let (mut rng, mut kinds) = (Rng::with_seed(seed), self.kinds.clone());
+        rng.shuffle(&mut kinds);
+        kinds.into_iter().cycle().map(move |(target, kernel, data_type)| {
+            let (processor, able) = &self.targets[target];
+            let command = match kernel {
+                Kernel::Gemm(layout) => format!("gemm --layout {layout}"),
+                Kernel::Attention => "attention".to_owned(),
+                Kernel::Rows(command) => command.to_owned(),
+            };
+            let kind = format!("{command} --arch {processor} --type {data_type}");
+            let mut line =
+                Line { rng: rng.fork(), words: kind.split(' ').map(str::to_owned).collect() };
+            match kernel {
+                Kernel::Gemm(layout) => {
+                    line.gemm(GemmSpec::new(*processor, data_type).with_layout(layout), able)
+                }
+                Kernel::Attention => line.attention(),
+                Kernel::Rows(_) => line.rows(),
+            }
+            line.sometimes(6, "--scheduler", Scheduler::ALL);
+            line.one_of("--seed", &[0, 1, 2, 3, 4, 5, 6, 7]);
+            Request { processor: *processor, kind, words: line.words }
+        })
+    }
+}
+
+/// A command line in the making.
+struct Line {
+    rng: Rng,
+    words: Vec<String>,
+}
+
+impl Line {
+    fn one_in(&mut self, times: u32) -> bool {
+        self.rng.u32(..times) == 0
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.usize(..choices.len())]
+    }
+
+    fn push(&mut self, flag: &str, value: impl Display) {
+        self.words.extend([flag.to_owned(), value.to_string()]);
+    }
+
+    fn one_of<T: Copy + Display>(&mut self, flag: &str, choices: &[T]) -> T {
+        let value = self.pick(choices);
+        self.push(flag, value);
+        value
+    }
+
+    /// Adds the flag one time in `times`.
+    fn sometimes<T: Copy + Display>(&mut self, times: u32, flag: &str, choices: &[T]) -> Option<T> {
+        (!choices.is_empty() && self.one_in(times)).then(|| self.one_of(flag, choices))
+    }
+
+    /// Up to `tiles` tiles, and most often on or beside a tile's edge.
+    fn size(&mut self, tile: u32, tiles: u32) -> u32 {
+        let edge = tile * self.rng.u32(1..=tiles);
+        match self.rng.u32(..40) {
+            0 => 0,
+            1 | 2 => 1,
+            3..=7 => edge - 1,
+            8..=12 => edge,
+            13..=17 => edge + 1,
+            _ => self.rng.u32(1..=edge),
+        }
+    }
+
+    fn gemm(&mut self, mut spec: GemmSpec, able: &Capabilities) {
+        self.gemm_types(&mut spec, able);
+        let tile = self.gemm_tiling(&spec, able);
+        let epilogue = self.sometimes(5, "--epilogue", &EPILOGUES).unwrap_or("alpha*acc + beta*c");
+
+        let (tiles, granules) =
+            (if self.one_in(8) { [4, 3, 3] } else { [2, 2, 9] }, spec.size_granules());
+        let size = [0, 1, 2]
+            .map(|axis| self.size(tile[axis], tiles[axis]).next_multiple_of(granules[axis]));
+        self.push("--size", Extents(size));
+        if self.sometimes(6, "--batch", &[2, 3]).is_some() {
+            let shared = self.pick(&["--stride-a", "--stride-b"]);
+            self.sometimes(3, shared, &[0]);
+        }
+        let factors: &[f64] = if spec.accumulator().is_integer() {
+            &[2.0, -1.0, 0.0]
+        } else {
+            &[2.0, -0.5, 0.3, 0.0]
+        };
+        for name in ["alpha", "beta"].into_iter().filter(|name| epilogue.contains(name)) {
+            self.sometimes(2, &format!("--{name}"), factors);
+        }
+        if spec.type_c == spec.type_d && self.one_in(8) {
+            self.words.push("--in-place".to_owned());
+        }
+    }
+
+    fn gemm_types(&mut self, spec: &mut GemmSpec, able: &Capabilities) {
+        let pairs = able.mixed_types.iter().filter(|pair| pair.contains(&spec.type_a));
+        let partners: Vec<_> =
+            pairs.flatten().copied().filter(|&other| other != spec.type_a).collect();
+        spec.type_b = self.sometimes(2, "--type-b", &partners).unwrap_or(spec.type_b);
+
+        let outputs: &[DataType] = match spec.accumulator() {
+            DataType::F64 => &[DataType::F64, DataType::F32],
+            DataType::I32 => &[DataType::I32, DataType::I8, DataType::F32],
+            _ if able.gemm_types.contains(&DataType::Fp8) => {
+                &[DataType::F32, DataType::F16, DataType::Bf16, DataType::Fp8, DataType::Bf8]
+            }
+            _ => &[DataType::F32, DataType::F16, DataType::Bf16],
+        };
+        spec.type_c = self.sometimes(4, "--type-c", outputs).unwrap_or(spec.type_c);
+        spec.type_d = self.sometimes(3, "--type-d", outputs).unwrap_or(spec.type_d);
+
+        let scales = match able.mx_types.contains(&spec.type_a) {
+            true => self.sometimes(
+                1,
+                "--scales",
+                &[Scales::None, Scales::Tensor, Scales::Mx, Scales::Mx, Scales::MxSwizzled],
+            ),
+            false if spec.accumulator().is_integer() => None,
+            false => self.sometimes(8, "--scales", &[Scales::Tensor]),
+        };
+        spec.scales = scales.unwrap_or_default();
+    }
+
+    /// Gives the tile.
+    fn gemm_tiling(&mut self, spec: &GemmSpec, able: &Capabilities) -> [u32; 3] {
+        let default =
+            spec.resolved().ok().and_then(|resolved| resolved.tile).map_or([128; 3], |tile| tile.0);
+        let mut tile = default;
+        if !self.one_in(12) {
+            let sides: &[u32] =
+                if self.one_in(10) { &[128, 160, 192, 256] } else { &[32, 64, 64, 96, 128] };
+            let instructions = spec.target.processor().matrix_instructions();
+            let deepest = instructions
+                .filter(|matrix| matrix.accepts(spec.type_a, spec.type_b))
+                .map(|matrix| matrix.k)
+                .max();
+            tile = [
+                self.pick(sides),
+                self.pick(sides),
+                deepest.unwrap_or(default[2]) * self.pick(&[1, 2, 2, 4]),
+            ];
+            self.push("--tile", Extents(tile));
+            self.sometimes(2, "--waves", &[1, 2, 2, 3, 4, 4, 6, 8, 8]);
+        }
+        self.sometimes(3, "--stages", &[1, 2, 3, 4]);
+        if able.direct_to_lds && self.one_in(3) {
+            self.words.push(format!("--direct-to-lds={}", self.rng.bool()));
+        }
+        self.sometimes(4, "--group-size", &[1, 2, 3, 8]);
+        self.sometimes(4, "--chiplets", &[1, 2, 6, 8]);
+        if self.sometimes(8, "--split-k", &[2, 3, 7]).is_none() {
+            self.sometimes(7, "--stream-k", &[1, 2, 3, 5, 13]);
+        }
+        tile
+    }
+
+    fn attention(&mut self) {
+        self.one_of("--head-dim", &[64, 128]);
+        self.words.push(format!("--causal={}", self.rng.bool()));
+        let (heads, kv_heads) = self.pick(&[(1, 1), (1, 1), (2, 1), (2, 2), (4, 2)]);
+        self.push("--heads", heads);
+        self.push("--kv-heads", kv_heads);
+        self.sometimes(6, "--batch", &[2]);
+        for flag in ["--seq", "--seq-k"] {
+            let length = self.size(64, 5);
+            self.push(flag, length);
+        }
+    }
+
+    fn rows(&mut self) {
+        let cols = self.one_of("--cols", &[1, 64, 100, 1024, 4096, 5000]);
+        let size = [self.size(4, 3), self.size(cols, 2)];
+        self.push("--size", Extents(size));
+        self.sometimes(4, "--waves", &[1, 2, 4, 8]);
+    }
+}
