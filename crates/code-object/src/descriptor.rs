@@ -143,7 +143,10 @@ pub(crate) fn encode(kernel: &KernelDescription) -> Result<[u8; DESCRIPTOR_BYTES
     put(VGPR_BLOCKS, blocks(descriptor.get(NextFreeVgpr), vgpr_block(descriptor)));
     put(ACCUM_BLOCKS, blocks(descriptor.get(AccumOffset), ACCUM_BLOCK));
     if processor.generation() == Generation::Gfx9 {
-        put(SGPR_BLOCKS, blocks(descriptor.sgprs() + extra_sgprs(descriptor), SGPR_BLOCK));
+        let preloaded = descriptor.get(UserSgprKernargPreloadLength);
+        let preload_end = if preloaded > 0 { descriptor.preload_sgpr() + preloaded } else { 0 };
+        let sgprs = descriptor.sgprs().max(preload_end) + extra_sgprs(descriptor);
+        put(SGPR_BLOCKS, blocks(sgprs, SGPR_BLOCK));
     }
     Ok(bytes)
 }

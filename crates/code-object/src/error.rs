@@ -30,8 +30,10 @@ pub enum WriteError {
     /// There is no kernel, or there is code outside the kernels.
     #[error("a code object holds only kernels; give the code an .amdhsa_kernel block")]
     NotAKernel,
-    /// A kernel's name is empty, holds a NUL or is another kernel's.
-    #[error("`{0}` cannot name this kernel; use a name that is not empty and that no other has")]
+    /// A kernel's name is no symbol, or is another kernel's.
+    #[error(
+        "`{0}` cannot name this kernel; use letters, digits and underscores, in a name that no other has"
+    )]
     KernelName(String),
     /// A kernel or its descriptor is for another target than the code object.
     #[error("kernel `{0}` is for another target than the code object")]

@@ -83,6 +83,7 @@ pub struct KernelDescription {
     pub kernarg_align: u32,
     /// The segment's size in metadata that was read; older descriptors leave it out.
     pub(crate) listed_kernarg_bytes: u32,
+    pub(crate) listed: crate::metadata::Listed,
     /// The threads that a workgroup must have along x, y and z, if fixed.
     pub workgroup_size: Option<[u32; 3]>,
     /// The most threads that a workgroup may have.
@@ -100,6 +101,7 @@ impl KernelDescription {
             arguments: Vec::new(),
             kernarg_align: 8,
             listed_kernarg_bytes: 0,
+            listed: Default::default(),
             workgroup_size: None,
             max_workgroup_threads: 1024,
             launch: None,

@@ -1,12 +1,17 @@
 //! The metadata that tells a runtime about each kernel.
 
+use std::collections::BTreeMap;
+
 use gpu_arch::{Generation, Target};
 use serde::{Deserialize, Serialize};
 
-use crate::{Argument, ArgumentKind, DescriptorField, KernelDescription, syntax::TRIPLE};
+use crate::{
+    Argument, ArgumentKind, DescriptorField, KernelDescription, KernelDescriptor, syntax::TRIPLE,
+};
 
 /// The `amdhsa` metadata of code-object version 5, for any serde format: YAML in assembly,
-/// MessagePack in a code object. Keys are written in LLVM's order, and unknown ones ignored.
+/// MessagePack in a code object. Keys are written in LLVM's order, followed by any that
+/// another compiler gave the kernel.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Metadata {
@@ -47,6 +52,8 @@ pub(crate) struct KernelMetadata {
     pub(crate) vgpr_count: u32,
     #[serde(rename = ".wavefront_size")]
     pub(crate) wavefront_size: u32,
+    #[serde(flatten)]
+    others: BTreeMap<String, Other>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +68,31 @@ pub(crate) struct ArgumentMetadata {
     pub(crate) size: u32,
     #[serde(rename = ".value_kind")]
     pub(crate) value_kind: ArgumentKind,
+    #[serde(flatten)]
+    others: BTreeMap<String, Other>,
+}
+
+/// The value of a key that only a runtime reads, such as `.uses_dynamic_stack`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Other {
+    Nothing,
+    Flag(bool),
+    Number(i64),
+    Text(String),
+    List(Vec<Other>),
+    Map(BTreeMap<String, Other>),
+}
+
+/// The metadata that a kernel was read with and its descriptor then, so that a code object made
+/// from it tells a runtime as much. It takes no part in comparing kernels.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Listed(Option<Box<(KernelMetadata, KernelDescriptor)>>);
+
+impl PartialEq for Listed {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl Metadata {
@@ -100,13 +132,14 @@ impl KernelMetadata {
             offset: argument.offset,
             size: argument.size,
             value_kind: argument.kind.clone(),
+            others: BTreeMap::new(),
         };
         // gfx9 keeps VCC, the XNACK mask and flat scratch at the top of a wave's SGPRs.
         let reserved_sgprs = match target.generation() {
             Generation::Gfx9 => 6,
             _ => 2 * descriptor.get(DescriptorField::ReserveVcc),
         };
-        Self {
+        let mut metadata = Self {
             agpr_count: (target.limits().agprs > 0).then(|| descriptor.agprs()),
             args: Some(kernel.arguments.iter().map(argument).collect()),
             group_segment_fixed_size: descriptor.lds_bytes(),
@@ -120,6 +153,27 @@ impl KernelMetadata {
             symbol: format!("{}.kd", kernel.name),
             vgpr_count: descriptor.get(DescriptorField::NextFreeVgpr),
             wavefront_size: descriptor.wave_size(),
+            others: BTreeMap::new(),
+        };
+        if let Some((listed, descriptor_then)) = kernel.listed.0.as_deref() {
+            metadata.restore(listed, descriptor_then == descriptor);
+        }
+        metadata
+    }
+
+    /// Takes from `listed` what a kernel description does not hold.
+    fn restore(&mut self, listed: &Self, has_same_registers: bool) {
+        self.others.clone_from(&listed.others);
+        if has_same_registers && listed.sgpr_count > 0 {
+            (self.sgpr_count, self.vgpr_count) = (listed.sgpr_count, listed.vgpr_count);
+            self.agpr_count = listed.agpr_count;
+        }
+        for (argument, listed) in self.args.iter_mut().flatten().zip(listed.args.iter().flatten()) {
+            if (argument.offset, &argument.value_kind) == (listed.offset, &listed.value_kind) {
+                argument.address_space =
+                    listed.address_space.clone().or(argument.address_space.take());
+                argument.others.clone_from(&listed.others);
+            }
         }
     }
 
@@ -137,6 +191,7 @@ impl KernelMetadata {
             )
         };
         kernel.arguments = self.args.iter().flatten().map(argument).collect();
+        kernel.listed = Listed(Some(Box::new((self.clone(), kernel.descriptor.clone()))));
         kernel.workgroup_size = self.reqd_workgroup_size;
         kernel.listed_kernarg_bytes = self.kernarg_segment_size;
         if self.kernarg_segment_align > 0 {

@@ -1,10 +1,13 @@
 //! The checks that need outside tools or the corpus, one file each.
 
 mod assembles;
+mod code_objects;
 mod corpus_runs;
+mod encodings;
 mod install;
 mod lds_alone;
 mod lds_measured;
+mod opcode_table;
 mod rustdoc;
 
 use std::{
@@ -21,6 +24,9 @@ type Check = fn(&Corpus) -> Result<String>;
 const CHECKS: &[(&str, Check)] = &[
     // In the order in which they run.
     ("corpus-runs", corpus_runs::check),
+    ("opcode-table", opcode_table::check),
+    ("encodings", encodings::check),
+    ("code-objects", code_objects::check),
     ("lds-measured", lds_measured::check),
     ("lds-alone", lds_alone::check),
     ("assembles", assembles::check),

@@ -1,5 +1,6 @@
 //! The subcommands, one file each: an `Arguments` struct, and a `run` that returns an `Outcome`.
 
+mod asm;
 mod attention;
 mod gemm;
 mod lds;
@@ -16,6 +17,7 @@ pub(crate) enum Command {
     Softmax(Box<norm::Softmax>),
     Rmsnorm(Box<norm::RmsNorm>),
     Run(run::Arguments),
+    Asm(asm::Arguments),
     Lds(lds::Arguments),
     Targets(targets::Arguments),
 }
@@ -28,6 +30,7 @@ impl Command {
             Self::Softmax(arguments) => norm::softmax(*arguments),
             Self::Rmsnorm(arguments) => norm::rmsnorm(*arguments),
             Self::Run(arguments) => run::run(arguments),
+            Self::Asm(arguments) => asm::run(arguments),
             Self::Lds(arguments) => lds::run(arguments),
             Self::Targets(arguments) => targets::run(arguments),
         }

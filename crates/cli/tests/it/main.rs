@@ -1,5 +1,6 @@
 //! The `wavesmith` binary, run as a user runs it.
 
+mod asm;
 mod conventions;
 mod examples;
 mod gemm_faults;

@@ -52,11 +52,7 @@ impl Contents {
             if program.target != target || kernel.descriptor.target() != target {
                 return Err(WriteError::MixedTargets(name.clone()));
             }
-            if name.is_empty()
-                || name.contains('\0')
-                || name.ends_with(DESCRIPTOR_SUFFIX)
-                || !names.insert(name)
-            {
+            if !isa::is_symbol(name) || name.ends_with(DESCRIPTOR_SUFFIX) || !names.insert(name) {
                 return Err(WriteError::KernelName(name.clone()));
             }
             let code = assemble(program)?;

@@ -310,7 +310,10 @@ impl Fitter {
             return Err(Misfit::Kind(field.kinds));
         }
         let mut constant = Constant::new(operand.value(), value_type).ok_or(Misfit::Constant)?;
-        if self.layout.encoding == Encoding::E32 && (operand.is_neg() || operand.is_abs()) {
+        // The short formats have no modifier bits, so the constant itself is changed.
+        let is_short = self.layout.encoding == Encoding::E32
+            || matches!(self.layout.half, Some(DualHalf::X | DualHalf::Y));
+        if is_short && (operand.is_neg() || operand.is_abs()) {
             constant = constant.with_sign(operand).ok_or(Misfit::InputModifier)?;
         } else {
             self.place_switches(field, operand)?;

@@ -116,7 +116,8 @@ impl Refusal {
         let stage = match self.misfit {
             Misfit::NoSuchEncoding | Misfit::BadPair => 0,
             Misfit::OperandCount(_) => 1,
-            Misfit::UnknownModifier(_) => 2,
+            // An address without `offen` is better told of that than that it should be `off`.
+            Misfit::UnknownModifier(_) | Misfit::Kind(OperandKinds::OFF) => 2,
             Misfit::WrongModifier(_) => 3,
             Misfit::Kind(_) | Misfit::InputModifier => 4,
             Misfit::Size(_) => 5,

@@ -204,3 +204,47 @@ macro_rules! bit_set {
     };
 }
 use bit_set;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_mnemonic_finds_its_own_row() {
+        for opcode in Processor::ALL.iter().flat_map(|processor| processor.opcodes()) {
+            assert_eq!(opcode.processor().opcode(opcode.mnemonic()), Some(opcode));
+        }
+        assert_eq!(Processor::Gfx908.opcode("v_mov_b64"), None);
+    }
+
+    #[test]
+    fn earlier_spellings_resolve() {
+        let name = |processor: Processor, alias| processor.opcode(alias).map(Opcode::mnemonic);
+        assert_eq!(name(Processor::Gfx1201, "ds_read_b128"), Some("ds_load_b128"));
+        assert_eq!(name(Processor::Gfx1250, "s_add_u32"), Some("s_add_co_u32"));
+        assert_eq!(
+            name(Processor::Gfx942, "v_mfma_f32_32x32x8f16"),
+            Some("v_mfma_f32_32x32x8_f16")
+        );
+    }
+
+    /// The expectations are the CDNA3 manual's.
+    #[test]
+    fn roles_and_implicit_registers_are_the_manuals() {
+        let opcode = |mnemonic| Processor::Gfx942.opcode(mnemonic).unwrap();
+        let roles =
+            |mnemonic| opcode(mnemonic).operands().iter().map(|info| info.role).collect::<Vec<_>>();
+        assert_eq!(roles("v_fmac_f32"), [Role::InOut, Role::Src, Role::Src]);
+        assert_eq!(roles("v_add_co_u32"), [Role::Dst, Role::Dst, Role::Src, Role::Src]);
+        assert_eq!(roles("s_cmpk_eq_u32"), [Role::Src, Role::Src]);
+        assert_eq!(roles("s_cmov_b32"), [Role::InOut, Role::Src]);
+        assert_eq!(opcode("s_addc_u32").implicit_reads(), ImplicitRegisters::SCC);
+        assert_eq!(opcode("s_mul_i32").implicit_writes(), ImplicitRegisters::NONE);
+        assert_eq!(opcode("ds_read_b32").implicit_reads(), ImplicitRegisters::EXEC);
+        assert_eq!(opcode("v_cmpx_eq_u32").implicit_writes(), ImplicitRegisters::EXEC);
+        assert_eq!(
+            opcode("global_load_dword").modifier(Modifier::Offset).unwrap().range(),
+            -4096..=4095
+        );
+    }
+}

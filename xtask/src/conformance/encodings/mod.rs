@@ -29,9 +29,18 @@ pub(super) fn check(_: &Corpus) -> Result<String> {
     let tallies = Processor::ALL.par_iter().map(|&processor| compare(processor));
     let tallies = tallies.collect::<Result<Vec<_>>>()?;
     let differences: Vec<_> = tallies.iter().flat_map(|tally| tally.differences.clone()).collect();
-    ensure!(differences.is_empty(), "{} differences:\n{}", differences.len(), differences.join("\n"));
+    ensure!(
+        differences.is_empty(),
+        "{} differences:\n{}",
+        differences.len(),
+        differences.join("\n")
+    );
     let sum = |count: fn(&Tally) -> usize| tallies.iter().map(count).sum::<usize>();
-    Ok(format!("{} instructions encoded alike and {} refused by both", sum(|tally| tally.accepted), sum(|tally| tally.refused)))
+    Ok(format!(
+        "{} instructions encoded alike and {} refused by both",
+        sum(|tally| tally.accepted),
+        sum(|tally| tally.refused)
+    ))
 }
 
 fn compare(processor: Processor) -> Result<Tally> {
@@ -53,7 +62,9 @@ fn compare(processor: Processor) -> Result<Tally> {
         let difference = match (encode(processor, instruction), theirs) {
             (Ok(ours), Ok(theirs)) => {
                 tally.accepted += 1;
-                same("encoded", &ours, &theirs.bytes).and_then(|()| round_trip(processor, &disassembler, &ours)).err()
+                same("encoded", &ours, &theirs.bytes)
+                    .and_then(|()| round_trip(processor, &disassembler, &ours))
+                    .err()
             }
             (Err(_), Err(why)) => {
                 tally.refused += 1;
@@ -67,7 +78,8 @@ fn compare(processor: Processor) -> Result<Tally> {
     // LLVM's printer drops some bits, so its text is compared with what LLVM makes of that text.
     for (line, theirs) in respelled.iter().zip(assemble_lines(processor, &respelled)?) {
         let Ok(theirs) = theirs else { continue };
-        let parsed = assemble(processor, line).and_then(|ours| same("parsed", &ours, &theirs.bytes));
+        let parsed =
+            assemble(processor, line).and_then(|ours| same("parsed", &ours, &theirs.bytes));
         tally.differences.extend(parsed.err().map(|what| format!("{processor} `{line}`: {what}")));
     }
     Ok(tally)
@@ -89,7 +101,11 @@ fn assemble(processor: Processor, text: &str) -> Result<Vec<u8>, String> {
     code_object::encode(&module.programs[0]).map_err(|error| format!("after parsing: {error}"))
 }
 
-fn round_trip(processor: Processor, disassembler: &Disassembler, bytes: &[u8]) -> Result<(), String> {
+fn round_trip(
+    processor: Processor,
+    disassembler: &Disassembler,
+    bytes: &[u8],
+) -> Result<(), String> {
     const S_NOP: u32 = 0xbf80_0000;
     // A branch needs an instruction to land on.
     let code = [bytes, &S_NOP.to_le_bytes()].concat();

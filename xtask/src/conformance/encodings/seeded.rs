@@ -14,7 +14,12 @@ pub(super) enum Variety {
     Varied,
 }
 
-pub(super) fn instruction(opcode: Opcode, form: Form, variety: Variety, rng: &mut Rng) -> Instruction {
+pub(super) fn instruction(
+    opcode: Opcode,
+    form: Form,
+    variety: Variety,
+    rng: &mut Rng,
+) -> Instruction {
     let own = half(opcode, form, variety, 0, rng);
     let (partner_half, is_first) = match form.layout().half {
         None => return own,
@@ -23,8 +28,12 @@ pub(super) fn instruction(opcode: Opcode, form: Form, variety: Variety, rng: &mu
         Some(DualHalf::WideX) => (DualHalf::WideY, true),
         Some(_) => (DualHalf::WideX, false),
     };
-    let forms = opcode.processor().opcodes().flat_map(|opcode| opcode.forms().iter().map(move |&form| (opcode, form)));
-    let mut partners: Vec<_> = forms.filter(|(_, form)| form.layout().half == Some(partner_half)).collect();
+    let forms = opcode
+        .processor()
+        .opcodes()
+        .flat_map(|opcode| opcode.forms().iter().map(move |&form| (opcode, form)));
+    let mut partners: Vec<_> =
+        forms.filter(|(_, form)| form.layout().half == Some(partner_half)).collect();
     partners.retain(|(opcode, _)| !is_spurious(*opcode));
     if variety == Variety::Plain {
         partners.retain(|(opcode, _)| opcode.mnemonic() == "v_dual_add_f32");
@@ -43,14 +52,17 @@ pub(super) fn is_spurious(opcode: Opcode) -> bool {
 fn half(opcode: Opcode, form: Form, variety: Variety, bank: u32, rng: &mut Rng) -> Instruction {
     let layout = form.layout();
     let operand = |field: &OperandField| match variety {
-        Variety::Varied if !misleads_llvm(opcode, field) && rng.u8(..3) > 0 => varied_operand(opcode, field, rng),
+        Variety::Varied if !misleads_llvm(opcode, field) && rng.u8(..3) > 0 => {
+            varied_operand(opcode, field, rng)
+        }
         _ => plain_operand(opcode, field, bank),
     };
     let operands: Vec<_> = layout.operands.iter().map(operand).collect();
     let mut instruction = Instruction::new(opcode, &operands);
     for field in layout.modifiers {
         let pinned = field.get(form.word());
-        let is_needed = pinned != i64::from(field.default) || matches!(field.modifier, Modifier::DppCtrl | Modifier::Dpp8);
+        let is_needed = pinned != i64::from(field.default)
+            || matches!(field.modifier, Modifier::DppCtrl | Modifier::Dpp8);
         if variety == Variety::Varied && rng.u8(..3) == 0 {
             let varied = field.place(modifier_value(opcode, field, rng));
             let word = varied & !layout.selectors | form.word() & layout.selectors;
@@ -59,7 +71,8 @@ fn half(opcode: Opcode, form: Form, variety: Variety, bank: u32, rng: &mut Rng) 
             instruction.set_modifier(field.modifier, pinned as i32);
         }
     }
-    let has_suffix = opcode.encodings().any(|encoding| encoding != layout.encoding) && (variety == Variety::Plain || layout.encoding == Encoding::Sdwa || rng.bool());
+    let has_suffix = opcode.encodings().any(|encoding| encoding != layout.encoding)
+        && (variety == Variety::Plain || layout.encoding == Encoding::Sdwa || rng.bool());
     if has_suffix { instruction.with_encoding(layout.encoding) } else { instruction }
 }
 
@@ -71,7 +84,9 @@ fn misleads_llvm(opcode: Opcode, field: &OperandField) -> bool {
         // It takes `null` as a barrier's number.
         OperandName::Src0 if opcode.is(OpcodeFlags::NAMED_BARRIER) => true,
         // It drops `sc1` from atomics that return to AGPRs, and lets C and D of f8f6f4 overlap.
-        OperandName::Dst => opcode.is(OpcodeFlags::ATOMIC) || opcode.mnemonic().contains("x64_f8f6f4"),
+        OperandName::Dst => {
+            opcode.is(OpcodeFlags::ATOMIC) || opcode.mnemonic().contains("x64_f8f6f4")
+        }
         OperandName::Src2 => opcode.mnemonic().contains("x64_f8f6f4"),
         _ => false,
     }
@@ -86,7 +101,9 @@ fn plain_operand(opcode: Opcode, field: &OperandField, bank: u32) -> Operand {
         Codec::Unsigned | Codec::Signed | Codec::Label => 1.into(),
         _ if field.kinds.contains(Kinds::VGPR) => Register::vgpr(vector, dwords).into(),
         _ if field.kinds.contains(Kinds::AGPR) => Register::agpr(vector, dwords).into(),
-        _ if opcode.is(OpcodeFlags::NAMED_BARRIER) && field.kinds.contains(Kinds::INLINE) => Register::M0.into(),
+        _ if opcode.is(OpcodeFlags::NAMED_BARRIER) && field.kinds.contains(Kinds::INLINE) => {
+            Register::M0.into()
+        }
         _ => Register::sgpr(16, dwords).into(),
     }
 }
@@ -100,14 +117,19 @@ fn varied_operand(opcode: Opcode, field: &OperandField, rng: &mut Rng) -> Operan
         let base = rng.u32(..=limit - dwords);
         if rng.u8(..16) == 0 { base } else { base - base % alignment }
     };
-    let (vector, scalar) = (base(256, dwords.min(2).max(1)), base(102, dwords.next_power_of_two().min(4)));
+    let (vector, scalar) =
+        (base(256, dwords.min(2).max(1)), base(102, dwords.next_power_of_two().min(4)));
     let mut operand = match rng.choice(kinds) {
         Some(Kinds::VGPR) => Register::vgpr(vector, dwords).into(),
         Some(Kinds::AGPR) => Register::agpr(vector, dwords).into(),
-        Some(Kinds::SGPR) if dwords <= 2 && rng.u8(..4) == 0 => named_register(opcode, info.name, dwords, rng).into(),
+        Some(Kinds::SGPR) if dwords <= 2 && rng.u8(..4) == 0 => {
+            named_register(opcode, info.name, dwords, rng).into()
+        }
         Some(Kinds::SGPR) => Register::sgpr(scalar, dwords).into(),
         Some(Kinds::INLINE) => inline_constant(info.value_type, rng),
-        Some(_) if field.codec == Codec::Literal && info.value_type == ValueType::F16 => i32::from(rng.u16(..)).into(),
+        Some(_) if field.codec == Codec::Literal && info.value_type == ValueType::F16 => {
+            i32::from(rng.u16(..)).into()
+        }
         Some(_) => literal(info.value_type, rng),
         None if field.codec == Codec::Unsigned => rng.i64(0..=largest).into(),
         None if field.codec == Codec::Signed => rng.i64(!(largest >> 1)..=largest >> 1).into(),
@@ -127,11 +149,14 @@ fn varied_operand(opcode: Opcode, field: &OperandField, rng: &mut Rng) -> Operan
 
 fn named_register(opcode: Opcode, name: OperandName, dwords: u32, rng: &mut Rng) -> Register {
     let mut names = vec![Register::VCC.part(0, dwords), Register::ttmp(4, dwords)];
-    let is_alu = !opcode.is(OpcodeFlags::PERMUTE) && matches!(name, OperandName::Src0 | OperandName::Src1);
+    let is_alu =
+        !opcode.is(OpcodeFlags::PERMUTE) && matches!(name, OperandName::Src0 | OperandName::Src1);
     if is_alu {
         names.push(Register::EXEC.part(0, dwords));
         names.extend((dwords == 1).then_some(Register::M0));
-        names.extend((opcode.processor().generation() == Generation::Gfx12).then_some(Register::NULL));
+        names.extend(
+            (opcode.processor().generation() == Generation::Gfx12).then_some(Register::NULL),
+        );
     }
     names[rng.usize(..names.len())]
 }
@@ -139,12 +164,18 @@ fn named_register(opcode: Opcode, name: OperandName, dwords: u32, rng: &mut Rng)
 fn inline_constant(value_type: ValueType, rng: &mut Rng) -> Operand {
     let floats = [0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0];
     let is_short_integer = matches!(value_type, ValueType::I16 | ValueType::SplatF16);
-    if is_short_integer || rng.bool() { rng.i32(-16..=64).into() } else { floats[rng.usize(..floats.len())].into() }
+    if is_short_integer || rng.bool() {
+        rng.i32(-16..=64).into()
+    } else {
+        floats[rng.usize(..floats.len())].into()
+    }
 }
 
 fn literal(value_type: ValueType, rng: &mut Rng) -> Operand {
     match value_type {
-        ValueType::F16 | ValueType::Bf16 | ValueType::F32 | ValueType::F64 if rng.bool() => (f64::from(rng.i8(..)) + 0.25).into(),
+        ValueType::F16 | ValueType::Bf16 | ValueType::F32 | ValueType::F64 if rng.bool() => {
+            (f64::from(rng.i8(..)) + 0.25).into()
+        }
         ValueType::I16 | ValueType::F16 | ValueType::Bf16 => rng.i32(-0x8000..0x1_0000).into(),
         ValueType::I64 if rng.bool() => rng.i64(..).into(),
         _ => rng.i64(-1 << 31..1 << 32).into(),
@@ -157,7 +188,9 @@ fn modifier_value(opcode: Opcode, field: &ModifierField, rng: &mut Rng) -> i64 {
     match field.modifier {
         Modifier::DppCtrl => controls[rng.usize(..controls.len())],
         Modifier::DstSel | Modifier::Src0Sel | Modifier::Src1Sel => rng.i64(0..=6),
-        Modifier::DstUnused | Modifier::MatrixAScaleFmt | Modifier::MatrixBScaleFmt => rng.i64(0..=2),
+        Modifier::DstUnused | Modifier::MatrixAScaleFmt | Modifier::MatrixBScaleFmt => {
+            rng.i64(0..=2)
+        }
         // LLVM has no names for the higher hints of some instructions.
         Modifier::Th if opcode.is(OpcodeFlags::ATOMIC) => rng.i64(0..=1),
         Modifier::Th if opcode.mnemonic() == "tensor_stop" => 0,

@@ -1,0 +1,44 @@
+//! `wavesmith asm`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use wavesmith::{code_object, gpu_arch::Target, isa::Program};
+
+use crate::{files, output::Outcome};
+
+/// Assemble kernels into a loadable code object, without LLVM
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  wavesmith asm kernel.s -o kernel.hsaco\n  \
+                        wavesmith asm kernel.s --arch gfx950 -o kernel.hsaco")]
+pub(crate) struct Arguments {
+    /// Assembly, with an .amdhsa_kernel block for each kernel
+    file: PathBuf,
+    /// Where to write the code object
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// The GPU, for a file without .amdgcn_target
+    #[arg(long)]
+    arch: Option<Target>,
+}
+
+pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
+    let Arguments { file, output, arch } = arguments;
+    let (name, bytes) = (file.display(), files::read(&file, files::PROGRAM_LIMIT_MIB)?);
+    ensure!(!code_object::is_binary(&bytes), "{name} is a code object already; give assembly");
+    let is_input = output
+        .canonicalize()
+        .is_ok_and(|output| file.canonicalize().is_ok_and(|file| file == output));
+    ensure!(!is_input, "the code object would replace {name}; choose another -o");
+
+    let module = files::module(&file, &bytes, arch)?;
+    let object = code_object::write_module(&module).with_context(|| name.to_string())?;
+    files::write(&output, &object)?;
+
+    let (target, size) = (module.target, object.len());
+    let kernels: Vec<_> = module.programs.iter().filter_map(Program::name).collect();
+    let text = format!("{}: {} for {target}, {size} bytes\n", output.display(), kernels.join(", "));
+    let json = json!({ "output": output, "target": target, "kernels": kernels, "bytes": size });
+    Ok(Outcome::new(text, json))
+}
