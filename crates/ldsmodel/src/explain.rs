@@ -58,14 +58,20 @@ pub struct Explanation {
     pub misaligned_lanes: u64,
     /// Lanes whose address is beyond the LDS, as a mask. They touch no bank.
     pub outside_lanes: u64,
-    pub(crate) addresses: Vec<u32>,
+    /// The address of each active lane.
+    pub(crate) addresses: Vec<Option<u32>>,
 }
 
 impl Lds {
     /// As [`Lds::cost`], with the reasons.
     pub fn explain(self, op: Op, addresses: &[u32]) -> Result<Explanation, Error> {
+        self.masked_explain(op, addresses, u64::MAX)
+    }
+
+    /// As [`Lds::masked_cost`], with the reasons.
+    pub fn masked_explain(self, op: Op, addresses: &[u32], exec: u64) -> Result<Explanation, Error> {
         let rule = self.rule(op)?;
-        let active = self.active_lanes(op, addresses.len(), u64::MAX)?;
+        let active = self.active_lanes(op, addresses.len(), exec)?;
         let mut explanation = Explanation {
             lds: self,
             op,
@@ -74,7 +80,7 @@ impl Lds {
             phases: Vec::new(),
             misaligned_lanes: 0,
             outside_lanes: 0,
-            addresses: addresses.to_vec(),
+            addresses: (addresses.iter().zip(0..)).map(|(&at, lane)| (active >> lane & 1 == 1).then_some(at)).collect(),
         };
         for offset in op.accesses() {
             let (inside, _) = self.in_range(addresses, offset, active);

@@ -38,8 +38,6 @@ impl MatrixUse {
 pub(super) struct Analysis<'a> {
     trace: &'a Trace,
     waves: &'a [Wave<'a>],
-    /// Source lines by position in the program.
-    lines: &'a [Option<u32>],
     matrix: Vec<MatrixUse>,
 }
 
@@ -50,7 +48,7 @@ fn issued_in(wave: &Wave<'_>, window: &Range<u64>) -> Range<usize> {
 }
 
 impl<'a> Analysis<'a> {
-    pub(super) fn new(trace: &'a Trace, waves: &'a [Wave<'a>], lines: &'a [Option<u32>]) -> Self {
+    pub(super) fn new(trace: &'a Trace, waves: &'a [Wave<'a>]) -> Self {
         let mut matrix: Vec<MatrixUse> = Vec::new();
         matrix.resize_with(trace.processor.limits().simds as usize, MatrixUse::default);
         for wave in waves {
@@ -68,7 +66,7 @@ impl<'a> Analysis<'a> {
                 simd.total += run.end - run.start;
             }
         }
-        Self { trace, waves, lines, matrix }
+        Self { trace, waves, matrix }
     }
 
     pub(super) fn timing(&self) -> Timing {
@@ -107,7 +105,7 @@ impl<'a> Analysis<'a> {
         let samples = repeats * self.waves.len() as f64;
         let mut profile = Profile::default();
         for (index, mut time) in all.into_iter().enumerate().filter(|(_, t)| t.executions > 0.0) {
-            (time.index, time.line) = (index, self.lines.get(index).copied().flatten());
+            (time.index, time.line) = (index, self.trace.lines.get(index).copied().flatten());
             time.executions /= samples;
             time.conflict_cycles /= samples;
             time.matrix_idle /= samples;

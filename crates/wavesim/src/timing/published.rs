@@ -19,9 +19,11 @@ use isa::WaitCount;
 use ldsmodel::Op;
 
 use super::{
-    Trace,
+    Recording,
+    trace::Trace,
     work::{Kind, Matrix, Work},
 };
+use crate::Tracer;
 
 const ITERATIONS: usize = 24;
 
@@ -193,7 +195,10 @@ impl Loop {
                 trace.step(wave, index);
                 match trace.work[index].kind {
                     Kind::Lds(op) if op == Op::read(16).ok() => trace.lds(wave, &reads, u64::MAX),
-                    Kind::Memory { .. } => trace.memory(wave, streamed.by_ref().take(64), 16),
+                    Kind::Memory { .. } => {
+                        let addresses: Vec<_> = streamed.by_ref().take(64).collect();
+                        trace.memory(wave, &addresses, u64::MAX, 16);
+                    }
                     _ => {}
                 }
             }
@@ -203,8 +208,8 @@ impl Loop {
 
     /// Percent.
     fn predicted(&self) -> f64 {
-        let trace = self.trace();
-        100.0 * trace.time(1, trace.machine.cache_latency, &[]).main_loop.unwrap().mfma_busy
+        let recording = Recording { trace: self.trace(), occupancy: 1 };
+        100.0 * recording.time(1, 0.0).main_loop.unwrap().mfma_busy
     }
 }
 

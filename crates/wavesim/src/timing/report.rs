@@ -117,6 +117,10 @@ pub struct InstructionTime {
     pub conflict_cycles: f64,
     /// Cycles for which the matrix unit stood still while its wave was at it.
     pub matrix_idle: f64,
+    /// The banks that an LDS read or write used when it first ran. Only [`crate::Launch::time`] gives
+    /// them, in the profile of the whole run.
+    #[serde(skip)]
+    pub banks: Option<ldsmodel::Explanation>,
 }
 
 /// Where the time went, as a mean per wave.

@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use gpu_arch::Processor;
 use isa::Instruction;
-use ldsmodel::{Cost, Lds};
+use ldsmodel::{Cost, Explanation, Lds};
+use rustc_hash::FxHashMap;
 
 use super::{
     machine::Machine,
     work::{Kind, Work},
 };
+use crate::Tracer;
 
 /// Memory is traced in aligned pieces of this size.
 pub(super) const SECTOR_BYTES: u32 = 64;
@@ -36,7 +38,7 @@ pub(super) enum Access {
 
 /// The instructions that the waves of one workgroup executed.
 #[derive(Clone, Debug)]
-pub(crate) struct Trace {
+pub(super) struct Trace {
     pub(super) processor: Processor,
     pub(super) lds: Lds,
     pub(super) machine: Machine,
@@ -45,11 +47,15 @@ pub(crate) struct Trace {
     pub(super) waves: Vec<Vec<Step>>,
     /// Addresses divided by [`SECTOR_BYTES`].
     pub(super) sectors: Vec<u64>,
+    /// The addresses and active lanes with which each LDS instruction first ran.
+    first_accesses: FxHashMap<u32, (Vec<u32>, u64)>,
+    /// The source line of each instruction.
+    pub(super) lines: Vec<Option<u32>>,
 }
 
 impl Trace {
     /// An empty trace of `waves` waves that run `instructions`.
-    pub(crate) fn new(
+    pub(super) fn new(
         processor: Processor,
         wave_size: u32,
         instructions: &[Instruction],
@@ -64,45 +70,16 @@ impl Trace {
             work: Work::of_all(instructions, &machine),
             waves: vec![Vec::new(); waves],
             sectors: Vec::new(),
+            first_accesses: FxHashMap::default(),
+            lines: instructions.iter().map(|record| Some(record.source()?.line)).collect(),
         }
     }
 
-    /// Records that `wave` executes the instruction at `index`.
-    pub(crate) fn step(&mut self, wave: usize, index: usize) {
-        if !matches!(self.work[index].kind, Kind::Nothing) {
-            self.waves[wave].push(Step { index: index as u32, access: Access::None });
-        }
-    }
-
-    /// Gives that step its LDS addresses, without the immediate offset.
-    pub(crate) fn lds(&mut self, wave: usize, addresses: &[u32], exec: u64) {
-        if let Some(step) = self.waves[wave].last_mut()
-            && let Kind::Lds(Some(op)) = self.work[step.index as usize].kind
-            && let Ok(cost) = self.lds.masked_cost(op, addresses, exec)
-        {
-            step.access = Access::Lds(cost);
-        }
-    }
-
-    /// Gives that step the memory addresses of its lanes that are active and in range.
-    pub(crate) fn memory(
-        &mut self,
-        wave: usize,
-        addresses: impl Iterator<Item = u64>,
-        bytes_per_lane: u32,
-    ) {
-        let Some(step) = self.waves[wave].last_mut() else { return };
-        let start = self.sectors.len();
-        for address in addresses {
-            let last = address.saturating_add(u64::from(bytes_per_lane.max(1)) - 1);
-            for sector in address / u64::from(SECTOR_BYTES)..=last / u64::from(SECTOR_BYTES) {
-                if let Err(place) = self.sectors[start..].binary_search(&sector) {
-                    self.sectors.insert(start + place, sector);
-                }
-            }
-        }
-        let sectors = start as u32..self.sectors.len() as u32;
-        step.access = Access::Memory { sectors, bytes_per_lane: bytes_per_lane as u8 };
+    /// The banks that the LDS instruction at `index` used when it first ran.
+    pub(super) fn banks(&self, index: usize) -> Option<Explanation> {
+        let (addresses, active) = self.first_accesses.get(&(index as u32))?;
+        let Kind::Lds(op) = self.work[index].kind else { return None };
+        self.lds.masked_explain(op?, addresses, *active).ok()
     }
 
     pub(super) fn kind(&self, step: &Step) -> Kind {
@@ -113,5 +90,36 @@ impl Trace {
     pub(super) fn jumped(&self, step: &Step, next: &Step) -> bool {
         let between = self.work.get(step.index as usize + 1..next.index as usize);
         between.is_none_or(|skipped| skipped.iter().any(|work| !matches!(work.kind, Kind::Nothing)))
+    }
+}
+
+impl Tracer for Trace {
+    fn step(&mut self, wave: usize, index: usize) {
+        self.waves[wave].push(Step { index: index as u32, access: Access::None });
+    }
+
+    fn lds(&mut self, wave: usize, addresses: &[u32], active: u64) {
+        if let Some(step) = self.waves[wave].last_mut()
+            && let Kind::Lds(Some(op)) = self.work[step.index as usize].kind
+            && let Ok(cost) = self.lds.masked_cost(op, addresses, active)
+        {
+            step.access = Access::Lds(cost);
+            self.first_accesses.entry(step.index).or_insert_with(|| (addresses.to_vec(), active));
+        }
+    }
+
+    fn memory(&mut self, wave: usize, addresses: &[u64], active: u64, bytes: u32) {
+        let Some(step) = self.waves[wave].last_mut() else { return };
+        let start = self.sectors.len();
+        for (&address, _) in addresses.iter().zip(0..).filter(|(_, lane)| active >> lane & 1 == 1) {
+            let last = address.saturating_add(u64::from(bytes.max(1)) - 1);
+            for sector in address / u64::from(SECTOR_BYTES)..=last / u64::from(SECTOR_BYTES) {
+                if let Err(place) = self.sectors[start..].binary_search(&sector) {
+                    self.sectors.insert(start + place, sector);
+                }
+            }
+        }
+        let sectors = start as u32..self.sectors.len() as u32;
+        step.access = Access::Memory { sectors, bytes_per_lane: bytes as u8 };
     }
 }

@@ -1,0 +1,180 @@
+//! The timing model against published timings of single instructions.
+
+use super::{Cause, Timing, TimingError, Unit};
+use crate::{Buffer, Kernel, Launch, Memory};
+
+const MFMA: &str = "v_mfma_f32_16x16x16_f16 v[8:11], v[4:5], v[6:7], v[8:11]\n";
+const ADD: &str = "v_add_f32 v2, v3, v3\n";
+const LOAD: &str = "global_load_dwordx4 v[4:7], v1, s[0:1]\n";
+const NEXT_KIB: &str = "v_add_u32 v1, 4096, v1\n";
+
+/// Times `body` in `waves` waves. `v1` is 16 times the thread's index, and `s[0:1]` is a buffer.
+fn try_time(target: &str, waves: u32, body: &str) -> Result<Timing, TimingError> {
+    let accum_offset = if target == "gfx908" { "" } else { ".amdhsa_accum_offset 64" };
+    let text = format!(
+        ".amdgcn_target \"amdgcn-amd-amdhsa--{target}\"
+        k:
+        v_lshlrev_b32 v1, 4, v0
+        s_load_dwordx2 s[0:1], s[0:1], 0
+        s_waitcnt lgkmcnt(0)
+        {body}
+        s_endpgm
+        .amdhsa_kernel k
+        .amdhsa_user_sgpr_kernarg_segment_ptr 1
+        .amdhsa_kernarg_size 8
+        .amdhsa_group_segment_fixed_size 65536
+        .amdhsa_next_free_vgpr 64
+        .amdhsa_next_free_sgpr 16
+        {accum_offset}
+        .end_amdhsa_kernel"
+    );
+    let kernel = Kernel::new(&isa::parse(&text).unwrap().programs[0])?;
+    let mut memory = Memory::new();
+    let arguments = memory.allocate(Buffer::new("data", 1 << 24))?.to_le_bytes();
+    let launch = Launch::new(&kernel, [1; 3], &arguments).workgroup([64 * waves, 1, 1]);
+    launch.step_limit(100_000).time(&mut memory)
+}
+
+fn time(target: &str, waves: u32, body: &str) -> Timing {
+    try_time(target, waves, body).unwrap()
+}
+
+/// The cycles that each further `group` of instructions adds, once queues have filled.
+fn interval(target: &str, waves: u32, group: &str) -> u64 {
+    let cycles = |count| time(target, waves, &group.repeat(count)).cycles;
+    (cycles(64) - cycles(32)) / 32
+}
+
+/// A loop that runs `body` `count` times.
+fn repeat(count: u32, body: &str) -> String {
+    format!(
+        "s_mov_b32 s4, {count}\ntop:\n{body}s_sub_u32 s4, s4, 1\ns_cmp_lg_u32 s4, 0\ns_cbranch_scc1 top"
+    )
+}
+
+/// tingqli/pyhip, on gfx942.
+#[test]
+fn vector_arithmetic_and_what_a_matrix_instruction_hides() {
+    let one_wave = |group: &str| interval("gfx942", 1, group);
+    assert_eq!(one_wave(ADD), 4);
+    assert_eq!(one_wave("v_exp_f32 v2, v3\n"), 16);
+    assert_eq!(one_wave("v_rcp_f32 v2, v3\n"), 16);
+    assert_eq!(one_wave(MFMA), 16);
+    assert_eq!(one_wave(&format!("{MFMA}{}", ADD.repeat(3))), 16);
+    assert_eq!(one_wave(&format!("{MFMA}{}", ADD.repeat(4))), 20);
+    assert_eq!(one_wave(&format!("{MFMA}v_pk_add_f32 v[2:3], v[4:5], v[6:7]\n")), 20);
+}
+
+/// The same three are hidden when they come from another wave of the SIMD.
+#[test]
+fn another_wave_works_beside_the_matrix_unit() {
+    let cycles = |count| {
+        let (matrix, vector) = (MFMA.repeat(count), ADD.repeat(3 * count));
+        let roles = "v_readfirstlane_b32 s4, v0\ns_cmp_ge_u32 s4, 256\ns_cbranch_scc1 other";
+        time("gfx942", 8, &format!("{roles}\n{matrix}s_endpgm\nother:\n{vector}")).cycles
+    };
+    assert_eq!(cycles(64) - cycles(32), 32 * 16);
+}
+
+/// AMD's matrix instruction calculator, and the gfx950 traces of jhinpan/flydsl-kernel-profiling-lib.
+#[test]
+fn matrix_instructions_back_to_back() {
+    let f64_then_add = format!("v_mfma_f64_16x16x4_f64 v[8:15], v[4:5], v[6:7], v[8:15]\n{ADD}");
+    assert_eq!(interval("gfx942", 1, &f64_then_add), 32 + 4);
+    let bf16 = "v_mfma_f32_16x16x32_bf16 v[8:11], v[4:7], v[12:15], v[8:11]\n";
+    assert_eq!(interval("gfx950", 1, bf16), 16);
+    let scaled = "v_mfma_scale_f32_16x16x128_f8f6f4 v[8:11], v[16:23], v[24:31], v[8:11], v2, v3\n";
+    assert_eq!(interval("gfx950", 1, scaled), 32);
+}
+
+/// The thread traces of rocprof-trace-decoder and jhinpan/flydsl-kernel-profiling-lib.
+#[test]
+fn waits_barriers_and_nops() {
+    assert_eq!(interval("gfx942", 1, "s_waitcnt vmcnt(0)\n"), 4);
+    assert_eq!(interval("gfx950", 4, "s_barrier\n"), 8);
+    assert_eq!(interval("gfx942", 1, "s_nop 7\n"), 32);
+}
+
+/// tingqli/pyhip, ROCm/gfx950-gluon-tutorials and the rocprofiler-compute manual.
+#[test]
+fn lds_intervals_and_latencies() {
+    let read = "ds_read_b128 v[4:7], v1\n";
+    assert_eq!(interval("gfx942", 1, read), 16);
+    assert_eq!([1, 4].map(|waves| interval("gfx950", waves, read)), [8, 16]);
+    assert_eq!(interval("gfx942", 1, &format!("{read}s_waitcnt lgkmcnt(0)\n")), 64);
+    assert_eq!(interval("gfx942", 1, "ds_read_b32 v4, v2\ns_waitcnt lgkmcnt(0)\n"), 52);
+    assert_eq!(interval("gfx942", 1, "ds_write_b32 v2, v4\n"), 4 + 4);
+    assert_eq!(interval("gfx942", 1, "ds_write_b128 v1, v[4:7]\n"), 4 + 4 * 4);
+}
+
+/// RRZE-HPC/gpu-benches, caps-tum/mt4g and ROCm/gfx950-gluon-tutorials. Turns round up to fours.
+#[test]
+fn load_latencies_and_throughput() {
+    let waited = format!("{LOAD}s_waitcnt vmcnt(0)\n");
+    assert_eq!(interval("gfx942", 1, &waited), 119_u64.next_multiple_of(4));
+    assert_eq!(interval("gfx90a", 1, &waited), 128);
+    assert_eq!(interval("gfx942", 1, "s_load_dword s4, s[0:1], 0\ns_waitcnt lgkmcnt(0)\n"), 48);
+    assert_eq!(interval("gfx950", 4, &format!("{LOAD}{NEXT_KIB}")), 64);
+}
+
+/// Each lane wants a line of its own, so 32 KiB are in flight after four loads.
+#[test]
+fn bytes_in_flight_bound_scattered_loads() {
+    let cycles = |count| {
+        let loads = "global_load_dword v4, v1, s[0:1]\nv_add_u32 v1, 8192, v1\n".repeat(count);
+        time("gfx942", 1, &format!("v_lshlrev_b32 v1, 7, v0\n{loads}")).cycles
+    };
+    assert!(cycles(4) > 2 * 455 && cycles(4) < 3 * 455);
+    assert_eq!(cycles(24) - cycles(20), 4 * 64 * 2);
+}
+
+#[test]
+fn priority_decides_who_gets_the_matrix_unit() {
+    let stall_of_late_waves = |priority| {
+        let roles = "v_readfirstlane_b32 s4, v0\ns_cmp_ge_u32 s4, 256\ns_cbranch_scc1 late";
+        let (early, late) = (MFMA.repeat(100), format!("s_setprio {priority}\n{MFMA}"));
+        let timing = time("gfx942", 8, &format!("{roles}\n{early}s_endpgm\nlate:\n{late}"));
+        // The mean is over all eight waves.
+        2.0 * timing.profile.instructions.iter().nth_back(1).unwrap().stalls[Cause::Matrix]
+    };
+    assert!(stall_of_late_waves(0) > 90.0 * 16.0);
+    assert!(stall_of_late_waves(1) < 16.0);
+}
+
+#[test]
+fn the_main_loop_is_measured_against_the_peak_rate_of_its_type() {
+    let body = repeat(20, &MFMA.repeat(256));
+    let [full, half] = ["gfx942", "gfx950"].map(|target| time(target, 4, &body));
+    let main = full.main_loop.as_ref().unwrap();
+    assert_eq!((main.iterations, full.matrix_floor), (20, 20 * 4096));
+    assert!(main.mfma_busy > 0.98 && main.mfma_busy == 4096.0 / main.cycles_per_iteration);
+    assert_eq!(main.timeline.iter().filter(|span| span.unit == Unit::Matrix).count(), 256);
+    // gfx950 has an instruction that does twice as much in the same time.
+    assert_eq!(half.main_loop.unwrap().mfma_busy, main.mfma_busy / 2.0);
+    assert_eq!(time("gfx942", 1, &body).main_loop.unwrap().mfma_busy, main.mfma_busy / 4.0);
+}
+
+#[test]
+fn a_few_iterations_extrapolate_to_many() {
+    let body = format!("{LOAD}{NEXT_KIB}s_waitcnt vmcnt(1)\ns_barrier\n{}", MFMA.repeat(40));
+    let [few, many] = [5, 200].map(|count| time("gfx942", 4, &repeat(count, &body)));
+    assert_eq!(few.extrapolate(200.0), many.cycles as f64);
+}
+
+#[test]
+fn stalls_and_conflicts_name_their_line() {
+    let body = "v_lshlrev_b32 v1, 7, v0\nds_read_b128 v[4:7], v1\ns_waitcnt lgkmcnt(0)";
+    let timing = time("gfx942", 1, body);
+    let on_line = |line| timing.profile.instructions.iter().find(|i| i.line == Some(line)).unwrap();
+    // nod-ai/amd-shark-ai counted 3584 conflict cycles in 64 such reads.
+    assert_eq!(on_line(7).conflict_cycles, 56.0);
+    assert_eq!(on_line(7).banks.as_ref().unwrap().cost.conflict_cycles, 56);
+    assert_eq!(on_line(8).stalls.ranked()[0].0, Cause::LdsWait);
+    assert!(timing.main_loop.is_none());
+}
+
+#[test]
+fn an_endless_kernel_is_refused() {
+    let endless = try_time("gfx942", 1, "top:\ns_add_u32 s4, s4, 1\ns_branch top");
+    assert_eq!(endless, Err(TimingError::TooLong(100_000)));
+}
