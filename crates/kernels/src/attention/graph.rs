@@ -62,33 +62,42 @@ impl AttentionSpec {
         let q = q.load((first, 0), [queries, head_dim]);
         let q = (q * scale.lt(0).select(-1.0, 1.0)).cast(data_type);
         let factor = (scale.abs() * LOG2_E).max(f32::MIN_POSITIVE);
-        let absorb = |index: Value<'g>, sums: [Value<'g>; 3], visible: Option<Value<'g>>| {
-            let ([highest, total, output], key) = (sums, index * keys);
-            let mut scores = q.matmul(k.transpose().load((0, key), [head_dim, keys]));
+        // A tile's scores less the new maxima, those maxima, and how much the old sums shrink.
+        let score = |index: Value<'g>, highest: Value<'g>, visible: Option<Value<'g>>| {
+            let mut scores = q.matmul(k.transpose().load((0, index * keys), [head_dim, keys]));
             if let Some(visible) = visible {
-                let seen = kernel.indices(Axis::Columns, keys).lt(visible - key);
+                let seen = kernel.indices(Axis::Columns, keys).lt(visible - index * keys);
                 scores = seen.select(scores, f32::NEG_INFINITY);
             }
             let next = scores.max_along(Axis::Columns).max(highest);
-            let [weights, decay] = [scores, highest].map(|old| ((old - next) * factor).exp2());
-            let values = v.load((key, 0), [keys, head_dim]);
+            [scores - next, next, ((highest - next) * factor).exp2()]
+        };
+        let accumulate = |index: Value<'g>, [scores, _, decay, total, output]: [Value<'g>; 5]| {
+            let (weights, values) = ((scores * factor).exp2(), v.load((index * keys, 0), [keys, head_dim]));
             let output = (output * decay).add_product(weights.cast(data_type), values);
-            [next, total * decay + weights.sum_along(Axis::Columns), output]
+            [total * decay + weights.sum_along(Axis::Columns), output]
+        };
+        // Scoring runs one tile ahead, so that each product has the other's arithmetic to hide.
+        let step = |index: Value<'g>, state: [Value<'g>; 5], visible: Option<Value<'g>>| {
+            let [scores, highest, decay] = score(index, state[1], visible);
+            let [total, output] = accumulate(index - 1, state);
+            [scores, highest, decay, total, output]
         };
 
         // How many keys the query in a row of the tile sees.
         let visible = |row: Value<'g>| {
             if causal { (seq_k - (seq_q - first - 1 - row).max(0)).max(0) } else { seq_k }
         };
-        let unmasked = visible(kernel.constant(0)) / keys;
-        let end = visible(kernel.constant(queries - 1)).div_ceil(keys);
-        let each_row = visible(kernel.indices(Axis::Rows, queries));
-        let start = [(f32::MIN, 1), (0.0, 1), (0.0, head_dim)]
-            .map(|(value, width)| kernel.constant(value).broadcast([queries, width]));
-        let sums = kernel.range(0, unmasked).fold(start, |index, sums| absorb(index, sums, None));
+        let unmasked = (visible(kernel.constant(0)) / keys).max(1);
+        let end = visible(kernel.constant(queries - 1)).div_ceil(keys).max(1);
+        let each_row = Some(visible(kernel.indices(Axis::Rows, queries)));
+
+        let [scores, highest, decay] = score(kernel.constant(0), kernel.constant(f32::MIN), each_row);
+        let [total, output] = [1, head_dim].map(|width| kernel.zeros([queries, width], DataType::F32));
+        let state = [scores, highest, decay, total, output];
+        let state = kernel.range(1, unmasked).fold(state, |index, state| step(index, state, None));
         let masked = kernel.range(unmasked, end).unpipelined();
-        let [_, total, output] =
-            masked.fold(sums, |index, sums| absorb(index, sums, Some(each_row)));
+        let [total, output] = accumulate(end - 1, masked.fold(state, |index, state| step(index, state, each_row)));
         // The largest weight is 1, so a smaller total means that the query saw no key.
         o.store((first, 0), output / total.max(1));
     }
