@@ -19,6 +19,9 @@ pub enum Error {
     /// The arguments break the kernel's launch rule.
     #[error("the kernel cannot be launched on this problem: {0}")]
     Launch(isa::LaunchError),
+    /// A graph cannot be run on the arguments.
+    #[error(transparent)]
+    Interpreter(#[from] codegen::graph::InterpretError),
     /// The simulator cannot run the kernel.
     #[error(transparent)]
     Simulator(#[from] wavesim::SimError),

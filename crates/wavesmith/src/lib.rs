@@ -28,7 +28,7 @@ mod verify;
 
 pub use capabilities::Capabilities;
 pub use code_object;
-pub use codegen;
+pub use codegen::{self, graph};
 pub use error::Error;
 pub use gpu_arch::{self, DataType, Processor, Target};
 pub use hip_launch;

@@ -73,7 +73,8 @@ impl AttentionSpec {
             [scores - next, next, ((highest - next) * factor).exp2()]
         };
         let accumulate = |index: Value<'g>, [scores, _, decay, total, output]: [Value<'g>; 5]| {
-            let (weights, values) = ((scores * factor).exp2(), v.load((index * keys, 0), [keys, head_dim]));
+            let (weights, values) =
+                ((scores * factor).exp2(), v.load((index * keys, 0), [keys, head_dim]));
             let output = (output * decay).add_product(weights.cast(data_type), values);
             [total * decay + weights.sum_along(Axis::Columns), output]
         };
@@ -92,12 +93,15 @@ impl AttentionSpec {
         let end = visible(kernel.constant(queries - 1)).div_ceil(keys).max(1);
         let each_row = Some(visible(kernel.indices(Axis::Rows, queries)));
 
-        let [scores, highest, decay] = score(kernel.constant(0), kernel.constant(f32::MIN), each_row);
-        let [total, output] = [1, head_dim].map(|width| kernel.zeros([queries, width], DataType::F32));
+        let [scores, highest, decay] =
+            score(kernel.constant(0), kernel.constant(f32::MIN), each_row);
+        let [total, output] =
+            [1, head_dim].map(|width| kernel.zeros([queries, width], DataType::F32));
         let state = [scores, highest, decay, total, output];
         let state = kernel.range(1, unmasked).fold(state, |index, state| step(index, state, None));
         let masked = kernel.range(unmasked, end).unpipelined();
-        let [total, output] = accumulate(end - 1, masked.fold(state, |index, state| step(index, state, each_row)));
+        let [total, output] =
+            accumulate(end - 1, masked.fold(state, |index, state| step(index, state, each_row)));
         // The largest weight is 1, so a smaller total means that the query saw no key.
         o.store((first, 0), output / total.max(1));
     }

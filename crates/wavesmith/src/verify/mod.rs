@@ -1,8 +1,11 @@
 //! Running a kernel's code object against its CPU reference.
 
+mod graph;
 mod outcome;
 mod staged;
 
+use gpu_arch::Target;
+use isa::PackedLaunch;
 use kernels::{Problem, Spec};
 pub use outcome::{Run, Verification};
 pub(crate) use staged::{Staged, check_tensor_bytes, declared_scalars};
@@ -54,6 +57,31 @@ struct Conditions {
     order: Order,
 }
 
+impl Conditions {
+    /// The usual way, and one that differs from it wherever hardware may.
+    fn both(target: Target, seed: u64) -> [Self; 2] {
+        let (description, soffset) = if target.processor().buffer_descriptor().soffset_is_checked {
+            ("one workgroup at a time", Soffset::Checked)
+        } else {
+            ("one workgroup at a time, soffset unchecked", Soffset::Unchecked)
+        };
+        [
+            Self {
+                description: "",
+                soffset: Soffset::Checked,
+                preload: true,
+                order: Order::Parallel,
+            },
+            Self { description, soffset, preload: false, order: Order::OneAtATime(seed) },
+        ]
+    }
+
+    fn launch<'a>(&self, code: &'a wavesim::Kernel, packed: &'a PackedLaunch) -> Launch<'a> {
+        let launch = Launch::new(code, packed.grid, &packed.kernarg).workgroup(packed.workgroup);
+        launch.soffset(self.soffset).preload(self.preload).order(self.order)
+    }
+}
+
 impl Kernel {
     /// Runs the code object on the simulator with every check on, and compares with the reference.
     ///
@@ -75,23 +103,8 @@ impl Kernel {
         if whole {
             check_work(spec, &problem)?;
         }
-        let usual = Conditions {
-            description: "",
-            soffset: Soffset::Checked,
-            preload: true,
-            order: Order::Parallel,
-        };
-        let other_reading = !spec.target().processor().buffer_descriptor().soffset_is_checked;
-        let unusual = Conditions {
-            description: if other_reading {
-                "one workgroup at a time, soffset unchecked"
-            } else {
-                "one workgroup at a time"
-            },
-            soffset: if other_reading { Soffset::Unchecked } else { Soffset::Checked },
-            preload: false,
-            order: Order::OneAtATime(options.seed),
-        };
+        let [usual, unusual] = Conditions::both(spec.target(), options.seed);
+        let other_reading = matches!(unusual.soffset, Soffset::Unchecked);
         let cooperates =
             self.description().launch.as_ref().is_some_and(|rule| !rule.workspaces.is_empty());
 
@@ -106,11 +119,7 @@ impl Kernel {
             for conditions in [&usual, &unusual].into_iter().take(1 + usize::from(repeated)) {
                 let mut simulator = Simulator::new();
                 let staged = Staged::new(&mut simulator, self, &trial, whole)?;
-                let mut launch = Launch::new(&code, staged.packed.grid, &staged.packed.kernarg)
-                    .workgroup(staged.packed.workgroup)
-                    .soffset(conditions.soffset)
-                    .preload(conditions.preload)
-                    .order(conditions.order);
+                let mut launch = conditions.launch(&code, &staged.packed);
                 if let Some(workgroups) = &options.workgroups {
                     launch = launch.only(workgroups.clone());
                 }

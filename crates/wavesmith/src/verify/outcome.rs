@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use kernels::{Data, Problem};
 use serde::Serialize;
 use wavesim::Finding;
 
@@ -22,7 +21,7 @@ pub struct Verification {
 }
 
 impl Verification {
-    pub(crate) fn new(problem: &Problem, runs: Vec<Run>) -> Self {
+    pub(crate) fn new(problem: &dyn fmt::Display, runs: Vec<Run>) -> Self {
         Self { problem: problem.to_string(), passed: runs.iter().all(Run::passed), runs }
     }
 
@@ -40,6 +39,8 @@ pub struct Run {
     pub description: String,
     /// Output elements that were compared.
     pub elements: u64,
+    /// Elements that a graph leaves open, and so were not compared.
+    pub undetermined: u64,
     /// The largest difference from the reference, once that is rounded to the output's type.
     pub largest_error: f64,
     /// The largest difference that would have been accepted.
@@ -53,11 +54,12 @@ pub struct Run {
 }
 
 impl Run {
-    pub(crate) fn new(data: Data, conditions: &str) -> Self {
+    pub(crate) fn new(data: impl fmt::Display, conditions: &str) -> Self {
         let separator = if conditions.is_empty() { "" } else { ", " };
         Self {
             description: format!("{data}{separator}{conditions}"),
             elements: 0,
+            undetermined: 0,
             largest_error: 0.0,
             tolerance: 0.0,
             faults: 0,
@@ -93,6 +95,9 @@ impl fmt::Display for Run {
                 "{faults} wrong among {elements} elements, findings: {}",
                 self.findings.len()
             )?,
+        }
+        if self.undetermined > 0 {
+            write!(f, ", {} undetermined", self.undetermined)?;
         }
         let findings = self.findings.iter().take(SHOWN).map(ToString::to_string);
         for text in findings.chain(self.examples.iter().cloned()) {
