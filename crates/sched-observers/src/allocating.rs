@@ -56,13 +56,20 @@ pub struct AllocatingObserver {
     values: Vec<Slot>,
     /// Free registers that would cost a wait or nops to write: of this period, and of both.
     resting: [(RegisterSet, RegisterSet); 3],
+    elbow_room: [u32; 3],
     observed: u32,
 }
 
 impl AllocatingObserver {
     /// An observer over one allocator for each file, in the order of [`RegisterFile::ALL`].
     pub fn new(files: [RegisterAllocator; 3]) -> Self {
-        Self { files, values: Vec::new(), resting: Default::default(), observed: 0 }
+        Self {
+            files,
+            values: Vec::new(),
+            resting: Default::default(),
+            elbow_room: [0; 3],
+            observed: 0,
+        }
     }
 
     /// The allocator of `file`.
@@ -127,6 +134,11 @@ impl AllocatingObserver {
         all.insert(run);
     }
 
+    /// Lets each file's high-water mark rise this far for the sake of resting registers.
+    pub fn set_elbow_room(&mut self, marks: [u32; 3]) {
+        self.elbow_room = marks;
+    }
+
     /// Finds places for those of `registers` that lack one, all at once, and adds the cost to
     /// `status`. It changes nothing.
     pub fn trial(
@@ -185,8 +197,9 @@ impl AllocatingObserver {
         };
         let (_, resting) = &self.resting[slot.file as usize];
         let may_avoid = slot.leaning != Leaning::Low && !resting.is_empty();
+        let mark = allocator.high_water_mark().max(self.elbow_room[slot.file as usize]);
         may_avoid
-            .then(|| search(&claimed.union(resting), allocator.high_water_mark()))
+            .then(|| search(&claimed.union(resting), mark))
             .flatten()
             .or_else(|| search(&claimed, u32::MAX))
     }

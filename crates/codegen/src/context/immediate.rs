@@ -1,6 +1,6 @@
 //! Asking the observers now, for callers who schedule by hand.
 
-use isa::{Instruction, InstructionStatus};
+use isa::{Instruction, InstructionStatus, Operand};
 use sched_observers::Observers;
 
 use super::Context;
@@ -11,6 +11,18 @@ pub(super) struct Preview {
     observers: Observers,
     seen_instructions: usize,
     seen_values: usize,
+}
+
+impl Preview {
+    /// Arguments and ids get their places at `finish`; until then any place will do.
+    fn place_sources(&mut self, instruction: &Instruction) {
+        let registers = self.observers.registers_mut();
+        let sources = instruction.reads().filter_map(Operand::virtual_register);
+        let trial = registers.trial(sources, &mut InstructionStatus::default());
+        if trial.values().next().is_some() {
+            registers.commit(&trial);
+        }
+    }
 }
 
 impl Context {
@@ -43,10 +55,14 @@ impl Context {
                 }
                 Some(_) => {}
                 // One that the observers refuse is `finish`'s to report.
-                None => drop(preview.observers.schedule(&mut earlier.clone())),
+                None => {
+                    preview.place_sources(earlier);
+                    let _ = preview.observers.schedule(&mut earlier.clone());
+                }
             }
         }
         preview.seen_instructions = self.instructions.len();
+        preview.place_sources(instruction);
         preview.observers.peek(instruction)
     }
 

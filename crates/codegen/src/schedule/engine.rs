@@ -93,7 +93,7 @@ impl<'a> Engine<'a> {
         observers: &'a mut Observers,
         program: &'a mut Program,
     ) -> Result<Self> {
-        placement::declare(&plan, observers.registers_mut())?;
+        placement::declare(&plan, budget, observers.registers_mut())?;
         let (options, count) = (plan.job.options, plan.source.nodes.len());
         let progress = |&predecessors_left| Progress { predecessors_left, ..Progress::default() };
         Ok(Self {

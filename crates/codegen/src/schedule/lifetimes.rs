@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{Error, Result};
 
-/// Pressure is kept as the maximum over runs of this many nodes.
+/// Pressure is also kept as the maximum over runs of this many nodes, to span a window quickly.
 const RUN: usize = 32;
 
 /// The nodes from the first to the last that need a value in its place.
@@ -36,8 +36,9 @@ pub(super) struct Lifetimes {
     pub(super) of: Vec<Lifetime>,
     /// Labels and branches that keep a value alive without naming it, in order of node.
     holds: Vec<(NodeId, u32)>,
-    /// By run of nodes, then by file.
-    pressure: Vec<[u32; 3]>,
+    /// The registers in use, by file and then by node.
+    pressure: [Vec<u16>; 3],
+    run_pressure: [Vec<u16>; 3],
     /// Each file's highest pressure, and where it is first reached.
     peaks: [(u32, NodeId); 3],
 }
@@ -57,19 +58,20 @@ impl Lifetimes {
             changes[lifetime.first as usize][file] += count;
             changes[lifetime.last as usize + 1][file] -= count;
         }
-        let mut pressure = vec![[0; 3]; changes.len().div_ceil(RUN)];
-        let mut live = source.physical.map(|set| set.len());
         let mut peaks = [(0, 0); 3];
-        for (node, change) in changes.iter().enumerate() {
-            for (file, live) in live.iter_mut().enumerate() {
-                *live = live.wrapping_add_signed(change[file]);
-                pressure[node / RUN][file] = pressure[node / RUN][file].max(*live);
-                if *live > peaks[file].0 {
-                    peaks[file] = (*live, node as NodeId);
+        let pressure = [0, 1, 2].map(|file| {
+            let mut live = source.physical[file].len();
+            let at_nodes = (0..).zip(&changes).map(|(node, change)| {
+                live = live.wrapping_add_signed(change[file]);
+                if live > peaks[file].0 {
+                    peaks[file] = (live, node);
                 }
-            }
-        }
-        Ok(Self { of, holds, pressure, peaks })
+                live.try_into().unwrap_or(u16::MAX)
+            });
+            at_nodes.collect::<Vec<_>>()
+        });
+        let run_pressure = pressure.each_ref().map(|all| all.chunks(RUN).map(highest).collect());
+        Ok(Self { of, holds, pressure, run_pressure, peaks })
     }
 
     /// The most registers of each file that source order needs at once.
@@ -83,10 +85,16 @@ impl Lifetimes {
         (0..self.of.len()).filter(move |&id| (self.of[id].first..=self.of[id].last).contains(&node))
     }
 
-    /// At least the most registers of `file` that source order needs from `first` to `last`.
-    pub(super) fn pressure(&self, file: usize, first: NodeId, last: NodeId) -> u32 {
-        let runs = &self.pressure[first as usize / RUN..=last as usize / RUN];
-        runs.iter().map(|run| run[file]).fold(0, u32::max)
+    /// The most registers of `file` that source order needs from `first` until just before `end`.
+    pub(super) fn pressure(&self, file: usize, first: NodeId, end: NodeId) -> u32 {
+        let (first, end, nodes) = (first as usize, end as usize, &self.pressure[file]);
+        let runs = first.div_ceil(RUN)..end / RUN;
+        if runs.is_empty() {
+            return highest(&nodes[first..end]).into();
+        }
+        let edges =
+            highest(&nodes[first..runs.start * RUN]).max(highest(&nodes[runs.end * RUN..end]));
+        edges.max(highest(&self.run_pressure[file][runs])).into()
     }
 
     /// The values that a label or branch keeps alive.
@@ -94,6 +102,10 @@ impl Lifetimes {
         let from = self.holds.partition_point(|&(holder, _)| holder < node);
         self.holds[from..].iter().take_while(move |hold| hold.0 == node).map(|hold| hold.1)
     }
+}
+
+fn highest(counts: &[u16]) -> u16 {
+    counts.iter().copied().fold(0, u16::max)
 }
 
 fn check_labels(program: &Program) -> Result<()> {

@@ -39,12 +39,14 @@ impl Budget {
             cap(vgprs, job.options.max_vgprs),
             cap(agprs, job.options.max_agprs),
         ];
-        let occupancy = |vgprs| limits.occupancy(job.waves, vgprs, agpr_peak, job.lds_bytes);
-        let natural = occupancy(vgpr_peak + MARGIN);
-        let sizes = (vgpr_peak + MARGIN..=capacity[1]).rev();
-        let roomiest = sizes.into_iter().find(|&vgprs| occupancy(vgprs) == natural).unwrap_or(0);
-        let comfortable =
-            [capacity[0].saturating_sub(2 * MARGIN), roomiest.saturating_sub(MARGIN), agpr_peak];
+        // Accumulators are mostly made once, so they get a small share of any spare registers.
+        let grown = |spare: u32| (vgpr_peak + spare, agpr_peak + spare.min(4 * agpr_peak) / 4);
+        let occupancy = |(vgprs, agprs)| limits.occupancy(job.waves, vgprs, agprs, job.lds_bytes);
+        let natural = occupancy(grown(MARGIN));
+        let spares = (MARGIN..=capacity[1].saturating_sub(vgpr_peak)).rev();
+        let spare = spares.into_iter().find(|&spare| occupancy(grown(spare)) == natural);
+        let (vgprs, agprs) = grown(spare.map_or(0, |spare| spare - MARGIN));
+        let comfortable = [capacity[0].saturating_sub(2 * MARGIN), vgprs, agprs.min(capacity[2])];
         Self { capacity, comfortable, waves: job.waves }
     }
 
@@ -113,7 +115,12 @@ pub(super) fn used(registers: &AllocatingObserver) -> [u32; 3] {
 }
 
 /// Tells a fresh observer about the values, and about the registers that are taken from the start.
-pub(super) fn declare(plan: &Plan, registers: &mut AllocatingObserver) -> Result<()> {
+pub(super) fn declare(
+    plan: &Plan,
+    budget: &Budget,
+    registers: &mut AllocatingObserver,
+) -> Result<()> {
+    registers.set_elbow_room(budget.comfortable);
     let lifetimes = plan.values.iter().zip(&plan.lifetimes.of);
     let mut last_lasting = [0; 3];
     for (value, lifetime) in lifetimes.clone().filter(|(_, lifetime)| lifetime.lasting) {

@@ -25,14 +25,19 @@ pub(super) struct Policy {
     scheduler: Scheduler,
     random: fastrand::Rng,
     /// The stream of the last pick.
-    current: u32,
+    current: Option<u32>,
     /// Candidates with their floor and tie-breaker; kept to save allocating.
     ranked: Vec<(u64, u64, NodeId)>,
 }
 
 impl Policy {
     pub(super) fn new(scheduler: Scheduler, seed: u64) -> Self {
-        Self { scheduler, random: fastrand::Rng::with_seed(seed), current: 0, ranked: Vec::new() }
+        Self {
+            scheduler,
+            random: fastrand::Rng::with_seed(seed),
+            current: None,
+            ranked: Vec::new(),
+        }
     }
 
     /// Whether it always takes the oldest node.
@@ -42,7 +47,7 @@ impl Policy {
 
     /// One of `candidates`, unless none can go.
     pub(super) fn pick(&mut self, candidates: &[NodeId], judge: &mut impl Judge) -> Option<NodeId> {
-        let current = self.current;
+        let current = self.current.or_else(|| Some(judge.stream(*candidates.iter().min()?)))?;
         // Orders the streams from `first` round to the one before it, and a stream's nodes by age.
         let turn = |stream: u32, first: u32, node: NodeId| {
             u64::from(stream.wrapping_sub(first)) << 32 | u64::from(node)
@@ -51,7 +56,8 @@ impl Policy {
         let picked = match self.scheduler {
             Scheduler::Sequential => affordable.min(),
             Scheduler::RoundRobin => {
-                affordable.min_by_key(|&node| turn(judge.stream(node), current + 1, node))
+                let next = current + u32::from(self.current.is_some());
+                affordable.min_by_key(|&node| turn(judge.stream(node), next, node))
             }
             Scheduler::Random => affordable.min_by_key(|_| self.random.u64(..)),
             Scheduler::Cooperative => {
@@ -62,7 +68,7 @@ impl Policy {
             }
             Scheduler::Priority => self.cheapest(candidates, judge, |_, node| node.into()),
         }?;
-        self.current = judge.stream(picked);
+        self.current = Some(judge.stream(picked));
         Some(picked)
     }
 

@@ -1,4 +1,5 @@
 //! The code generator through its public API.
 
+mod context;
 mod graph_errors;
 mod interpreter;

@@ -47,12 +47,12 @@ impl MemoryModel {
 
     /// The usual model of `kind` on `processor`.
     ///
-    /// Latencies are those measured on MI300X for a hit in L2 and in the scalar cache. The LDS
+    /// Latencies are those measured on MI300X for a hit in the last-level and in the scalar cache. The LDS
     /// figures are rocRoller's.
     pub fn typical(kind: MemoryKind, processor: Processor) -> Self {
         let slots = |clocks: u32| clocks / slot_clocks(processor);
         match kind {
-            MemoryKind::Vector => Self::new(slots(288), DEPTH as u32),
+            MemoryKind::Vector => Self::new(slots(455), DEPTH as u32).paced(slots(64)),
             MemoryKind::Lds if processor == Processor::Gfx950 => Self::new(95, 3),
             MemoryKind::Lds => Self::new(slots(80), 4),
             MemoryKind::Scalar => Self::new(slots(48), DEPTH as u32),
