@@ -4,9 +4,13 @@ mod context;
 mod error;
 mod expr;
 pub mod graph;
+mod layout;
+mod lower;
 mod mapping;
 mod options;
+mod passes;
 mod schedule;
+mod select;
 
 pub use context::{
     BufferAccess, Cache, Condition, Context, Diagnostics, GlobalAccess, LdsAccess, Tag, Width,

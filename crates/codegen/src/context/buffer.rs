@@ -51,6 +51,17 @@ impl Context {
         self.op("s_or_b32", &operands![second, second, low]);
     }
 
+    /// Sets a descriptor's byte count to zero unless SCC is set.
+    pub(crate) fn empty_buffer_unless_scc(&mut self, descriptor: VirtualRegister) {
+        let (second, third) = (descriptor.part(1, 1), descriptor.part(2, 1));
+        self.op("s_cselect_b32", &operands![third, third, 0]);
+        if self.count_bits_beside_base() > 0 {
+            let kept = self.register(RegisterFile::Scalar, 1);
+            self.op("s_cselect_b32", &operands![kept, -1, self.base_mask()]);
+            self.op("s_and_b32", &operands![second, second, kept]);
+        }
+    }
+
     /// Moves a descriptor's base by `bytes`: an unsigned SGPR, a signed pair or a constant.
     pub fn advance_buffer(&mut self, descriptor: VirtualRegister, bytes: impl Into<Operand>) {
         let (bytes, first, second) = (bytes.into(), descriptor.part(0, 1), descriptor.part(1, 1));

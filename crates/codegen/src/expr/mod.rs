@@ -10,6 +10,7 @@ use std::fmt;
 
 pub(crate) use facts::{Facts, Variance};
 use gpu_arch::DataType;
+pub(crate) use launch::wrapped_to_i32;
 use rustc_hash::FxHashMap;
 
 /// An expression in an [`Arena`].
@@ -110,6 +111,8 @@ pub(crate) enum Op {
     Rcp,
     Sqrt,
     Rsqrt,
+    /// To the nearest whole number, ties to even.
+    Round,
     /// To the expression's type: floats round to nearest even, f32 to i32 truncates and saturates,
     /// and integers narrow by dropping bits.
     Convert,
@@ -146,6 +149,7 @@ impl Op {
             | Self::Rcp
             | Self::Sqrt
             | Self::Rsqrt
+            | Self::Round
             | Self::Convert
             | Self::Machine(Field(_) | Shuffle(_) | DivisionMultiplier | DivisionShift) => 1,
             _ => 2,
@@ -203,6 +207,11 @@ impl Arena {
 
     pub(crate) fn ty(&self, id: ExprId) -> Type {
         self.facts(id).ty
+    }
+
+    /// `expr`, if it has been made.
+    pub(crate) fn find(&self, expr: Expr, ty: Type) -> Option<ExprId> {
+        self.interned.get(&(expr, ty)).copied()
     }
 
     pub(crate) fn leaf(&mut self, expr: Expr, facts: Facts) -> ExprId {
@@ -347,7 +356,8 @@ impl Arena {
         })
     }
 
-    /// The last expression of a [`Self::cone`], rebuilt with some of its parts replaced.
+    /// The last expression of a [`Self::cone`], rebuilt with some of its parts replaced. Parts that
+    /// cannot change may be left out of `cone`.
     pub(crate) fn substitute(
         &mut self,
         cone: &[ExprId],
@@ -359,7 +369,7 @@ impl Arena {
                 Expr::Apply(op, old) => {
                     let mut operands = old;
                     for operand in &mut operands[..op.arity()] {
-                        *operand = rebuilt[cone.partition_point(|&known| known < *operand)];
+                        *operand = cone.binary_search(operand).map_or(*operand, |at| rebuilt[at]);
                     }
                     if operands == old { id } else { self.apply(op, self.ty(id), &operands) }
                 }

@@ -65,7 +65,7 @@ impl Arena {
                 a
             }
             (Op::Mul, ..) => {
-                let (Some(x), offset @ (..0 | 1..)) = self.split_constant(a) else { return None };
+                let (Some(x), offset @ (..=-1 | 1..)) = self.split_constant(a) else { return None };
                 let scaled = self.with_int(Op::Mul, x, constant);
                 self.with_int(Op::Add, scaled, offset.wrapping_mul(constant))
             }

@@ -43,6 +43,7 @@ pub use interpret::{Arguments, Buffer, InterpretError, Interpretation, Number};
 use isa::{Parameter, ScratchPolicy};
 pub(crate) use node::{Access, Body, Edge, Node, Reduction, Region, Shape, Term};
 use petgraph::graph::{DiGraph, NodeIndex};
+pub(crate) use tensor::whole_byte_elements;
 pub use tensor::{Blocking, Pointer, Tensor};
 pub use value::{IntoValue, Value};
 

@@ -106,6 +106,8 @@ impl<'g> Value<'g> {
         sqrt => Sqrt;
         /// 1 over its square root.
         rsqrt => Rsqrt;
+        /// The nearest whole number, ties to even. It works on f64 too.
+        round => Round;
     }
 
     pairwise! {
@@ -240,7 +242,8 @@ impl<'g> Value<'g> {
         self.builder.build(|draft| {
             let term = draft.widened(self.term)?;
             let ty = draft.ty(term);
-            if ty != Type::F32 && !(ty == Type::F64 && matches!(op, Op::Neg | Op::Abs)) {
+            if ty != Type::F32 && !(ty == Type::F64 && matches!(op, Op::Neg | Op::Abs | Op::Round))
+            {
                 return Err(GraphError::Type(format!(
                     "{} works on f32, not {ty}; cast the value first",
                     describe(op)

@@ -17,8 +17,8 @@ const QUERIES_PER_WAVE: u32 = 32;
 impl AttentionSpec {
     /// The kernel's program.
     pub fn generate(&self) -> Result<isa::Program, Error> {
-        self.graph()?;
-        Err(Error::unsupported("graphs cannot be lowered yet"))
+        let (graph, mapping) = self.graph()?;
+        graph.generate(self.target, &mapping, &self.options)
     }
 
     /// The kernel's graph, and how it is laid onto waves.

@@ -19,8 +19,8 @@ const MOST_PER_LANE: u32 = 64;
 impl SoftmaxSpec {
     /// The kernel's program.
     pub fn generate(&self) -> Result<isa::Program, Error> {
-        self.graph()?;
-        Err(Error::unsupported("graphs cannot be lowered yet"))
+        let (graph, mapping) = self.graph()?;
+        graph.generate(self.target, &mapping, &self.options)
     }
 
     /// The kernel's graph, and how it is laid onto waves.
@@ -36,8 +36,8 @@ impl SoftmaxSpec {
 impl RmsNormSpec {
     /// The kernel's program.
     pub fn generate(&self) -> Result<isa::Program, Error> {
-        self.graph()?;
-        Err(Error::unsupported("graphs cannot be lowered yet"))
+        let (graph, mapping) = self.graph()?;
+        graph.generate(self.target, &mapping, &self.options)
     }
 
     /// The kernel's graph, and how it is laid onto waves.

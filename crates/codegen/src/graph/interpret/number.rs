@@ -156,6 +156,7 @@ pub(super) fn apply(op: Op, ty: Type, [a, b, c]: [Number; 3], processor: Process
         (Op::Neg, ..) => a.map(|x| -x),
         (Op::Abs, ..) if a.holds_zero() => a.widen(|x| [x.abs(), 0.0]),
         (Op::Abs, ..) => a.map(f64::abs),
+        (Op::Round, ..) => a.map(f64::round_ties_even),
         (Op::Rcp, ..) if a.holds_zero() => Undetermined,
         (Op::Rcp, ..) => approximately(a, f64::recip),
         (Op::Exp2, ..) => approximately(a, f64::exp2),

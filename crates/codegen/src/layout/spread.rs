@@ -1,0 +1,158 @@
+//! Spreads a tile over threads so that its global accesses are wide and coalesced.
+
+use super::{Digit, Layout, dividing_power_of_two};
+use crate::graph::Shape;
+
+/// The most bytes that one lane moves at once.
+const WIDEST: u32 = 16;
+/// What issuing an access costs, as bytes for each lane.
+const ISSUE_BYTES: u32 = 8;
+/// Lanes that hardware coalesces together.
+const QUAD: u32 = 4;
+
+/// One way of spreading a tile. Each thread holds blocks of `vector` by `block` elements.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Spread {
+    shape: Shape,
+    contiguous: usize,
+    bits: u32,
+    wave_size: u32,
+    waves: u32,
+    transposes: bool,
+    /// Neighbouring elements that one access moves.
+    pub(crate) vector: u32,
+    /// Neighbouring lines that one thread holds, so that it can write them the other way round.
+    pub(crate) block: u32,
+    lanes_across: u32,
+    waves_across: u32,
+}
+
+impl Spread {
+    /// A tile of `bits`-bit elements that are adjacent in memory along `contiguous`.
+    pub(crate) fn new(
+        shape: Shape,
+        contiguous: usize,
+        bits: u32,
+        wave_size: u32,
+        waves: u32,
+    ) -> Self {
+        let (vector, block, lanes_across, waves_across) = (1, 1, 1, 1);
+        let transposes = false;
+        Self {
+            shape,
+            contiguous,
+            bits,
+            wave_size,
+            waves,
+            transposes,
+            vector,
+            block,
+            lanes_across,
+            waves_across,
+        }
+    }
+
+    /// The tile is to be written to LDS along its other axis.
+    pub(crate) fn transposing(self, transposes: bool) -> Self {
+        Self { transposes, ..self }
+    }
+
+    pub(crate) fn best(self) -> Self {
+        self.best_of(|_| true).unwrap_or(self)
+    }
+
+    /// The cheapest spread that is `allowed`. Among equals, waves take whole lines.
+    pub(crate) fn best_of(self, allowed: impl Fn(&Self) -> bool) -> Option<Self> {
+        let blocks = self.runs(1 - self.contiguous).filter(|_| self.transposes);
+        let blocks: Vec<_> = blocks.chain((!self.transposes).then_some(1)).collect();
+        let mut candidates = Vec::new();
+        for vector in self.runs(self.contiguous) {
+            for &block in &blocks {
+                for waves_across in (1..=self.waves).filter(|&n| self.waves.is_multiple_of(n)) {
+                    let lanes = (0..=self.wave_size.ilog2()).rev().map(|bit| 1 << bit);
+                    candidates.extend(lanes.map(|lanes_across| Self {
+                        vector,
+                        block,
+                        lanes_across,
+                        waves_across,
+                        ..self
+                    }));
+                }
+            }
+        }
+        candidates.into_iter().filter(allowed).min_by_key(Self::cost)
+    }
+
+    pub(crate) fn vector_bytes(&self) -> u32 {
+        self.vector * self.bits / 8
+    }
+
+    /// Whether a wave's accesses follow one another when the covered lines are laid end to end.
+    pub(crate) fn is_lane_contiguous(&self) -> bool {
+        self.lanes_across == self.wave_size || self.repeats()[0] * self.waves_across == 1
+    }
+
+    /// The layout whose registers are in the order of the global accesses.
+    pub(crate) fn copy(&self) -> Layout {
+        self.layout(|vector, block| [vector, block])
+    }
+
+    /// The layout whose registers are in the order of the LDS writes.
+    pub(crate) fn write(&self) -> Layout {
+        self.layout(|vector, block| if self.transposes { [block, vector] } else { [vector, block] })
+    }
+
+    /// Neighbouring elements in the order of the LDS writes.
+    pub(crate) fn write_run(&self) -> u32 {
+        if self.transposes { self.block } else { self.vector }
+    }
+
+    /// Lengths along `axis` that fill whole dwords, longest first, or else the longest possible.
+    fn runs(&self, axis: usize) -> impl Iterator<Item = u32> + use<> {
+        let (bits, longest) =
+            (self.bits, dividing_power_of_two(self.shape[axis], WIDEST * 8 / self.bits));
+        let lengths = (0..=longest.ilog2()).rev().map(|bit| 1 << bit);
+        lengths.filter(move |&length| length == longest || (length * bits).is_multiple_of(32))
+    }
+
+    /// How often the threads repeat along the lines, and across them.
+    fn repeats(&self) -> [u32; 2] {
+        let threads_across = self.lanes_across * self.waves_across;
+        let threads_down = self.wave_size * self.waves / threads_across;
+        [
+            self.shape[self.contiguous].div_ceil(self.vector * threads_across),
+            self.shape[1 - self.contiguous].div_ceil(self.block * threads_down),
+        ]
+    }
+
+    fn cost(&self) -> u64 {
+        let [along, across] = self.repeats().map(u64::from);
+        let line_bytes = self.shape[self.contiguous] * self.bits / 8;
+        let segment = (self.vector_bytes() * self.lanes_across).min(line_bytes).clamp(1, 128);
+        let loads =
+            self.block * (self.vector_bytes() + ISSUE_BYTES) * (128 + 128 * WIDEST / segment);
+        let writes = self.vector * (self.block * self.bits / 8 + ISSUE_BYTES) * 128;
+        along * across * u64::from(loads + if self.transposes { writes } else { 0 })
+    }
+
+    fn layout(&self, order: impl Fn(Digit, Digit) -> [Digit; 2]) -> Layout {
+        let mut strides = [1, 1];
+        let mut digit = |axis: usize, size: u32| {
+            strides[axis] *= size;
+            Digit::new(size, axis, strides[axis] / size)
+        };
+        let (across, down) = (self.contiguous, 1 - self.contiguous);
+        let [first, second] = order(digit(across, self.vector), digit(down, self.block));
+        // Transposed, neighbouring lanes write different LDS rows, so only a quad of them adjoin.
+        let adjoining =
+            if self.transposes { self.lanes_across.min(QUAD) } else { self.lanes_across };
+        let lanes = [
+            digit(across, adjoining),
+            digit(down, self.wave_size / self.lanes_across),
+            digit(across, self.lanes_across / adjoining),
+        ];
+        let waves = [digit(across, self.waves_across), digit(down, self.waves / self.waves_across)];
+        let [along, lines] = self.repeats();
+        Layout::new([first, second, digit(across, along), digit(down, lines)], lanes, waves)
+    }
+}

@@ -1,0 +1,222 @@
+//! Lowers a planned graph to instructions over virtual registers.
+//!
+//! A tile is lowered to one expression for each element that a thread holds. Elementwise work
+//! therefore emits nothing until a store, product, reduction or loop needs its result.
+
+mod control;
+mod global;
+mod lds;
+mod packing;
+mod pipeline;
+mod product;
+mod reduce;
+mod stage;
+mod store;
+mod sync;
+mod tile;
+
+use std::rc::Rc;
+
+use gpu_arch::{RegisterFile, Target};
+use isa::{ArgType, LaunchExpr, Program};
+use rustc_hash::FxHashMap;
+use tile::Tile;
+
+use crate::{
+    Context, Error, Mapping, Options, Resource, Result,
+    expr::{Expr, ExprId, Facts, Op, Type, ValueId, Variance},
+    graph::{Graph, Node},
+    layout::Layout,
+    passes::{Plan, Thrift},
+    select::Selector,
+};
+
+/// The most instructions that a graph may lower to.
+const MAX_INSTRUCTIONS: usize = 1 << 18;
+
+impl Graph {
+    /// The kernel as scheduled machine code. The same inputs always give the same program.
+    pub fn generate(
+        &self,
+        target: impl Into<Target>,
+        mapping: &Mapping,
+        options: &Options,
+    ) -> Result<Program> {
+        let target = target.into();
+        let attempt =
+            |thrift| Lowering::run(&Plan::new(self, target, *mapping, thrift)?, options)?.finish();
+        attempt(Thrift::Generous).or_else(|error| match error {
+            Error::LimitExceeded { resource: Resource::Registers(_), .. } => {
+                attempt(Thrift::Frugal)
+            }
+            _ => Err(error),
+        })
+    }
+
+    /// `mapping` with the defaults that [`Self::generate`] takes. A choice stays open if the graph
+    /// has no use for it, or makes it differently in different places.
+    pub fn resolve(&self, target: impl Into<Target>, mapping: &Mapping) -> Result<Mapping> {
+        Ok(Plan::new(self, target.into(), *mapping, Thrift::Generous)?.resolved())
+    }
+}
+
+struct Lowering<'p> {
+    plan: &'p Plan<'p>,
+    code: Selector,
+    /// The wave's index in its workgroup.
+    wave: ExprId,
+    /// The address of each scratch allocation.
+    scratch: Vec<ExprId>,
+    /// What each value is in the code being emitted. A body that is emitted again binds its own anew.
+    values: Vec<Option<Rc<Tile>>>,
+    staged: FxHashMap<ValueId, stage::Buffers>,
+    /// Slower waves may still be using LDS that is free here.
+    lds_was_used: bool,
+}
+
+impl<'p> Lowering<'p> {
+    fn run(plan: &'p Plan<'p>, options: &Options) -> Result<Context> {
+        let graph = plan.graph;
+        let mut options = options.clone();
+        options.lazy_arguments |= plan.thrift == Thrift::Frugal;
+        let mut ctx = Context::for_target(plan.target, &graph.name, options);
+        ctx.set_workgroup_size([plan.mapping.waves * ctx.wave_size(), 1, 1]);
+        let mut code = Selector::new(ctx, graph.exprs.clone(), graph.parameters.clone());
+        let wave = wave_index(&mut code);
+        let values = vec![None; graph.values.len()];
+        let mut lowering = Self {
+            plan,
+            code,
+            wave,
+            scratch: Vec::new(),
+            values,
+            staged: FxHashMap::default(),
+            lds_was_used: false,
+        };
+        lowering.describe_launch()?;
+        lowering.region(0, &[], None)?;
+        Ok(lowering.code.finish())
+    }
+
+    fn describe_launch(&mut self) -> Result<()> {
+        let graph = self.plan.graph;
+        let at_launch = |expr| {
+            let too_long = || {
+                Error::unsupported(
+                    "a grid size, scratch size or assertion is too long an expression",
+                )
+            };
+            graph.exprs.at_launch(expr, &graph.parameters).ok_or_else(too_long)
+        };
+        let rule = self.code.ctx.launch_mut();
+        let [x, y, z] = graph.grid.map(at_launch);
+        rule.grid = [x?, y?, z?];
+        for (condition, message) in &graph.preconditions {
+            rule.require(at_launch(*condition)?, message);
+        }
+        for (index, &(policy, bytes)) in graph.scratch.iter().enumerate() {
+            let ctx = &mut self.code.ctx;
+            let offset = ctx.allocate_scratch(policy, at_launch(bytes)?);
+            let offset = (offset != LaunchExpr::default())
+                .then(|| ctx.derived_argument(&format!("_scratch{index}"), ArgType::I64, offset));
+            let (base, facts) =
+                (ctx.scratch_pointer(policy), Facts::new(Type::I64, Variance::Uniform));
+            let mut address = self.code.leaf(base, facts);
+            if let Some(offset) = offset {
+                let offset = self.code.leaf(offset, facts);
+                address = self.code.exprs.binary(Op::Add, address, offset);
+            }
+            self.scratch.push(address);
+        }
+        Ok(())
+    }
+
+    /// Emits a region. Its yield fills `homes`, and its products drive `pipeline`.
+    fn region(
+        &mut self,
+        region: usize,
+        homes: &[Rc<Tile>],
+        mut pipeline: Option<&mut pipeline::Running<'p>>,
+    ) -> Result<()> {
+        let plan = self.plan;
+        for (index, node) in plan.uses.region(region) {
+            match node {
+                Node::Load { result, .. } if plan.is_staged(*result) || self.is_fused(*result) => {}
+                Node::Load { access, result, .. } => self.load(access, *result),
+                Node::Store { access, value } => self.store(index, access, *value)?,
+                Node::Multiply { accumulator, result, .. } => {
+                    self.multiply(index, *accumulator, *result, pipeline.as_deref_mut())?;
+                }
+                Node::Reduce { reduction, axis, value, result } => {
+                    let tile = self.reduce(index, *reduction, *axis, *value)?;
+                    self.bind(*result, tile);
+                }
+                Node::Transpose { value, result } => {
+                    let tile = self.evaluate(*value, plan.layouts.of_operand(index))?;
+                    self.bind(*result, tile.transposed());
+                }
+                Node::Loop { start, end, index: counter, body, .. } => {
+                    self.lower_loop(index, [*start, *end], *counter, body)?
+                }
+                Node::Branch { condition, body } => self.branch(index, *condition, body)?,
+                Node::Yield(values) => self.carry(values, homes)?,
+                Node::Release => self.release(),
+                Node::Acquire => self.code.ctx.acquire(),
+                Node::AtomicAdd { address, amount, result } => {
+                    self.atomic_add(*address, *amount, *result)?
+                }
+                Node::Assert { condition, message } => self.assert(*condition, message),
+            }
+            if self.code.emitted() > MAX_INSTRUCTIONS {
+                let message = format!(
+                    "the kernel needs more than {MAX_INSTRUCTIONS} instructions; use smaller tiles in a loop"
+                );
+                return Err(Error::limit(Resource::KernelSize, message));
+            }
+        }
+        Ok(())
+    }
+
+    fn bind(&mut self, value: ValueId, tile: impl Into<Rc<Tile>>) {
+        self.values[value.index()] = Some(tile.into());
+    }
+
+    fn bind_scalar(&mut self, value: ValueId, expr: ExprId) {
+        self.bind(value, Tile::new(self.uniform_layout(), vec![expr]));
+    }
+
+    fn tile(&self, value: ValueId) -> Rc<Tile> {
+        self.values[value.index()].clone().expect("a value is bound before it is used")
+    }
+
+    fn uniform_layout(&self) -> Layout {
+        Layout::uniform(self.code.ctx.wave_size(), self.plan.mapping.waves)
+    }
+
+    /// A graph expression with its scalars replaced by what holds them here.
+    fn scalar(&mut self, expr: ExprId) -> ExprId {
+        let (graph, cone) = (self.plan.graph, self.code.exprs.cone(expr));
+        self.code.exprs.substitute(&cone, |exprs, id| match exprs.get(id) {
+            Expr::Scratch(index) => Some(self.scratch[index as usize]),
+            Expr::Value(value) if graph.value(value).shape == [1, 1] => {
+                self.values[value.index()].as_ref().map(|tile| tile.elements[0])
+            }
+            _ => None,
+        })
+    }
+}
+
+fn wave_index(code: &mut Selector) -> ExprId {
+    let (waves, wave_size) = (code.ctx.waves(), code.ctx.wave_size());
+    if waves == 1 {
+        return code.exprs.int(0);
+    }
+    let (thread, first) =
+        (code.vector(code.thread), code.ctx.named_register("wave", RegisterFile::Scalar, 1));
+    code.ctx.copy(first, thread);
+    let first = code.leaf(
+        first,
+        Facts::new(Type::I32, Variance::Uniform).within(0, (waves * wave_size - 1).into()),
+    );
+    code.exprs.with_int(Op::Div, first, wave_size)
+}

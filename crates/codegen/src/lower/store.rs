@@ -1,0 +1,342 @@
+//! Consumes a term vector by vector, fetching the tiles that only it reads just ahead of their use.
+//!
+//! That keeps an epilogue's inputs from taking a tile's worth of registers each.
+
+use std::rc::Rc;
+
+use gpu_arch::RegisterFile;
+use isa::{VirtualRegister, operands};
+use petgraph::graph::NodeIndex;
+
+use super::{
+    Lowering,
+    global::{Cursor, Window, vector_of, word_of},
+    packing::{Packed, pack},
+    tile::{Formula, Tile, element_register},
+};
+use crate::{
+    Condition, Result,
+    expr::{ExprId, Facts, Op, Type, ValueId, Variance},
+    graph::{Access, Node, Term},
+    layout::{Digit, Digits, Layout, Point},
+    passes::Thrift,
+    select::Words,
+};
+
+/// Elements of each thread that an irregular store handles in one round of its loop.
+const ROUND_ELEMENTS: u32 = 16;
+
+/// A fused load, and how far it has got.
+struct Fetch {
+    value: ValueId,
+    /// Without one, the tensor is known to be empty.
+    cursor: Option<Cursor>,
+    ty: Type,
+    layout: Layout,
+    vector: u32,
+    /// Elements to fetch beyond the one that is needed.
+    lead: u32,
+    fetched: u32,
+    data: Packed,
+}
+
+impl Lowering<'_> {
+    /// Whether `value` is a load that its one reader, a store or yield, does as it goes.
+    pub(super) fn is_fused(&self, value: ValueId) -> bool {
+        let (graph, uses) = (self.plan.graph, &self.plan.uses);
+        let (info, mut users) = (graph.value(value), uses.users(value));
+        let (Node::Load { .. }, Some(user), None) =
+            (&graph.nodes[info.node], users.next(), users.next())
+        else {
+            return false;
+        };
+        let reads = |term: &Term| graph.exprs.values(term.expr).any(|read| read == value);
+        matches!(graph.nodes[user], Node::Store { .. } | Node::Yield(_))
+            && info.shape != [1, 1]
+            && graph.nodes[user].terms().iter().any(|term| term.shape == info.shape && reads(term))
+            && uses.mentions(user, value) == 1
+            && uses.can_defer(info.node, user)
+    }
+
+    pub(super) fn store(&mut self, node: NodeIndex, access: &Access, term: Term) -> Result<()> {
+        let layout = self.plan.layouts.of_operand(node).along(access.contiguous);
+        let access = self.resolve(access);
+        let (formula, target) = (self.formula(term, &layout)?, self.window(access));
+        let sources = self.fused_windows(term);
+        let is_regular = self.is_regular(target, &layout);
+        let all_regular = self.all_regular(is_regular, &sources, &layout);
+        // Loads that are switched off, like a GEMM's C, cost time even when they fetch nothing.
+        let mut nothing_to_fetch =
+            if sources.is_empty() { self.code.exprs.boolean(false) } else { is_regular };
+        for (_, source) in &sources {
+            let is_off = self.is_switched_off(source);
+            nothing_to_fetch = self.code.exprs.binary(Op::And, nothing_to_fetch, is_off);
+        }
+        self.either("store", &[nothing_to_fetch, all_regular], |this, case| {
+            if case == 2 {
+                return this.store_in_rounds(&formula, &layout, target, &sources);
+            }
+            let mut fetches = this.fetches(&sources, &layout, |this, window, layout| {
+                (case == 1).then(|| this.open(window, layout, true))
+            });
+            let cursor = this.open(target, &layout, true);
+            this.store_vectors(
+                &formula,
+                &layout,
+                cursor,
+                vector_of(&access, &layout),
+                &mut fetches,
+            );
+        });
+        Ok(())
+    }
+
+    /// Computes `term` into `storage`.
+    pub(super) fn fill(
+        &mut self,
+        term: Term,
+        layout: &Layout,
+        storage: &[VirtualRegister],
+    ) -> Result<()> {
+        let (formula, sources) = (self.formula(term, layout)?, self.fused_windows(term));
+        let always = self.code.exprs.boolean(true);
+        let all_regular = self.all_regular(always, &sources, layout);
+        self.either("irregular_load", &[all_regular], |this, case| {
+            let mut fetches = this.fetches(&sources, layout, |this, window, layout| {
+                Some(this.open(window, layout, case == 0))
+            });
+            let order = fetches.first().map_or(layout, |fetch| &fetch.layout).clone();
+            // Without loads to follow, whole tuples can be filled at once.
+            let width = if fetches.is_empty() { layout.tuple } else { 1 };
+            for first in (0..order.len()).step_by(width as usize) {
+                let words: Words = (first..first + width)
+                    .map(|index| this.fused_element(&formula, order.offset(index), &mut fetches))
+                    .collect();
+                let register =
+                    element_register(storage, layout, layout.index_of(order.offset(first)));
+                this.code.write_all(&words, register.part(0, register.count() * width));
+            }
+        });
+        Ok(())
+    }
+
+    fn fused_windows(&mut self, term: Term) -> Vec<(ValueId, Window)> {
+        let graph = self.plan.graph;
+        let mut windows = Vec::new();
+        for value in graph.exprs.values(term.expr) {
+            if let (true, Node::Load { access, .. }) =
+                (self.is_fused(value), &graph.nodes[graph.value(value).node])
+            {
+                let access = self.resolve(access);
+                windows.push((value, self.window(access)));
+            }
+        }
+        windows
+    }
+
+    fn all_regular(
+        &mut self,
+        first: ExprId,
+        sources: &[(ValueId, Window)],
+        layout: &Layout,
+    ) -> ExprId {
+        sources.iter().fold(first, |all, &(_, window)| {
+            let is_regular = self.is_regular(window, &layout.along(window.access.contiguous));
+            self.code.exprs.binary(Op::And, all, is_regular)
+        })
+    }
+
+    /// Whether the tensor's `only_if` condition fails.
+    fn is_switched_off(&mut self, window: &Window) -> ExprId {
+        let exprs = &mut self.code.exprs;
+        match exprs.matches(window.access.extent[window.access.strided()], Op::Select) {
+            Some([condition, _, otherwise]) if exprs.as_int(otherwise) == Some(0) => {
+                exprs.not(condition)
+            }
+            _ => exprs.boolean(false),
+        }
+    }
+
+    fn fetches(
+        &mut self,
+        sources: &[(ValueId, Window)],
+        layout: &Layout,
+        mut open: impl FnMut(&mut Self, Window, &Layout) -> Option<Cursor>,
+    ) -> Vec<Fetch> {
+        let registers =
+            if self.plan.thrift == Thrift::Frugal { 16 } else { 64 } / sources.len().max(1) as u32;
+        let fetch = |&(value, window): &(ValueId, Window)| {
+            let (access, layout) = (window.access, layout.along(window.access.contiguous));
+            let cursor = open(self, window, &layout);
+            let is_regular = cursor.is_some_and(|cursor| cursor.buffer.is_some());
+            let vector = if is_regular { vector_of(&access, &layout) } else { 1 };
+            let lead = registers / (vector * access.ty.bits()).div_ceil(32) * vector;
+            Fetch {
+                value,
+                cursor,
+                ty: Type::Data(access.ty),
+                layout,
+                vector,
+                lead,
+                fetched: 0,
+                data: Packed::default(),
+            }
+        };
+        sources.iter().map(fetch).collect()
+    }
+
+    fn fused_element(&mut self, formula: &Formula, offset: Point, fetches: &mut [Fetch]) -> ExprId {
+        let mut loaded = smallvec::SmallVec::<[_; 2]>::new();
+        for fetch in fetches {
+            let Some(cursor) = fetch.cursor else {
+                loaded.push((fetch.value, self.code.exprs.zero(fetch.ty)));
+                continue;
+            };
+            let (index, bytes) =
+                (fetch.layout.index_of(offset), fetch.vector * fetch.ty.bits() / 8);
+            while fetch.fetched <= (index + fetch.lead).min(fetch.layout.len() - 1) {
+                let word = word_of(&cursor.window.access);
+                self.load_pieces(
+                    &cursor,
+                    fetch.layout.offset(fetch.fetched),
+                    bytes,
+                    bytes,
+                    word,
+                    &mut fetch.data,
+                );
+                fetch.fetched += fetch.vector;
+            }
+            loaded.push((fetch.value, fetch.data.element(&mut self.code.exprs, index, fetch.ty)));
+        }
+        self.element(formula, offset, &loaded)
+    }
+
+    fn store_vectors(
+        &mut self,
+        formula: &Formula,
+        layout: &Layout,
+        mut cursor: Cursor,
+        vector: u32,
+        fetches: &mut [Fetch],
+    ) {
+        cursor.is_active = self.is_first_replica(layout);
+        let bits = cursor.window.access.ty.bits();
+        for first in (0..layout.len()).step_by(vector as usize) {
+            let elements: Words = (first..first + vector)
+                .map(|index| self.fused_element(formula, layout.offset(index), fetches))
+                .collect();
+            let words = pack(&mut self.code.exprs, &elements, bits);
+            let data = self.code.tuple(&words);
+            self.transfer(&cursor, layout.offset(first), 0, vector * bits / 8, data, true);
+        }
+    }
+
+    /// An irregular store takes several instructions for each element, so it is a loop. Registers
+    /// cannot be indexed, so each round first copies its share of every tile.
+    fn store_in_rounds(
+        &mut self,
+        formula: &Formula,
+        layout: &Layout,
+        target: Window,
+        sources: &[(ValueId, Window)],
+    ) {
+        let mut inner: Digits = layout.registers.iter().flat_map(|digit| digit.bits()).collect();
+        let mut outer = Digits::new();
+        while inner.iter().map(|digit| digit.size).product::<u32>() > ROUND_ELEMENTS {
+            outer.extend(inner.pop());
+        }
+        let with_registers =
+            |registers: Digits| Layout::new(registers, layout.lanes.clone(), layout.waves.clone());
+        let (inner, rounds) = (with_registers(inner), with_registers(outer));
+        let mut formula = formula.clone();
+        let mut shift = [self.code.exprs.int(0); 2];
+        let repeat = (rounds.len() > 1).then(|| {
+            let (round, again) = (
+                self.code.ctx.named_register("round", RegisterFile::Scalar, 1),
+                self.code.ctx.label("store_round"),
+            );
+            self.code.ctx.copy(round, 0);
+            self.code.open_scope(false);
+            self.code.ctx.place(again);
+            shift = self.select_round(&mut formula, &inner, &rounds, round);
+            (round, again)
+        });
+        let shifted = |this: &mut Self, window: Window, layout: &Layout| {
+            let (cursor, access) = (this.cursor(window, layout), window.access);
+            let exprs = &mut this.code.exprs;
+            let bytes = exprs.bytes_of(shift[access.contiguous], access.ty);
+            let line = exprs.binary(Op::Add, cursor.line, shift[access.strided()]);
+            Cursor { line, byte: exprs.binary(Op::Add, cursor.byte, bytes), ..cursor }
+        };
+        let mut fetches = self
+            .fetches(sources, &inner, |this, window, layout| Some(shifted(this, window, layout)));
+        let cursor = shifted(self, target, &inner);
+        self.store_vectors(&formula, &inner, cursor, 1, &mut fetches);
+        if let Some((round, again)) = repeat {
+            let ctx = &mut self.code.ctx;
+            ctx.op("s_add_i32", &operands![round, round, 1]);
+            ctx.op("s_cmp_lt_i32", &operands![round, rounds.len()]);
+            ctx.branch_if(Condition::Scc, again);
+            self.code.close_scope();
+        }
+    }
+
+    /// Points `formula` at copies of the elements of `round`, and returns how far on those are.
+    fn select_round(
+        &mut self,
+        formula: &mut Formula,
+        inner: &Layout,
+        rounds: &Layout,
+        round: VirtualRegister,
+    ) -> [ExprId; 2] {
+        let mut copies = Vec::new();
+        for (value, _) in &formula.tiles {
+            let info = self.plan.graph.value(*value);
+            let layout = inner.map(|digit| {
+                if info.shape[digit.axis] == 1 { Digit::replicas(digit.size) } else { digit }
+            });
+            copies.push((self.allocate(&layout, info.ty, false), layout, info.ty));
+        }
+        let shift = [(); 2].map(|()| self.code.ctx.register(RegisterFile::Scalar, 1));
+        let (chosen, index) = (
+            self.code.ctx.label("store_chosen"),
+            self.code.leaf(round, Facts::new(Type::I32, Variance::Uniform)),
+        );
+        for case in 0..rounds.len() {
+            let (next, by) = (self.code.ctx.label("store_next"), rounds.offset(case));
+            let is_last = case + 1 == rounds.len();
+            if !is_last {
+                let is_this = self.code.exprs.with_int(Op::Eq, index, case);
+                self.code.branch_unless(is_this, next);
+            }
+            self.code.open_scope(false);
+            for ((_, tile), (storage, layout, _)) in formula.tiles.iter().zip(&copies) {
+                for (&copy, index) in storage.iter().zip(0..) {
+                    let [row, column] = layout.offset(index);
+                    self.code.write(tile.at([row + by[0], column + by[1]]), copy);
+                }
+            }
+            (0..2).for_each(|axis| self.code.ctx.copy(shift[axis], by[axis]));
+            self.code.close_scope();
+            if !is_last {
+                self.code.ctx.jump(chosen);
+                self.code.ctx.place(next);
+            }
+        }
+        self.code.ctx.place(chosen);
+        for ((_, tile), (storage, layout, ty)) in formula.tiles.iter_mut().zip(&copies) {
+            let copy: Rc<Tile> = self.held(layout, storage, *ty, false);
+            *tile = copy;
+        }
+        let cover = rounds.cover();
+        let shift = [0, 1].map(|axis| {
+            self.code.leaf(
+                shift[axis],
+                Facts::new(Type::I32, Variance::Uniform).within(0, cover[axis].into()),
+            )
+        });
+        formula.origin =
+            [0, 1].map(|axis| self.code.exprs.binary(Op::Add, formula.origin[axis], shift[axis]));
+        shift
+    }
+}

@@ -1,0 +1,461 @@
+//! Turns expressions into instructions: each once, in scalar registers if it is uniform, before the
+//! loop if it is invariant, and on the host if only arguments are involved.
+
+mod convert;
+mod scalar;
+mod vector;
+
+use gpu_arch::{Generation, RegisterFile};
+use isa::{ArgType, Instruction, Operand, Parameter, VirtualRegister};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::{
+    Context, Error,
+    expr::{Arena, Expr, ExprId, Facts, MachineOp, Op, Type, Variance, wrapped_to_i32},
+};
+
+/// The host computes an expression of at least this many operations.
+const LAUNCH_THRESHOLD: u16 = 3;
+/// Each value that the host computes takes an SGPR from the kernel's entry, so there is a limit.
+const MAX_DERIVED: u32 = 20;
+
+/// Expressions that lie side by side in registers.
+pub(crate) type Words = SmallVec<[ExprId; 8]>;
+
+/// A way of holding a value. A uniform boolean is 0 or 1 as a scalar, and any boolean can be a mask.
+#[derive(Clone, Copy)]
+enum Form {
+    Scalar,
+    Vector,
+    Mask,
+}
+
+/// Code that runs as a whole. What it computes is known until it ends.
+#[derive(Default)]
+struct Scope {
+    code: Vec<Vec<Instruction>>,
+    known: Vec<(ExprId, Form)>,
+    tuples: FxHashMap<Words, VirtualRegister>,
+    /// It is a hot loop, whose invariant expressions belong in the scope around it.
+    hoists: bool,
+}
+
+pub(crate) struct Selector {
+    pub(crate) ctx: Context,
+    pub(crate) exprs: Arena,
+    /// The thread's index in its workgroup.
+    pub(crate) thread: ExprId,
+    parameters: Vec<Parameter>,
+    registers: Vec<VirtualRegister>,
+    known: Vec<[Option<VirtualRegister>; 3]>,
+    scopes: Vec<Scope>,
+    /// The scope that receives code: the innermost, except while hoisting.
+    current: usize,
+    derived: u32,
+    emitted: usize,
+}
+
+impl Selector {
+    pub(crate) fn new(mut ctx: Context, mut exprs: Arena, parameters: Vec<Parameter>) -> Self {
+        ctx.launch_mut().parameters.clone_from(&parameters);
+        let threads = i64::from(ctx.waves() * ctx.wave_size());
+        let thread = exprs
+            .leaf(Expr::Register(0), Facts::new(Type::I32, Variance::Lane).within(0, threads - 1));
+        let (registers, scopes) = (vec![ctx.workitem_id()], vec![Scope::default()]);
+        Self {
+            ctx,
+            exprs,
+            thread,
+            parameters,
+            registers,
+            known: Vec::new(),
+            scopes,
+            current: 0,
+            derived: 0,
+            emitted: 0,
+        }
+    }
+
+    /// The context, with all the code in order.
+    pub(crate) fn finish(mut self) -> Context {
+        self.flush();
+        let code = self.scopes.into_iter().flat_map(|scope| scope.code);
+        self.ctx.emit_all(code.flatten());
+        self.ctx
+    }
+
+    /// Instructions so far.
+    pub(crate) fn emitted(&mut self) -> usize {
+        self.flush();
+        self.emitted
+    }
+
+    /// Starts code that may be skipped or repeated. If it `hoists`, that must come before its label.
+    pub(crate) fn open_scope(&mut self, hoists: bool) {
+        self.flush();
+        self.scopes.push(Scope { hoists, ..Scope::default() });
+        self.current += 1;
+    }
+
+    pub(crate) fn close_scope(&mut self) {
+        self.flush();
+        let scope = self.scopes.pop().expect("scopes nest");
+        self.current -= 1;
+        scope.known.iter().for_each(|&(id, form)| self.known[id.index()][form as usize] = None);
+        self.scopes[self.current].code.extend(scope.code);
+    }
+
+    /// Drops what has been computed, so that no register stays taken for a distant second use.
+    pub(crate) fn forget(&mut self) {
+        for scope in &mut self.scopes {
+            scope
+                .known
+                .drain(..)
+                .for_each(|(id, form)| self.known[id.index()][form as usize] = None);
+            scope.tuples.clear();
+        }
+    }
+
+    /// What `register` holds from now until it is next written.
+    pub(crate) fn leaf(&mut self, register: VirtualRegister, facts: Facts) -> ExprId {
+        self.leaf_from(self.current, register, facts)
+    }
+
+    /// Like [`Self::leaf`], for a register that was filled in an outer scope.
+    pub(crate) fn leaf_from(
+        &mut self,
+        scope: usize,
+        register: VirtualRegister,
+        facts: Facts,
+    ) -> ExprId {
+        self.registers.push(register);
+        let facts = Facts {
+            scope: scope as u8,
+            height: 0,
+            size: 0,
+            variance: facts.variance.max(Variance::Uniform),
+            ..facts
+        };
+        self.exprs.leaf(Expr::Register(self.registers.len() as u32 - 1), facts)
+    }
+
+    /// Computes `id` now, and gives a leaf for the result.
+    pub(crate) fn settle(&mut self, id: ExprId) -> ExprId {
+        let register = if self.is_scalar(id) { self.scalar_register(id) } else { self.vector(id) };
+        self.leaf(register, *self.exprs.facts(id))
+    }
+
+    /// `id` wherever it is cheapest: a constant, or a register of any file.
+    pub(crate) fn value(&mut self, id: ExprId) -> Operand {
+        match self.exprs.get(id) {
+            Expr::Int(value) if is_inline(value) || self.dwords(id) == 1 => return value.into(),
+            Expr::Float(bits) if is_inline_float(bits) => return f64::from_bits(bits).into(),
+            Expr::Float(bits) if self.dwords(id) == 1 => {
+                return (f64::from_bits(bits) as f32).to_bits().into();
+            }
+            Expr::Register(index) => return self.registers[index as usize].into(),
+            _ => {}
+        }
+        if let Some(register) = self.lookup(id, Form::Scalar).or(self.lookup(id, Form::Vector)) {
+            return register.into();
+        }
+        self.hoisted(id, |this| {
+            let result = this.compute(id, None);
+            match result.virtual_register().map(|register| (register, register.file())) {
+                Some((register, RegisterFile::Scalar)) => this.remember(id, Form::Scalar, register),
+                Some((register, RegisterFile::Vector)) => this.remember(id, Form::Vector, register),
+                _ => {}
+            }
+            result
+        })
+    }
+
+    /// `id` in VGPRs.
+    pub(crate) fn vector(&mut self, id: ExprId) -> VirtualRegister {
+        self.in_file(id, Form::Vector, RegisterFile::Vector)
+    }
+
+    /// The uniform `id` in SGPRs.
+    pub(crate) fn scalar_register(&mut self, id: ExprId) -> VirtualRegister {
+        self.in_file(id, Form::Scalar, RegisterFile::Scalar)
+    }
+
+    /// The uniform `id` as a constant or in SGPRs.
+    pub(crate) fn scalar(&mut self, id: ExprId) -> Operand {
+        let value = self.value(id);
+        if value.file().is_none() { value } else { self.scalar_register(id).into() }
+    }
+
+    /// Computes `id` into `dst`, which may be overwritten later.
+    pub(crate) fn write(&mut self, id: ExprId, dst: VirtualRegister) {
+        let is_known = self.lookup(id, Form::Scalar).or(self.lookup(id, Form::Vector)).is_some();
+        let is_operation = matches!(self.exprs.get(id), Expr::Apply(..));
+        // Shared parts of pairs are written one at a time, so a pair may not be its own operand.
+        let in_place = is_operation
+            && !is_known
+            && !self.would_hoist(id)
+            && dst.count() == 1
+            && !self.exprs.facts(id).is_uniform();
+        let result = if in_place { self.compute(id, Some(dst)) } else { self.value(id) };
+        self.ctx.copy(dst, result);
+    }
+
+    /// `words` side by side in VGPRs, where they may be already.
+    pub(crate) fn tuple(&mut self, words: &[ExprId]) -> VirtualRegister {
+        if let [word] = *words {
+            return self.vector(word);
+        }
+        let known = self.scopes.iter().find_map(|scope| scope.tuples.get(words).copied());
+        if let Some(tuple) = self.adjacent(words).or(known) {
+            return tuple;
+        }
+        let innermost = words.iter().copied().max_by_key(|&word| self.exprs.facts(word).scope);
+        self.hoisted(innermost.expect("a tuple has words"), |this| {
+            let dwords = words.iter().map(|&word| this.dwords(word)).sum();
+            let tuple = this.ctx.register(RegisterFile::Vector, dwords);
+            this.write_all(words, tuple);
+            this.scopes[this.current].tuples.insert(words.into(), tuple);
+            tuple
+        })
+    }
+
+    /// Computes `words` into consecutive parts of `dst`.
+    pub(crate) fn write_all(&mut self, words: &[ExprId], dst: VirtualRegister) {
+        let is_zero = |id| matches!(self.exprs.get(id), Expr::Int(0) | Expr::Float(0));
+        if words.iter().copied().all(is_zero) {
+            return self.ctx.fill(dst, 0);
+        }
+        let mut offset = 0;
+        for &word in words {
+            self.write(word, dst.part(offset, self.dwords(word)));
+            offset += self.dwords(word);
+        }
+    }
+
+    /// The uniform or per-lane boolean `id` as a lane mask.
+    pub(crate) fn mask(&mut self, id: ExprId) -> VirtualRegister {
+        self.lookup(id, Form::Mask).unwrap_or_else(|| {
+            self.hoisted(id, |this| {
+                let mask = this.compute_mask(id);
+                this.remember(id, Form::Mask, mask);
+                mask
+            })
+        })
+    }
+
+    /// Runs `emit` with only those lanes on for which `condition` holds.
+    pub(crate) fn masked(&mut self, condition: ExprId, emit: impl FnOnce(&mut Context)) {
+        match self.exprs.as_int(condition) {
+            Some(0) => {}
+            Some(_) => emit(&mut self.ctx),
+            None => {
+                // Masks are many and take two SGPRs each, so this one is not kept.
+                let (exec, mask) = (self.ctx.exec(), self.compute_mask(condition));
+                self.ctx.copy(exec, mask);
+                emit(&mut self.ctx);
+                self.ctx.copy(exec, -1);
+            }
+        }
+    }
+
+    fn flush(&mut self) {
+        let code = self.ctx.take_emitted();
+        self.emitted += code.len();
+        self.scopes[self.current].code.extend((!code.is_empty()).then_some(code));
+    }
+
+    fn would_hoist(&self, id: ExprId) -> bool {
+        self.scopes[self.current].hoists && usize::from(self.exprs.facts(id).scope) < self.current
+    }
+
+    /// Runs `emit` before the loop if `id` does not change in it.
+    fn hoisted<T>(&mut self, id: ExprId, emit: impl FnOnce(&mut Self) -> T) -> T {
+        if !self.would_hoist(id) {
+            return emit(self);
+        }
+        self.flush();
+        self.current -= 1;
+        let result = emit(self);
+        self.flush();
+        self.current += 1;
+        result
+    }
+
+    fn lookup(&self, id: ExprId, form: Form) -> Option<VirtualRegister> {
+        self.known.get(id.index())?[form as usize]
+    }
+
+    fn remember(&mut self, id: ExprId, form: Form, register: VirtualRegister) {
+        if self.known.len() <= id.index() {
+            self.known.resize(id.index() + 1, [None; 3]);
+        }
+        self.known[id.index()][form as usize] = Some(register);
+        self.scopes[self.current].known.push((id, form));
+    }
+
+    fn in_file(&mut self, id: ExprId, form: Form, file: RegisterFile) -> VirtualRegister {
+        let value = self.value(id);
+        let there = value.virtual_register().filter(|register| register.file() == file);
+        there.or(self.lookup(id, form)).unwrap_or_else(|| {
+            self.hoisted(id, |this| {
+                let register = this.ctx.register(file, this.dwords(id));
+                this.ctx.copy(register, value);
+                this.remember(id, form, register);
+                register
+            })
+        })
+    }
+
+    /// The aligned VGPRs that `words` are, if they are leaves that follow one another.
+    fn adjacent(&self, words: &[ExprId]) -> Option<VirtualRegister> {
+        let register = |&word: &ExprId| match self.exprs.get(word) {
+            Expr::Register(index) => Some(self.registers[index as usize]),
+            _ => None,
+        };
+        let first = register(&words[0])
+            .filter(|first| first.file() == RegisterFile::Vector && first.offset() % 2 == 0)?;
+        let mut dwords = 0;
+        for word in words {
+            let next = register(word)?;
+            if (next.id(), next.offset()) != (first.id(), first.offset() + dwords) {
+                return None;
+            }
+            dwords += next.count();
+        }
+        Some(first.part(0, dwords))
+    }
+
+    fn dwords(&self, id: ExprId) -> u32 {
+        self.exprs.ty(id).bits().div_ceil(32)
+    }
+
+    /// Whether the scalar unit computes it.
+    fn is_scalar(&self, id: ExprId) -> bool {
+        let facts = self.exprs.facts(id);
+        let is_integral = |ty| matches!(ty, Type::I32 | Type::I64 | Type::Bool);
+        let expr = self.exprs.get(id);
+        facts.is_uniform()
+            && is_integral(facts.ty)
+            && expr.operands().iter().all(|&operand| is_integral(self.exprs.ty(operand)))
+            && !matches!(expr, Expr::Apply(Op::Machine(MachineOp::Join(..32)), _))
+    }
+
+    fn is_gfx9(&self) -> bool {
+        self.ctx.target().generation() == Generation::Gfx9
+    }
+
+    fn has(&self, mnemonic: &str) -> bool {
+        self.ctx.processor().opcode(mnemonic).is_some()
+    }
+
+    /// Emits the code of `id`, which may leave its result in `hint`.
+    fn compute(&mut self, id: ExprId, hint: Option<VirtualRegister>) -> Operand {
+        let (op, operands) = match self.exprs.get(id) {
+            Expr::Apply(op, operands) => (op, operands),
+            Expr::Parameter(index) => {
+                let parameter = &self.parameters[index as usize];
+                return self.ctx.argument(&parameter.name, parameter.ty).into();
+            }
+            Expr::Workgroup(axis) => return self.ctx.workgroup_id(axis.into()).into(),
+            Expr::Int(value) => return self.wide_constant(value),
+            Expr::Float(bits) => return self.wide_constant(bits as i64),
+            unbound => unreachable!("lowering replaces {unbound:?} before selection"),
+        };
+        if let Some(register) = self.derived_at_launch(id) {
+            return register.into();
+        }
+        if let Some(same) = self.rewritten(id, op, operands) {
+            return match hint {
+                Some(dst) => {
+                    self.write(same, dst);
+                    dst.into()
+                }
+                None => self.value(same),
+            };
+        }
+        if let (Op::Machine(MachineOp::Field(offset)), 2) = (op, self.dwords(operands[0])) {
+            let pair = self
+                .value(operands[0])
+                .virtual_register()
+                .unwrap_or_else(|| self.scalar_register(operands[0]));
+            return pair.part(u32::from(offset) / 32, self.dwords(id)).into();
+        }
+        if self.is_scalar(id) || self.exprs.ty(id) == Type::Bool {
+            return self.compute_scalar(id, op, operands);
+        }
+        let dwords = self.dwords(id);
+        let in_vgprs = hint.filter(|hint| hint.file() == RegisterFile::Vector);
+        let dst = in_vgprs.unwrap_or_else(|| self.ctx.register(RegisterFile::Vector, dwords));
+        self.compute_vector(id, op, operands, dst);
+        dst.into()
+    }
+
+    fn wide_constant(&mut self, bits: i64) -> Operand {
+        let pair = self.ctx.register(RegisterFile::Scalar, 2);
+        self.ctx.copy(pair, bits);
+        pair.into()
+    }
+
+    /// Whether the host computes `id`. It must where the kernel has no instructions for it.
+    fn is_derived(&self, id: ExprId) -> bool {
+        let (facts, Expr::Apply(op, [first, ..])) = (self.exprs.facts(id), self.exprs.get(id))
+        else {
+            return false;
+        };
+        let is_needed = match op {
+            Op::Machine(_) => true,
+            Op::Add | Op::Sub | Op::Mul | Op::Shr | Op::Convert | Op::Select => false,
+            _ => self.exprs.ty(first) == Type::I64,
+        };
+        let is_worthwhile =
+            op == Op::Div || facts.size >= LAUNCH_THRESHOLD && facts.ty != Type::I64;
+        facts.variance == Variance::Launch
+            && (is_needed || is_worthwhile && self.derived < MAX_DERIVED)
+    }
+
+    fn derived_at_launch(&mut self, id: ExprId) -> Option<VirtualRegister> {
+        if self.exprs.facts(id).variance != Variance::Launch {
+            return None;
+        }
+        let name = format!("_{}", id.index());
+        let is_declared = self.ctx.launch_mut().derived.iter().any(|derived| derived.name == name);
+        if !is_declared && !self.is_derived(id) {
+            return None;
+        }
+        let value = self.exprs.at_launch(id, &self.parameters)?;
+        self.derived += u32::from(!is_declared);
+        let (ty, value) = match (self.exprs.ty(id), self.exprs.get(id)) {
+            (Type::I64, _) => (ArgType::I64, value),
+            (_, Expr::Apply(Op::Machine(MachineOp::DivisionMultiplier), _)) => {
+                (ArgType::U32, value)
+            }
+            // A value that overflows may be one that the kernel does not use at this size.
+            (_, Expr::Apply(Op::Add | Op::Sub | Op::Mul | Op::Shl, _)) => {
+                (ArgType::I32, wrapped_to_i32(value))
+            }
+            _ => (ArgType::I32, value),
+        };
+        Some(self.ctx.derived_argument(&name, ty, value))
+    }
+
+    fn cannot(&mut self, what: &str) {
+        self.ctx.fail(Error::unsupported(format!(
+            "{} has no instruction for {what}",
+            self.ctx.processor()
+        )));
+    }
+}
+
+fn is_inline(value: i64) -> bool {
+    (-16..=64).contains(&value)
+}
+
+fn is_inline_float(bits: u64) -> bool {
+    bits == 0 || [0.5, 1.0, 2.0, 4.0].contains(&f64::from_bits(bits).abs())
+}
+
+/// Whether `operand` takes a dword after the instruction.
+fn is_literal(operand: Operand) -> bool {
+    operand.int().is_some_and(|value| !is_inline(value))
+}

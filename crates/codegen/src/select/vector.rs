@@ -1,0 +1,279 @@
+//! Per-lane values and all floats, on the vector unit.
+
+use gpu_arch::{DataType, Encoding, Modifier, RegisterFile};
+use isa::{Instruction, Operand, VirtualRegister, operands};
+use smallvec::SmallVec;
+
+use super::{Form, Selector, is_literal};
+use crate::{
+    expr::{Expr, ExprId, MachineOp, Op, Type},
+    schedule::CONSTANT_MEMORY,
+};
+
+impl Selector {
+    pub(super) fn compute_vector(
+        &mut self,
+        id: ExprId,
+        op: Op,
+        operands: [ExprId; 3],
+        dst: VirtualRegister,
+    ) {
+        let [a, b, c] = operands;
+        match (op, self.exprs.ty(id)) {
+            (Op::Convert, ty) => self.convert(a, ty, dst),
+            (Op::Machine(MachineOp::Join(32)), _) => self.write_all(&[a, b], dst),
+            (Op::Machine(MachineOp::Join(bits)), _) => self.join(a, b, bits.into(), dst),
+            (Op::Machine(MachineOp::Shuffle(lanes)), _) => self.shuffle(a, lanes.into(), dst),
+            (Op::Select, _) => {
+                let mask = self.mask(a);
+                let instruction =
+                    self.instruction("v_cndmask_b32", &[dst.into()], &[c, b], Some(mask));
+                self.ctx.emit(instruction);
+            }
+            (_, Type::I32) => self.compute_integer(op, a, b, dst),
+            (Op::Add, Type::I64) => self.add_pairs(a, b, dst),
+            (_, Type::F32 | Type::F64) => self.compute_float(op, operands, dst),
+            (_, ty) => self.cannot(&format!("{op:?} on tiles of {ty}")),
+        }
+    }
+
+    pub(super) fn compare_lanes(&mut self, op: Op, a: ExprId, b: ExprId, mask: VirtualRegister) {
+        let by_type = match op {
+            Op::Lt => ["v_cmp_lt_i32", "v_cmp_lt_f32", "v_cmp_lt_f64"],
+            Op::Le => ["v_cmp_le_i32", "v_cmp_le_f32", "v_cmp_le_f64"],
+            Op::Eq => ["v_cmp_eq_i32", "v_cmp_eq_f32", "v_cmp_eq_f64"],
+            _ => ["v_cmp_ne_i32", "v_cmp_neq_f32", "v_cmp_neq_f64"],
+        };
+        let ty = self.exprs.ty(a);
+        self.emit(
+            by_type[usize::from(ty.is_float()) + usize::from(ty == Type::F64)],
+            mask,
+            &[a, b],
+        );
+    }
+
+    fn compute_integer(&mut self, op: Op, a: ExprId, b: ExprId, dst: VirtualRegister) {
+        let gfx9 = self.is_gfx9();
+        let is_narrow = |id| self.exprs.facts(id).fits_unsigned(24);
+        let mnemonic = match op {
+            Op::Add => {
+                let shifted = [(a, b), (b, a)].into_iter().find_map(|(product, addend)| {
+                    let [value, factor, _] = self.fusable(product, Op::Mul)?;
+                    Some((value, self.power_of_two(factor)?, addend))
+                });
+                if let Some((value, shift, addend)) = shifted {
+                    let shift = self.exprs.int(shift as i32);
+                    return self.emit("v_lshl_add_u32", dst, &[value, shift, addend]);
+                }
+                if gfx9 { "v_add_u32" } else { "v_add_nc_u32" }
+            }
+            Op::Sub => {
+                return self.emit(if gfx9 { "v_sub_u32" } else { "v_sub_nc_u32" }, dst, &[a, b]);
+            }
+            Op::Mul => match self.power_of_two(b) {
+                Some(shift) => {
+                    let shift = self.exprs.int(shift as i32);
+                    return self.emit("v_lshlrev_b32", dst, &[shift, a]);
+                }
+                None if is_narrow(a) && is_narrow(b) => "v_mul_u32_u24",
+                None => "v_mul_lo_u32",
+            },
+            Op::And => {
+                let width = self
+                    .exprs
+                    .as_int(b)
+                    .filter(|&mask| mask > 0 && mask & (mask + 1) == 0)
+                    .map(i64::count_ones);
+                if let (Some([value, shift, _]), Some(width)) = (self.fusable(a, Op::Shr), width)
+                    && self
+                        .exprs
+                        .as_int(shift)
+                        .is_some_and(|shift| (0..=32 - i64::from(width)).contains(&shift))
+                {
+                    let width = self.exprs.int(width as i32);
+                    return self.emit("v_bfe_u32", dst, &[value, shift, width]);
+                }
+                "v_and_b32"
+            }
+            Op::Min => "v_min_i32",
+            Op::Max => "v_max_i32",
+            Op::Or => "v_or_b32",
+            Op::Xor => "v_xor_b32",
+            Op::Machine(MachineOp::MulHighUnsigned) => "v_mul_hi_u32",
+            Op::Shl => return self.emit("v_lshlrev_b32", dst, &[b, a]),
+            Op::Shr => return self.emit("v_ashrrev_i32", dst, &[b, a]),
+            Op::Machine(MachineOp::ShrUnsigned) => return self.emit("v_lshrrev_b32", dst, &[b, a]),
+            _ => return self.cannot(&format!("{op:?} on i32")),
+        };
+        self.emit_commutative(mnemonic, dst, a, b);
+    }
+
+    fn add_pairs(&mut self, a: ExprId, b: ExprId, dst: VirtualRegister) {
+        if self.has("v_lshl_add_u64") {
+            let no_shift = self.exprs.int(0);
+            return self.emit("v_lshl_add_u64", dst, &[a, no_shift, b]);
+        }
+        let ([a0, a1], [b0, b1]) = (self.halves(a), self.halves(b));
+        let carry = self.ctx.register(RegisterFile::Scalar, self.ctx.wave_size() / 32);
+        let with_carry = if self.is_gfx9() { "v_addc_co_u32" } else { "v_add_co_ci_u32" };
+        let low =
+            self.instruction("v_add_co_u32", &operands![dst.part(0, 1), carry], &[a0, b0], None);
+        let high =
+            self.instruction(with_carry, &operands![dst.part(1, 1), carry], &[a1, b1], Some(carry));
+        self.ctx.emit_all([low, high]);
+    }
+
+    fn compute_float(&mut self, op: Op, [a, b, c]: [ExprId; 3], dst: VirtualRegister) {
+        let is_double = dst.count() == 2;
+        let sized = |single, double| if is_double { double } else { single };
+        match op {
+            Op::Mul | Op::Fma if self.multiply_halves(op, [a, b, c], dst) => {}
+            Op::Fma => self.emit(sized("v_fma_f32", "v_fma_f64"), dst, &[a, b, c]),
+            Op::Add => self.emit_commutative(sized("v_add_f32", "v_add_f64"), dst, a, b),
+            Op::Mul => self.emit_commutative(sized("v_mul_f32", "v_mul_f64"), dst, a, b),
+            Op::Sub if is_double => {
+                let negated = self.exprs.unary(Op::Neg, b);
+                self.emit("v_add_f64", dst, &[a, negated]);
+            }
+            Op::Sub => self.emit("v_sub_f32", dst, &[a, b]),
+            Op::Min | Op::Max => {
+                let [single, double, triple] = match op {
+                    Op::Min => ["v_min_f32", "v_min_f64", "v_min3_f32"],
+                    _ => ["v_max_f32", "v_max_f64", "v_max3_f32"],
+                };
+                match self.fusable(a, op).filter(|_| !is_double) {
+                    Some([x, y, _]) => self.emit(triple, dst, &[x, y, b]),
+                    None => self.emit_commutative(sized(single, double), dst, a, b),
+                }
+            }
+            Op::Exp2 => self.emit("v_exp_f32", dst, &[a]),
+            Op::Log2 => self.emit("v_log_f32", dst, &[a]),
+            Op::Rcp => self.emit("v_rcp_f32", dst, &[a]),
+            Op::Sqrt => self.emit("v_sqrt_f32", dst, &[a]),
+            Op::Rsqrt => self.emit("v_rsq_f32", dst, &[a]),
+            Op::Round => self.emit(sized("v_rndne_f32", "v_rndne_f64"), dst, &[a]),
+            _ => self.cannot(&format!("{op:?} on floats")),
+        }
+    }
+
+    /// Multiplies without converting, if some operand is a widened f16. Says whether one was.
+    fn multiply_halves(&mut self, op: Op, mut sources: [ExprId; 3], dst: VirtualRegister) -> bool {
+        let (mut halves, mut upper) = (0, 0);
+        for (position, source) in sources[..op.arity()].iter_mut().enumerate() {
+            if let Some([half, ..]) = self.fusable(*source, Op::Convert)
+                && self.exprs.ty(half) == Type::Data(DataType::F16)
+            {
+                let (word, offset) = self.bits_of(half);
+                (*source, halves, upper) =
+                    (word, halves | 1 << position, upper | (offset as i32 / 16) << position);
+            }
+        }
+        if halves == 0 {
+            return false;
+        }
+        let is_product = op == Op::Mul;
+        if is_product {
+            sources[2] = self.exprs.int(0);
+        }
+        let mut instruction = self.instruction("v_fma_mix_f32", &[dst.into()], &sources, None);
+        if let (true, [.., addend]) = (is_product, instruction.operands_mut()) {
+            // Adding minus zero changes nothing, not even the sign of a zero.
+            *addend = -*addend;
+        }
+        self.ctx.emit(instruction.with(Modifier::OpSel, upper).with(Modifier::OpSelHi, halves));
+        true
+    }
+
+    fn shuffle(&mut self, value: ExprId, lanes: u32, dst: VirtualRegister) {
+        let lane = self.exprs.with_int(Op::And, self.thread, self.ctx.wave_size() - 1);
+        let partner = self.exprs.with_int(Op::Xor, lane, lanes);
+        let address = self.exprs.with_int(Op::Mul, partner, 4);
+        let sources = operands![dst, self.vector(address), self.vector(value)];
+        let permute = self.ctx.instruction("ds_bpermute_b32", &sources);
+        self.ctx.emit(permute.with_extra_src(CONSTANT_MEMORY));
+    }
+
+    /// The operands of `id` if it applies `op`, and would otherwise be computed right here.
+    pub(super) fn fusable(&self, id: ExprId, op: Op) -> Option<[ExprId; 3]> {
+        let is_pending =
+            self.lookup(id, Form::Vector).is_none() && !self.exprs.facts(id).is_uniform();
+        self.exprs.matches(id, op).filter(|_| is_pending && !self.would_hoist(id))
+    }
+
+    /// Only the first source of a short instruction can be a constant or scalar.
+    fn emit_commutative(&mut self, mnemonic: &str, dst: VirtualRegister, a: ExprId, b: ExprId) {
+        let sources = if self.exprs.facts(b).variance < self.exprs.facts(a).variance {
+            [b, a]
+        } else {
+            [a, b]
+        };
+        self.emit(mnemonic, dst, &sources);
+    }
+
+    pub(super) fn emit(&mut self, mnemonic: &str, dst: VirtualRegister, sources: &[ExprId]) {
+        let instruction = self.instruction(mnemonic, &[dst.into()], sources, None);
+        self.ctx.emit(instruction);
+    }
+
+    /// A vector instruction with no more scalars and literals than it may read. `mask` comes last.
+    pub(super) fn instruction(
+        &mut self,
+        mnemonic: &str,
+        dsts: &[Operand],
+        sources: &[ExprId],
+        mask: Option<VirtualRegister>,
+    ) -> Instruction {
+        let Some(opcode) = self.ctx.processor().opcode(mnemonic) else {
+            self.cannot(&format!("this conversion or operation (`{mnemonic}`)"));
+            return Instruction::default();
+        };
+        let takes_signs = mnemonic.contains("_f32") || mnemonic.contains("_f64");
+        let mut placed: SmallVec<[_; 3]> =
+            sources.iter().map(|&source| self.signed_source(source, takes_signs)).collect();
+        let is_short = mask.is_none()
+            && matches!(dsts, [dst] if dst.file() == Some(RegisterFile::Vector))
+            && placed.iter().all(|(_, operand)| !operand.is_neg() && !operand.is_abs())
+            && placed[1..].iter().all(|(_, operand)| operand.file() == Some(RegisterFile::Vector))
+            && opcode.encodings().any(|encoding| encoding == Encoding::E32);
+        let (bus_width, mut takes_literal) = if self.is_gfx9() { (1, is_short) } else { (2, true) };
+        let mut bus: SmallVec<[_; 3]> =
+            mask.map(|mask| Operand::from(mask).value()).into_iter().collect();
+        for (id, operand) in &mut placed {
+            let needs_bus = is_literal(*operand) || operand.file() == Some(RegisterFile::Scalar);
+            if !needs_bus || bus.contains(&operand.value()) {
+                continue;
+            }
+            if bus.len() == bus_width {
+                *operand = operand.with_value(Operand::from(self.vector(*id)).value());
+                continue;
+            }
+            if is_literal(*operand) && !std::mem::take(&mut takes_literal) {
+                *operand = operand.with_value(Operand::from(self.scalar_register(*id)).value());
+            }
+            bus.push(operand.value());
+        }
+        let sources = placed.iter().map(|&(_, operand)| operand).chain(mask.map(Operand::from));
+        let operands: SmallVec<[_; 5]> = dsts.iter().copied().chain(sources).collect();
+        Instruction::new(opcode, &operands)
+    }
+
+    /// A source outside the AGPRs, with any negation and magnitude left to the instruction.
+    fn signed_source(&mut self, id: ExprId, takes_signs: bool) -> (ExprId, Operand) {
+        match self.exprs.get(id) {
+            Expr::Apply(Op::Neg, [inner, ..]) if takes_signs => {
+                let (id, operand) = self.signed_source(inner, true);
+                (id, -operand)
+            }
+            Expr::Apply(Op::Abs, [inner, ..]) if takes_signs => {
+                let (id, operand) = self.signed_source(inner, false);
+                (id, operand.abs())
+            }
+            _ => match self.value(id) {
+                operand if operand.file() == Some(RegisterFile::Accumulator) => {
+                    (id, self.vector(id).into())
+                }
+                operand => (id, operand),
+            },
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! Which workgroup sums which K steps of which tile, and how split sums come together.
+
+use codegen::graph::{Builder, Value};
+use gpu_arch::{DataType, Product};
+use isa::ScratchPolicy;
+
+use crate::{GemmSpec, Split};
+
+/// HIP counts a grid's threads along x in 32 bits, so a longer grid continues along y.
+const GRID_WIDTH: u32 = 1 << 21;
+/// Stream-K counts a tile's K steps in at most this many chunks, so that its products fit an i32.
+const MAX_CHUNKS: u32 = 1 << 14;
+/// Stream-K gives no workgroup fewer chunks than this, as each share costs a tile of partial sums.
+const MIN_SHARE: u32 = 2;
+
+/// Part of one tile's sums.
+pub(super) struct Work<'g> {
+    pub(super) batch: Value<'g>,
+    /// The tile's first row and column.
+    pub(super) origin: [Value<'g>; 2],
+    /// The first K step, and the one after the last.
+    pub(super) steps: [Value<'g>; 2],
+}
+
+/// A workgroup's place among those that share a tile.
+struct Share<'g> {
+    /// The tile's number among the shared ones.
+    tile: Value<'g>,
+    /// The workspace slots of the first share and of this one.
+    first_slot: Value<'g>,
+    slot: Value<'g>,
+    count: Value<'g>,
+}
+
+pub(super) struct Distribution<'g> {
+    kernel: &'g Builder,
+    spec: &'g GemmSpec,
+    tile: [u32; 3],
+    /// Tiles along M and N, and K steps.
+    counts: [Value<'g>; 3],
+    /// Tiles in the whole batch.
+    tiles: Value<'g>,
+}
+
+impl GemmSpec {
+    pub(super) fn group_size_or_default(&self) -> u32 {
+        self.group_size.unwrap_or(4)
+    }
+
+    pub(super) fn chiplets_or_default(&self) -> u32 {
+        self.chiplets.unwrap_or(Product::representing(self.target.processor()).chiplets)
+    }
+
+    /// The workgroups of a Stream-K kernel that names no number.
+    pub(super) fn compute_units(&self) -> u32 {
+        Product::representing(self.target.processor()).units
+    }
+}
+
+impl<'g> Distribution<'g> {
+    pub(super) fn new(
+        kernel: &'g Builder,
+        spec: &'g GemmSpec,
+        tile: [u32; 3],
+        sizes: [Value<'g>; 3],
+    ) -> Self {
+        let batch = kernel.size("batch").default_to(1);
+        let counts = [0, 1, 2].map(|axis| sizes[axis].div_ceil(tile[axis]));
+        let parts = if let Split::SplitK(parts) = spec.split { parts } else { 1 };
+        let exact = counts[0].cast(DataType::I64) * counts[1];
+        let limit = (i32::MAX as u32 - GRID_WIDTH) / parts;
+        // Checked in two steps, since a product that overflows proves nothing.
+        for count in [exact, exact.min(i32::MAX) * batch] {
+            kernel.assert(
+                count.le(limit),
+                &format!("one launch takes at most {limit} tiles; split the problem"),
+            );
+        }
+        Self { kernel, spec, tile, counts, tiles: counts[0] * counts[1] * batch }
+    }
+
+    /// Calls `multiply` for this workgroup's work, and `finish` where a tile's sums become whole.
+    pub(super) fn run(
+        &self,
+        multiply: impl FnOnce(&Work<'g>) -> Value<'g>,
+        finish: impl FnOnce(&Work<'g>, Value<'g>),
+    ) {
+        let (kernel, steps) = (self.kernel, self.counts[2]);
+        match self.spec.split {
+            Split::None | Split::SplitK(1) => self.launch(self.tiles, |tile| {
+                let work = self.work(tile, [kernel.constant(0), steps]);
+                finish(&work, multiply(&work));
+            }),
+            Split::SplitK(parts) => self.launch(self.tiles * parts, |slot| {
+                let (tile, length) = (slot / parts, steps.div_ceil(parts));
+                let first = slot % parts * length;
+                let work = self.work(tile, [first, (first + length).min(steps)]);
+                let share =
+                    Share { tile, first_slot: tile * parts, slot, count: kernel.constant(parts) };
+                self.combine(multiply(&work), &share, [self.tiles, self.tiles * parts], |sums| {
+                    finish(&work, sums)
+                });
+            }),
+            Split::StreamK(workgroups) => {
+                let workgroups = workgroups.unwrap_or_else(|| self.spec.compute_units());
+                self.launch(self.tiles.min(1) * workgroups, |id| {
+                    self.stream(id, workgroups, multiply, finish)
+                });
+            }
+        }
+    }
+
+    /// Launches `count` workgroups. Hardware deals them to the chiplets in turn, so they are
+    /// renumbered to give each chiplet's L2 a run of neighbours.
+    fn launch(&self, count: Value<'g>, body: impl FnOnce(Value<'g>)) {
+        let [x, y, _] = self.kernel.grid(count.min(GRID_WIDTH), count.div_ceil(GRID_WIDTH), 1);
+        let (id, chiplets) = (y * GRID_WIDTH + x, self.spec.chiplets_or_default());
+        self.kernel.when(id.lt(count), || {
+            let chiplet = id % chiplets;
+            body(chiplet * (count / chiplets) + chiplet.min(count % chiplets) + id / chiplets);
+        });
+    }
+
+    /// Tiles are numbered down a group of rows before they move along, so that neighbours share
+    /// both their A and their B.
+    fn work(&self, tile: Value<'g>, steps: [Value<'g>; 2]) -> Work<'g> {
+        let ([rows, columns, _], height) = (self.counts, self.spec.group_size_or_default());
+        let (batch, tile) = (tile / (rows * columns), tile % (rows * columns));
+        let group_tiles = rows.min(height) * columns;
+        let (first_row, within) = (tile / group_tiles * height, tile % group_tiles);
+        let (is_whole, rest) = (first_row.le(rows - height), rows % height);
+        let column = is_whole.select(within / height, within / rest);
+        let row = first_row + within - column * is_whole.select(height, rest);
+        Work { batch, origin: [row.max(0) * self.tile[0], column * self.tile[1]], steps }
+    }
+
+    /// Whole rounds of tiles go one to a workgroup. The K steps of the remaining tiles are laid end
+    /// to end and shared evenly, so a workgroup's share touches at most two of them.
+    fn stream(
+        &self,
+        id: Value<'g>,
+        workgroups: u32,
+        multiply: impl FnOnce(&Work<'g>) -> Value<'g>,
+        finish: impl FnOnce(&Work<'g>, Value<'g>),
+    ) {
+        let steps = self.counts[2];
+        let (rounds, shared) = (self.tiles / workgroups, self.tiles % workgroups);
+        let chunk = steps.div_ceil(MAX_CHUNKS).max(1);
+        let chunks = steps.div_ceil(chunk).max(1);
+        let length = (shared * chunks).div_ceil(workgroups).max(chunks.min(MIN_SHARE));
+        let (begin, end) = (id * length, ((id + 1) * length).min(shared * chunks));
+        let touched = begin.lt(end).select((end - 1).max(0) / chunks - begin / chunks + 1, 0);
+        self.kernel.range(0, rounds + touched).for_each(|round| {
+            let (is_whole, tile) = (round.lt(rounds), (begin / chunks + round - rounds).max(0));
+            let start = tile * chunks;
+            let own =
+                [(begin - start).max(0) * chunk, ((end - start).min(chunks) * chunk).min(steps)];
+            let number = is_whole.select(round * workgroups + id, rounds * workgroups + tile);
+            let work =
+                self.work(number, [is_whole.select(0, own[0]), is_whole.select(steps, own[1])]);
+            let (first, last) = (start / length, (start + chunks - 1) / length);
+            let share = Share {
+                tile,
+                first_slot: first + tile,
+                slot: id + tile,
+                count: is_whole.select(1, last - first + 1),
+            };
+            let slots = (shared * chunks).div_ceil(length) + shared;
+            self.combine(multiply(&work), &share, [shared, slots], |sums| finish(&work, sums));
+        });
+    }
+
+    /// Each share leaves its sums in the workspace, and the last to arrive adds them all up. Nobody
+    /// waits, and the order of addition is fixed, so any order of workgroups gives the same bits.
+    fn combine(
+        &self,
+        sums: Value<'g>,
+        share: &Share<'g>,
+        [tiles, slots]: [Value<'g>; 2],
+        finish: impl FnOnce(Value<'g>),
+    ) {
+        let (kernel, shape @ [rows, columns]) = (self.kernel, sums.shape());
+        let elements = |slots: Value<'g>| slots.cast(DataType::I64) * (rows * columns);
+        let partials =
+            kernel.scratch(ScratchPolicy::None, self.spec.accumulator(), elements(slots));
+        let partial = |slot| partials.offset(elements(slot)).column_major(rows, columns, rows);
+        let arrivals = kernel
+            .scratch(ScratchPolicy::ZeroedBeforeAndAfter, DataType::I32, tiles)
+            .offset(share.tile);
+
+        let is_shared = share.count.gt(1);
+        let [earlier] = kernel.update_when(is_shared, [kernel.constant(0)], |_| {
+            partial(share.slot).store((0, 0), sums);
+            kernel.release();
+            [arrivals.atomic_add(1)]
+        });
+        kernel.when(earlier.eq(share.count - 1), || {
+            let [sums] = kernel.update_when(is_shared, [sums], |_| {
+                kernel.acquire();
+                let _ = arrivals.atomic_add(-share.count);
+                [kernel.zeros(shape, self.spec.accumulator())]
+            });
+            let others = kernel.range(0, is_shared.select(share.count, 0));
+            let [total] = others.fold([sums], |index, [sums]| {
+                [sums + partial(share.first_slot + index).load((0, 0), shape)]
+            });
+            finish(total);
+        });
+    }
+}

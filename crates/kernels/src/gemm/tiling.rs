@@ -1,0 +1,199 @@
+//! Default tiles and waves, and what to suggest when a request cannot be built.
+
+use codegen::{Mapping, graph::Graph};
+use gpu_arch::{DataType, Processor};
+
+use crate::{Error, GemmSpec, Scales, Split};
+
+/// Bits of each row of A and B in a default tile's K step.
+const STEP_BITS: u32 = 512;
+
+impl GemmSpec {
+    /// The kernel's program. If it cannot be built, the error names a nearby request that can.
+    pub fn generate(&self) -> Result<isa::Program, Error> {
+        self.validate()?;
+        self.build().map_err(|error| self.with_suggestion(error))
+    }
+
+    /// This with every open choice filled in. It generates the same kernel.
+    pub fn resolved(&self) -> Result<Self, Error> {
+        self.validate()?;
+        let (_, tile, mapping) = self.plan().map_err(|error| self.with_suggestion(error))?;
+        let split = if self.split == Split::StreamK(None) {
+            Split::StreamK(Some(self.compute_units()))
+        } else {
+            self.split
+        };
+        Ok(Self {
+            tile: Some(tile.into()),
+            waves: Some(mapping.waves),
+            wave_grid: mapping.wave_grid.map(Into::into),
+            instruction: mapping.instruction.map(Into::into),
+            stages: mapping.stages,
+            direct_to_lds: mapping.direct_to_lds,
+            group_size: Some(self.group_size_or_default()),
+            chiplets: Some(self.chiplets_or_default()),
+            split,
+            ..self.clone()
+        })
+    }
+
+    fn build(&self) -> Result<isa::Program, Error> {
+        let (graph, _, mapping) = self.plan()?;
+        graph.generate(self.target, &mapping, &self.options)
+    }
+
+    /// The graph, its tile, and the first number of waves that it can be mapped to.
+    fn plan(&self) -> Result<(Graph, [u32; 3], Mapping), Error> {
+        let tile = self.tile.map_or_else(|| self.default_tile(), |tile| tile.0);
+        if self.scales.is_mx() && !tile[2].is_multiple_of(Self::MX_BLOCK) {
+            return Err(Error::unsupported(format!(
+                "a K step of {} is not whole blocks of {}",
+                tile[2],
+                Self::MX_BLOCK
+            )));
+        }
+        let graph = self.graph(tile)?;
+        let resolve = |waves| {
+            let mapping = Mapping::new(waves)
+                .with_wave_grid(self.wave_grid.map(|grid| grid.0))
+                .with_instruction(self.instruction.map(|instruction| instruction.0))
+                .with_stages(self.stages)
+                .with_direct_to_lds(self.direct_to_lds);
+            graph.resolve(self.target, &mapping)
+        };
+        let mapping = match self.asked_waves() {
+            Some(waves) => resolve(waves),
+            None => resolve(4).or_else(|error| {
+                [8, 2, 1].into_iter().find_map(|waves| resolve(waves).ok()).ok_or(error)
+            }),
+        };
+        mapping.map(|mapping| (graph, tile, mapping))
+    }
+
+    fn asked_waves(&self) -> Option<u32> {
+        self.wave_grid.map(|grid| grid.0[0] * grid.0[1]).or(self.waves)
+    }
+
+    /// 128x128 where the waves can share that, and about 64 bytes of K.
+    fn default_tile(&self) -> [u32; 3] {
+        let waves = self.asked_waves().unwrap_or(4);
+        let even = 1 << (waves.trailing_zeros() / 2);
+        let grid = self.wave_grid.map_or([waves / even, even], |grid| grid.0);
+        // Fewer waves hold fewer sums.
+        let side = if waves < 4 { 64 } else { 128 };
+        let [m, n] = grid.map(|waves| (side / (32 * waves)).max(1) * 32 * waves);
+        [
+            m,
+            n,
+            (STEP_BITS / self.type_a.bits().max(self.type_b.bits()))
+                .next_multiple_of(self.least_depth())
+                .max(self.least_depth()),
+        ]
+    }
+
+    /// The K that one instruction, or one block of scales, takes.
+    fn least_depth(&self) -> u32 {
+        let able = self.target.processor().matrix_instructions().filter(|instruction| {
+            instruction.accepts(self.type_a, self.type_b)
+                && instruction.is_scaled() == self.scales.is_mx()
+        });
+        let deepest = able.map(|instruction| instruction.k).max().unwrap_or(1);
+        let scale_block = if self.scales == Scales::MxSwizzled {
+            Self::SCALE_BLOCKING.shape()[1] * Self::MX_BLOCK
+        } else {
+            1
+        };
+        deepest.max(scale_block)
+    }
+
+    fn with_suggestion(&self, error: Error) -> Error {
+        let suggested = |message: &str| match self
+            .neighbours()
+            .into_iter()
+            .find(|(spec, _)| spec != self && spec.build().is_ok())
+        {
+            Some((_, change)) => format!("{message}; it can be built with {change}"),
+            None => message.to_owned(),
+        };
+        match &error {
+            Error::Unsupported(message) => Error::unsupported(suggested(message)),
+            Error::LimitExceeded { resource, message, .. } => {
+                Error::limit(*resource, suggested(message))
+            }
+            _ => error,
+        }
+    }
+
+    /// Requests like this one, nearest first, each with what differs.
+    fn neighbours(&self) -> Vec<(Self, String)> {
+        let mut found = Vec::new();
+        let mut spec = self.clone();
+        let mut changes = Vec::new();
+        // Each hint is dropped on top of those before it.
+        let hints: [(&str, fn(&mut Self) -> bool); 4] = [
+            ("the default route to LDS", |spec| spec.direct_to_lds.take().is_some()),
+            ("the default stages", |spec| spec.stages.take().is_some()),
+            ("the default wave grid", |spec| spec.wave_grid.take().is_some()),
+            ("the default instruction", |spec| spec.instruction.take().is_some()),
+        ];
+        for (change, drop) in hints {
+            if drop(&mut spec) {
+                changes.push(change.to_owned());
+                found.push((spec.clone(), changes.join(", ")));
+            }
+        }
+        let mut offer = |spec: Self, change: String| {
+            found.push((spec, [&changes[..], &[change]].concat().join(", ")))
+        };
+        if spec.waves.is_some() {
+            [4, 8]
+                .into_iter()
+                .for_each(|waves| offer(spec.clone().with_waves(waves), format!("{waves} waves")));
+        }
+        let [m, n, k] = self.tile.map_or_else(|| self.default_tile(), |tile| tile.0);
+        let mut tile = [
+            m.next_multiple_of(32),
+            n.next_multiple_of(32),
+            k.next_multiple_of(self.least_depth()),
+        ];
+        loop {
+            let [m, n, k] = tile;
+            offer(
+                spec.clone().with_tile(tile).with_waves(4),
+                format!("a {m}x{n}x{k} tile on 4 waves"),
+            );
+            let axis = if k > 2 * self.default_tile()[2] { 2 } else { usize::from(n > m) };
+            let unit = if axis == 2 { self.least_depth() } else { 32 };
+            if tile[axis] <= unit {
+                break;
+            }
+            tile[axis] = (tile[axis] / 2).next_multiple_of(unit);
+        }
+
+        // Nothing but the types or the target is left to blame.
+        let plain = Self { tile: None, waves: None, ..spec };
+        let output =
+            if self.accumulator() == DataType::I32 { DataType::I32 } else { DataType::F32 };
+        offer(
+            plain.clone().with_type_c(output).with_type_d(output),
+            format!("{output} for C and D, and the default tile"),
+        );
+        for &processor in Processor::ALL {
+            offer(
+                Self { target: processor.into(), ..plain.clone() },
+                format!("{processor} as the target, and the default tile"),
+            );
+        }
+        let uniform = Self::new(self.target, self.type_a).with_layout(self.layout);
+        offer(
+            uniform,
+            format!("{} for both A and B, no scales, and the default tile", self.type_a),
+        );
+        offer(
+            Self::new(self.target, DataType::F16),
+            "f16 throughout, no scales, and the default tile".to_owned(),
+        );
+        found
+    }
+}
