@@ -157,7 +157,8 @@ impl Program {
     }
 
     /// The indices of the loop with the most matrix instructions, or else the longest, without
-    /// those of loops inside it. An innermost loop with matrix instructions wins over outer ones.
+    /// those of loops inside it. An innermost loop with matrix instructions wins over outer ones,
+    /// and of two with equally many the tighter one, since the other handles a tail.
     pub fn main_loop(&self) -> Option<Vec<usize>> {
         let graph = ControlFlowGraph::new(self);
         let loops = graph.loops();
@@ -174,8 +175,10 @@ impl Program {
             }
             (!outer, matrix, indices)
         });
-        let best =
-            candidates.max_by_key(|(inner, matrix, indices)| (*inner, *matrix, indices.len()));
+        let best = candidates.max_by_key(|(inner, matrix, indices)| {
+            let length = indices.len() as isize;
+            (*inner, *matrix, if *matrix > 0 { -length } else { length })
+        });
         best.map(|(.., indices)| indices)
     }
 }

@@ -69,7 +69,12 @@ impl Lds {
     }
 
     /// As [`Lds::masked_cost`], with the reasons.
-    pub fn masked_explain(self, op: Op, addresses: &[u32], exec: u64) -> Result<Explanation, Error> {
+    pub fn masked_explain(
+        self,
+        op: Op,
+        addresses: &[u32],
+        exec: u64,
+    ) -> Result<Explanation, Error> {
         let rule = self.rule(op)?;
         let active = self.active_lanes(op, addresses.len(), exec)?;
         let mut explanation = Explanation {
@@ -80,7 +85,9 @@ impl Lds {
             phases: Vec::new(),
             misaligned_lanes: 0,
             outside_lanes: 0,
-            addresses: (addresses.iter().zip(0..)).map(|(&at, lane)| (active >> lane & 1 == 1).then_some(at)).collect(),
+            addresses: (addresses.iter().zip(0..))
+                .map(|(&at, lane)| (active >> lane & 1 == 1).then_some(at))
+                .collect(),
         };
         for offset in op.accesses() {
             let (inside, _) = self.in_range(addresses, offset, active);

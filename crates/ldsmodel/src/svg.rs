@@ -87,9 +87,10 @@ impl Picture<'_> {
             let flagged = (self.0.misaligned_lanes | self.0.outside_lanes) >> lane & 1 == 1;
             let ink = if flagged { CONFLICT } else { FAINT };
             let style = format!(r#"font-size="10" text-anchor="end" fill="{ink}""#);
-            let address = self.0.addresses.get(lane).copied().flatten().map_or("off".to_owned(), |address| {
-                (u64::from(address) + u64::from(phase.offset)).to_string()
-            });
+            let address =
+                self.0.addresses.get(lane).copied().flatten().map_or("off".to_owned(), |address| {
+                    (u64::from(address) + u64::from(phase.offset)).to_string()
+                });
             text(f, 40, y + ROW - 3, &style, &lane.to_string())?;
             text(f, GRID_LEFT - 8, y + ROW - 3, &style, &address)?;
             for used in phase.banks.iter().filter(|used| used.lanes >> lane & 1 == 1) {

@@ -19,10 +19,19 @@ impl Context {
         bytes: impl Into<Operand>,
     ) -> VirtualRegister {
         let descriptor = self.named_register("buffer descriptor", RegisterFile::Scalar, 4);
+        self.write_buffer_descriptor(descriptor, base, bytes.into());
+        descriptor
+    }
+
+    pub(crate) fn write_buffer_descriptor(
+        &mut self,
+        descriptor: VirtualRegister,
+        base: VirtualRegister,
+        bytes: Operand,
+    ) {
         self.write_buffer_base(descriptor, base, descriptor.part(1, 1));
         self.set_buffer_bytes(descriptor, bytes);
         self.copy(descriptor.part(3, 1), self.processor().buffer_descriptor().raw_last_word);
-        descriptor
     }
 
     /// Points a descriptor at the address in `base`, keeping its byte count.

@@ -72,6 +72,9 @@ impl Arena {
             facts.size = facts.size.saturating_add(known.size);
         }
         facts.size = facts.size.saturating_add(1);
+        if self.zero_tested(op, operands).is_some() {
+            facts.variance = Variance::Launch;
+        }
         if !ty.is_integer() {
             return facts;
         }

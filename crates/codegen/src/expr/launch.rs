@@ -8,6 +8,16 @@ use super::{Arena, Expr, ExprId, MachineOp, Op, Type, Variance};
 const MAX_OPERATIONS: u16 = 2000;
 
 impl Arena {
+    /// The float parameter that `op` compares with zero, which the host can do on its bits.
+    pub(super) fn zero_tested(&self, op: Op, [a, b, _]: [ExprId; 3]) -> Option<u32> {
+        match (op, self.get(a)) {
+            (Op::Eq | Op::Ne, Expr::Parameter(index)) if self.as_float(b) == Some(0.0) => {
+                Some(index)
+            }
+            _ => None,
+        }
+    }
+
     /// `id` as the host computes it, unless it depends on more than integer arguments.
     pub(crate) fn at_launch(&self, id: ExprId, parameters: &[Parameter]) -> Option<LaunchExpr> {
         let facts = self.facts(id);
@@ -22,6 +32,12 @@ impl Arena {
             Expr::Apply(op, operands) => (op, operands),
             _ => return None,
         };
+        if let Some(index) = self.zero_tested(op, operands) {
+            let magnitude = i64::MAX >> (64 - self.ty(operands[0]).bits());
+            let bits =
+                LaunchExpr::arg(&parameters[index as usize].name) & LaunchExpr::Const(magnitude);
+            return Some(bits.binary(if op == Op::Eq { LaunchOp::Eq } else { LaunchOp::Ne }, 0));
+        }
         let operand = |index: usize| self.at_launch(operands[index], parameters);
         let a = operand(0)?;
         let simple = match op {

@@ -89,6 +89,11 @@ impl Arena {
 
     fn decided_by_bounds(&mut self, op: Op, a: ExprId, b: ExprId) -> Option<ExprId> {
         let (x, y) = (*self.facts(a), *self.facts(b));
+        let repeats =
+            |outer, other| self.matches(outer, op).is_some_and(|inner| inner[..2].contains(&other));
+        if matches!(op, Op::Min | Op::Max | Op::And | Op::Or) && repeats(a, b) {
+            return Some(a);
+        }
         let (below, above) = (x.max < y.min, x.min > y.max);
         let (at_most, at_least) = (x.max <= y.min || a == b, x.min >= y.max || a == b);
         let answer = match op {

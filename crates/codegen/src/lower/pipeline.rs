@@ -23,7 +23,7 @@ use crate::{
     expr::{ExprId, Facts, Op, Type, ValueId, Variance},
     graph::Body,
     layout::Layout,
-    passes::{Entry, Event, Pipeline, Staging, Stream},
+    passes::{Entry, Event, Phase, Pipeline, Staging, Stream},
 };
 
 /// A pipelined loop being emitted.
@@ -48,6 +48,8 @@ struct Feed<'p> {
     /// Its buffer descriptor, or its address if it loads into LDS without one. It moves with the tile.
     source: VirtualRegister,
     has_descriptor: bool,
+    /// The size of its buffer, until `source` has been set up.
+    unstarted: Option<ExprId>,
     step: ExprId,
     /// For each set of registers, those of each load.
     data: Vec<Vec<VirtualRegister>>,
@@ -252,18 +254,11 @@ impl<'p> Lowering<'p> {
         let staging = &self.plan.stagings[&stream.value];
         let (layout, has_descriptor, access) =
             (staging.spread.copy(), self.has_descriptor(staging), staging.access);
-        let (span, base) = (self.span(window), self.code.scalar_register(window.base));
-        let source = if has_descriptor {
-            let (bytes, none) =
-                (self.code.exprs.binary(Op::Add, span, spill), self.code.exprs.int(0));
-            let bytes = self.code.exprs.select(runs, bytes, none);
-            let bytes = self.code.scalar(bytes);
-            self.code.ctx.buffer_descriptor(base, bytes)
-        } else {
-            let address = self.code.ctx.named_register("tile address", RegisterFile::Scalar, 2);
-            self.code.ctx.copy(address, base);
-            address
-        };
+        let dwords = if has_descriptor { 4 } else { 2 };
+        let source = self.code.ctx.named_register("tile source", RegisterFile::Scalar, dwords);
+        let (span, none) = (self.span(window), self.code.exprs.int(0));
+        let bytes = self.code.exprs.binary(Op::Add, span, spill);
+        let bytes = self.code.exprs.select(runs, bytes, none);
         let stride = if stream.axis == access.contiguous {
             self.code.exprs.int(1)
         } else {
@@ -291,9 +286,22 @@ impl<'p> Lowering<'p> {
             cursor,
             source,
             has_descriptor,
+            unstarted: Some(bytes),
             step,
             data,
             words,
+        }
+    }
+
+    /// Sets a feed's source up at its first load, so that earlier feeds need not wait for that.
+    fn start(&mut self, feed: &mut Feed<'p>) {
+        let Some(bytes) = feed.unstarted.take() else { return };
+        let base = self.code.scalar_register(feed.cursor.window.base);
+        if feed.has_descriptor {
+            let bytes = self.code.scalar(bytes);
+            self.code.ctx.write_buffer_descriptor(feed.source, base, bytes);
+        } else {
+            self.code.ctx.copy(feed.source, base);
         }
     }
 
@@ -338,7 +346,15 @@ impl<'p> Lowering<'p> {
             this.code.ctx.barrier(&regions);
         };
         match event {
-            Event::Load { stream, vector } => self.fetch(&running.feeds[stream], vector, tile, set),
+            Event::Load { stream, vector, phase } => {
+                let feed = &mut running.feeds[stream];
+                self.start(feed);
+                match phase {
+                    Phase::Aim if feed.has_descriptor => self.aim(feed, vector, tile),
+                    Phase::Aim => {}
+                    Phase::Issue => self.fetch(feed, vector, tile, set),
+                }
+            }
             Event::Advance { stream } => {
                 self.move_on(&running.feeds[stream], running.counter, ahead)
             }
@@ -402,6 +418,14 @@ impl<'p> Lowering<'p> {
         let offset = self.buffer_offset(&feed.cursor, lines, byte, 0);
         let at = BufferAccess::new(feed.source).voffset(self.code.vector(offset)).memory(memory);
 
+        self.code.ctx.buffer_load_to_lds(bytes, at, region(buffer));
+    }
+
+    /// Points M0 at the place in LDS where this wave's part of a load begins.
+    fn aim(&mut self, feed: &Feed<'p>, vector: u32, tile: u32) {
+        let Staging { access, spread, image, .. } = feed.staging;
+        let (lines, along) = image.locate(feed.layout.offset(vector * spread.vector));
+        let buffer = self.staged[&feed.value].holding(tile);
         let waves = Layout { lanes: Default::default(), ..feed.layout.clone() };
         let (first_line, first_byte) = (
             self.thread_offset(&waves, access.strided(), 8),
@@ -415,7 +439,6 @@ impl<'p> Lowering<'p> {
         let further = image.line_start(lines - low);
         let start = start.map(|start| self.code.scalar_register(start));
         self.code.ctx.set_m0(start, (buffer.offset + further + along) as i32 + constant as i32);
-        self.code.ctx.buffer_load_to_lds(bytes, at, region(buffer));
     }
 
     /// Points a feed at its next tile, or at nothing if the loop does not get that far.

@@ -22,7 +22,7 @@ use petgraph::graph::NodeIndex;
 pub(crate) use products::{Factor, Product};
 pub(crate) use staging::{FactorId, Staging};
 pub(crate) use streams::{Pipeline, Stream};
-pub(crate) use timetable::{Entry, Event, Home, Timetable};
+pub(crate) use timetable::{Entry, Event, Home, Phase, Timetable};
 use uses::Uses;
 
 use crate::{

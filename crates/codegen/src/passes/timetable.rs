@@ -22,6 +22,7 @@ pub(crate) enum Event {
     Load {
         stream: usize,
         vector: u32,
+        phase: Phase,
     },
     /// Moves a stream on to its next tile.
     Advance {
@@ -43,6 +44,13 @@ pub(crate) enum Event {
     },
     /// The barrier after which the tile's buffer may be filled again.
     Free,
+}
+
+/// A load straight into LDS is told where to write a little before it is issued.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    Aim,
+    Issue,
 }
 
 /// The registers that a fragment is read into.
@@ -272,11 +280,17 @@ impl Plan<'_> {
         let fills = |staging: &super::Staging| staging.writes.layout.len() / staging.writes.run;
         let total: i64 = stagings.clone().map(|staging| i64::from(fills(staging))).sum();
         let mut times = (0..).map(|fill| opens + fill * span / total);
+        let mut last_issue = opens + (total - 1) * span / total - iteration.period();
         let lead = i64::from(pipeline.register_sets) * iteration.period();
         for (stream, staging) in stagings.enumerate() {
             let mut loads: Vec<i64> = Vec::new();
             let writes: Vec<_> = times.by_ref().take(fills(staging) as usize).collect();
             if staging.is_direct {
+                for (&time, vector) in writes.iter().zip(0..) {
+                    let aim = (time - iteration.slot_cycles)
+                        .max(std::mem::replace(&mut last_issue, time));
+                    events.push((aim, Event::Load { stream, vector, phase: Phase::Aim }));
+                }
                 loads = writes;
             } else {
                 events.extend(
@@ -294,9 +308,9 @@ impl Plan<'_> {
                     }
                 }
             }
-            events.extend(
-                loads.iter().zip(0..).map(|(&time, vector)| (time, Event::Load { stream, vector })),
-            );
+            events.extend(loads.iter().zip(0..).map(|(&time, vector)| {
+                (time, Event::Load { stream, vector, phase: Phase::Issue })
+            }));
             events.push((loads[loads.len() - 1], Event::Advance { stream }));
         }
     }

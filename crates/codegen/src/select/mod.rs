@@ -191,12 +191,12 @@ impl Selector {
     pub(crate) fn write(&mut self, id: ExprId, dst: VirtualRegister) {
         let is_known = self.lookup(id, Form::Scalar).or(self.lookup(id, Form::Vector)).is_some();
         let is_operation = matches!(self.exprs.get(id), Expr::Apply(..));
-        // Shared parts of pairs are written one at a time, so a pair may not be its own operand.
+        // A pair is written a dword at a time, so it could overwrite its own operand.
         let in_place = is_operation
             && !is_known
             && !self.would_hoist(id)
             && dst.count() == 1
-            && !self.exprs.facts(id).is_uniform();
+            && (self.is_scalar(id) || !self.exprs.facts(id).is_uniform());
         let result = if in_place { self.compute(id, Some(dst)) } else { self.value(id) };
         self.ctx.copy(dst, result);
     }
@@ -382,7 +382,11 @@ impl Selector {
             return pair.part(u32::from(offset) / 32, self.dwords(id)).into();
         }
         if self.is_scalar(id) || self.exprs.ty(id) == Type::Bool {
-            return self.compute_scalar(id, op, operands);
+            let in_sgprs = hint.filter(|hint| hint.file() == RegisterFile::Scalar);
+            let dst = in_sgprs
+                .unwrap_or_else(|| self.ctx.register(RegisterFile::Scalar, self.dwords(id)));
+            self.compute_scalar(id, op, operands, dst);
+            return dst.into();
         }
         let dwords = self.dwords(id);
         let in_vgprs = hint.filter(|hint| hint.file() == RegisterFile::Vector);
@@ -406,7 +410,7 @@ impl Selector {
         let is_needed = match op {
             Op::Machine(_) => true,
             Op::Add | Op::Sub | Op::Mul | Op::Shr | Op::Convert | Op::Select => false,
-            _ => self.exprs.ty(first) == Type::I64,
+            _ => self.exprs.ty(first) == Type::I64 || self.exprs.ty(first).is_float(),
         };
         let is_worthwhile =
             op == Op::Div || facts.size >= LAUNCH_THRESHOLD && facts.ty != Type::I64;

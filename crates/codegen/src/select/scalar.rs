@@ -6,7 +6,7 @@ use isa::{Label, Operand, VirtualRegister, operands};
 use super::{Form, Selector, is_literal};
 use crate::{
     Condition,
-    expr::{Expr, ExprId, MachineOp, Op, Type, Variance},
+    expr::{Expr, ExprId, MachineOp, Op, Type},
 };
 
 impl Selector {
@@ -49,11 +49,15 @@ impl Selector {
         self.ctx.op(mnemonic, &sources);
     }
 
-    pub(super) fn compute_scalar(&mut self, id: ExprId, op: Op, [a, b, c]: [ExprId; 3]) -> Operand {
-        let dst = self.ctx.register(RegisterFile::Scalar, self.dwords(id));
+    pub(super) fn compute_scalar(
+        &mut self,
+        id: ExprId,
+        op: Op,
+        [a, b, c]: [ExprId; 3],
+        dst: VirtualRegister,
+    ) {
         if self.exprs.ty(id) == Type::I64 {
-            self.compute_scalar_pair(op, [a, b, c], dst);
-            return dst.into();
+            return self.compute_scalar_pair(op, [a, b, c], dst);
         }
         let (mnemonic, sources) = match op {
             Op::Select => {
@@ -84,16 +88,12 @@ impl Selector {
                     Op::Shr => "s_ashr_i32",
                     Op::Machine(MachineOp::ShrUnsigned) => "s_lshr_b32",
                     Op::Machine(MachineOp::MulHighUnsigned) => "s_mul_hi_u32",
-                    _ => {
-                        self.cannot(&format!("a scalar {op:?}"));
-                        return dst.into();
-                    }
+                    _ => return self.cannot(&format!("a scalar {op:?}")),
                 };
                 (mnemonic, self.scalar_sources(a, b))
             }
         };
         self.ctx.op(mnemonic, &operands![dst, sources[0], sources[1]]);
-        dst.into()
     }
 
     fn compute_scalar_pair(&mut self, op: Op, [a, b, c]: [ExprId; 3], dst: VirtualRegister) {
@@ -124,30 +124,8 @@ impl Selector {
                 self.set_scc(a);
                 self.ctx.op("s_cselect_b64", &operands![dst, sources[0], sources[1]]);
             }
-            (Op::Machine(MachineOp::Join(_)), _) => {
-                self.write_scalar(a, low);
-                self.write_scalar(b, high);
-            }
+            (Op::Machine(MachineOp::Join(_)), _) => self.write_all(&[a, b], dst),
             _ => self.cannot(&format!("a scalar {op:?} of i64")),
-        }
-    }
-
-    /// Computes `id` straight into `dst` by renaming the result of its last instruction.
-    fn write_scalar(&mut self, id: ExprId, dst: VirtualRegister) {
-        let is_new = self.lookup(id, Form::Scalar).is_none()
-            && self.exprs.facts(id).variance == Variance::Uniform;
-        match self.exprs.get(id) {
-            Expr::Apply(op @ (Op::Mul | Op::Machine(MachineOp::MulHighUnsigned)), [a, b, _])
-                if is_new =>
-            {
-                let sources = self.scalar_sources(a, b);
-                let mnemonic = if op == Op::Mul { "s_mul_i32" } else { "s_mul_hi_u32" };
-                self.ctx.op(mnemonic, &operands![dst, sources[0], sources[1]]);
-            }
-            _ => {
-                let value = self.scalar(id);
-                self.ctx.copy(dst, value);
-            }
         }
     }
 

@@ -69,7 +69,11 @@ impl Recording {
 impl Launch<'_> {
     /// Runs one workgroup for timing, without checks or matrix arithmetic. What it stores in `memory`
     /// is therefore not its true result.
-    pub fn record(&self, memory: &mut Memory, workgroup: [u32; 3]) -> Result<Recording, TimingError> {
+    pub fn record(
+        &self,
+        memory: &mut Memory,
+        workgroup: [u32; 3],
+    ) -> Result<Recording, TimingError> {
         let (program, descriptor) = (self.kernel.program(), &self.kernel.description.descriptor);
         let waves = self.threads().clamp(1, 1024).div_ceil(program.wave_size());
         let limit = self.step_limit.min((MAX_STEPS / waves as usize) as u64);
@@ -78,11 +82,14 @@ impl Launch<'_> {
         let mut trace = Trace::new(processor, program.wave_size(), instructions, waves as usize);
         let report = launch.trace(memory, workgroup, &mut trace)?;
         match report.findings.into_iter().next() {
-            Some(finding) if finding.kind == FindingKind::StepLimit => Err(TimingError::TooLong(limit)),
+            Some(finding) if finding.kind == FindingKind::StepLimit => {
+                Err(TimingError::TooLong(limit))
+            }
             Some(finding) => Err(TimingError::Unfinished(Box::new(finding))),
             None => {
                 let (vgprs, agprs) = (descriptor.vgprs(), descriptor.agprs());
-                let fit = processor.limits().occupancy(waves, vgprs, agprs, self.lds_bytes() as u32);
+                let fit =
+                    processor.limits().occupancy(waves, vgprs, agprs, self.lds_bytes() as u32);
                 Ok(Recording { trace, occupancy: fit.workgroups.max(1) })
             }
         }
