@@ -10,6 +10,7 @@ mod generating;
 mod output;
 mod rocroller;
 mod summary;
+mod timing;
 
 use std::{ffi::OsString, io::IsTerminal};
 

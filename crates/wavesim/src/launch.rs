@@ -67,7 +67,7 @@ pub struct Launch<'a> {
     pub(crate) arguments: &'a [u8],
     pub(crate) workgroup: [u32; 3],
     pub(crate) dynamic_lds: u32,
-    chosen: Option<Vec<[u32; 3]>>,
+    pub(crate) chosen: Option<Vec<[u32; 3]>>,
     pub(crate) order: Order,
     pub(crate) soffset: Soffset,
     pub(crate) preload: bool,

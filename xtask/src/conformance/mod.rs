@@ -3,6 +3,7 @@
 mod assembles;
 mod code_objects;
 mod corpus_runs;
+mod corpus_times;
 mod encodings;
 mod install;
 mod lds_alone;
@@ -24,6 +25,7 @@ type Check = fn(&Corpus) -> Result<String>;
 const CHECKS: &[(&str, Check)] = &[
     // In the order in which they run.
     ("corpus-runs", corpus_runs::check),
+    ("corpus-times", corpus_times::check),
     ("opcode-table", opcode_table::check),
     ("encodings", encodings::check),
     ("code-objects", code_objects::check),

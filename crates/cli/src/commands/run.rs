@@ -16,6 +16,7 @@ use wavesmith::{
 use crate::{
     files,
     output::{Outcome, bad, good},
+    timing,
 };
 
 /// Run a kernel in the simulator, with every check on
@@ -23,6 +24,7 @@ use crate::{
 #[command(after_help = "Examples:
   wavesmith run --init kernel.s my-case     draft a case, then edit my-case/launch.json
   wavesmith run my-case --save results
+  wavesmith run my-case --time
   wavesmith run my-case --seed 7 --one-at-a-time")]
 pub(crate) struct Arguments {
     /// A folder with kernel.s, launch.json and the files that it names
@@ -64,6 +66,8 @@ struct Running {
     /// The most instructions that one wave may execute
     #[arg(long, value_name = "N", default_value_t = Launch::DEFAULT_STEP_LIMIT)]
     step_limit: u64,
+    #[command(flatten)]
+    timing: timing::Flags,
 }
 
 fn workgroup(text: &str) -> Result<[u32; 3]> {
@@ -101,6 +105,13 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
         folder.display()
     );
     let (case, running) = (Case::load(&folder)?, arguments.running);
+    let time = |outcome| running.timing.add_to(outcome, &case, |launch| running.adjust(launch));
+    if running.timing.time_only {
+        return time(Outcome::new(
+            String::new(),
+            json!({ "kernel": case.kernel, "target": case.target }),
+        ));
+    }
     let mut prepared = case.prepare()?;
     let (launch, memory) = prepared.launch();
     let report = running.adjust(launch).run(memory)?;
@@ -125,7 +136,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
         "outputs": outputs,
         "saved": saved,
     });
-    Ok(Outcome::new(text, json).kernel_at_fault(!passed))
+    time(Outcome::new(text, json).kernel_at_fault(!passed))
 }
 
 fn describe(case: &Case, report: &Report, outputs: &[Comparison], passed: bool) -> Result<String> {

@@ -7,6 +7,7 @@ mod gemm_faults;
 mod generating;
 mod lds;
 mod spec_files;
+mod time;
 
 use std::{
     path::Path,

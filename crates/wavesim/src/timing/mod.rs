@@ -95,10 +95,12 @@ impl Launch<'_> {
         }
     }
 
-    /// Times the first workgroup, beside as many others as would share its compute unit if the grid
-    /// were spread over the processor's usual GPU. `memory` is left as by [`Launch::record`].
+    /// Times the first workgroup that would run, beside as many others as would share its compute
+    /// unit if the grid were spread over the processor's usual GPU. `memory` is left as by
+    /// [`Launch::record`].
     pub fn time(&self, memory: &mut Memory) -> Result<Timing, TimingError> {
-        let recording = self.record(memory, [0; 3])?;
+        let chosen = self.chosen.iter().flatten().next();
+        let recording = self.record(memory, chosen.copied().unwrap_or_default())?;
         let units = Product::representing(recording.trace.processor).units;
         let workgroups = self.grid.into_iter().fold(1, u32::saturating_mul);
         let mut timing = recording.time(workgroups.div_ceil(units), 0.0);

@@ -1,6 +1,6 @@
 //! The timing model against published timings of single instructions.
 
-use super::{Cause, Timing, TimingError, Unit};
+use super::{Cause, Recording, Timing, TimingError, Unit};
 use crate::{Buffer, Kernel, Launch, Memory};
 
 const MFMA: &str = "v_mfma_f32_16x16x16_f16 v[8:11], v[4:5], v[6:7], v[8:11]\n";
@@ -8,8 +8,8 @@ const ADD: &str = "v_add_f32 v2, v3, v3\n";
 const LOAD: &str = "global_load_dwordx4 v[4:7], v1, s[0:1]\n";
 const NEXT_KIB: &str = "v_add_u32 v1, 4096, v1\n";
 
-/// Times `body` in `waves` waves. `v1` is 16 times the thread's index, and `s[0:1]` is a buffer.
-fn try_time(target: &str, waves: u32, body: &str) -> Result<Timing, TimingError> {
+/// Records `body` in `waves` waves. `v1` is 16 times the thread's index, and `s[0:1]` is a buffer.
+fn record(target: &str, waves: u32, body: &str) -> Result<Recording, TimingError> {
     let accum_offset = if target == "gfx908" { "" } else { ".amdhsa_accum_offset 64" };
     let text = format!(
         ".amdgcn_target \"amdgcn-amd-amdhsa--{target}\"
@@ -32,11 +32,11 @@ fn try_time(target: &str, waves: u32, body: &str) -> Result<Timing, TimingError>
     let mut memory = Memory::new();
     let arguments = memory.allocate(Buffer::new("data", 1 << 24))?.to_le_bytes();
     let launch = Launch::new(&kernel, [1; 3], &arguments).workgroup([64 * waves, 1, 1]);
-    launch.step_limit(100_000).time(&mut memory)
+    launch.step_limit(100_000).record(&mut memory, [0; 3])
 }
 
 fn time(target: &str, waves: u32, body: &str) -> Timing {
-    try_time(target, waves, body).unwrap()
+    record(target, waves, body).unwrap().time(1, 0.0)
 }
 
 /// The cycles that each further `group` of instructions adds, once queues have filled.
@@ -117,15 +117,17 @@ fn load_latencies_and_throughput() {
     assert_eq!(interval("gfx950", 4, &format!("{LOAD}{NEXT_KIB}")), 64);
 }
 
-/// Each lane wants a line of its own, so 32 KiB are in flight after four loads.
+/// Each lane wants a line of its own, so four loads are the 32 KiB that may be in flight. From
+/// memory they take its 885 cycles; from a cache, the L1's 64 bytes per cycle are the limit.
 #[test]
 fn bytes_in_flight_bound_scattered_loads() {
-    let cycles = |count| {
+    let cycles = |count, from_memory| {
         let loads = "global_load_dword v4, v1, s[0:1]\nv_add_u32 v1, 8192, v1\n".repeat(count);
-        time("gfx942", 1, &format!("v_lshlrev_b32 v1, 7, v0\n{loads}")).cycles
+        let recording = record("gfx942", 1, &format!("v_lshlrev_b32 v1, 7, v0\n{loads}"));
+        recording.unwrap().time(1, from_memory).cycles
     };
-    assert!(cycles(4) > 2 * 455 && cycles(4) < 3 * 455);
-    assert_eq!(cycles(24) - cycles(20), 4 * 64 * 2);
+    assert_eq!(cycles(24, 1.0) - cycles(20, 1.0), 885);
+    assert_eq!(cycles(24, 0.0) - cycles(20, 0.0), (32 << 10) / 64);
 }
 
 #[test]
@@ -164,17 +166,18 @@ fn a_few_iterations_extrapolate_to_many() {
 #[test]
 fn stalls_and_conflicts_name_their_line() {
     let body = "v_lshlrev_b32 v1, 7, v0\nds_read_b128 v[4:7], v1\ns_waitcnt lgkmcnt(0)";
-    let timing = time("gfx942", 1, body);
+    let recording = record("gfx942", 1, body).unwrap();
+    let timing = recording.time(1, 0.0);
     let on_line = |line| timing.profile.instructions.iter().find(|i| i.line == Some(line)).unwrap();
     // nod-ai/amd-shark-ai counted 3584 conflict cycles in 64 such reads.
     assert_eq!(on_line(7).conflict_cycles, 56.0);
-    assert_eq!(on_line(7).banks.as_ref().unwrap().cost.conflict_cycles, 56);
+    assert_eq!(recording.trace.banks(on_line(7).index).unwrap().cost.conflict_cycles, 56);
     assert_eq!(on_line(8).stalls.ranked()[0].0, Cause::LdsWait);
     assert!(timing.main_loop.is_none());
 }
 
 #[test]
 fn an_endless_kernel_is_refused() {
-    let endless = try_time("gfx942", 1, "top:\ns_add_u32 s4, s4, 1\ns_branch top");
-    assert_eq!(endless, Err(TimingError::TooLong(100_000)));
+    let endless = record("gfx942", 1, "top:\ns_add_u32 s4, s4, 1\ns_branch top");
+    assert_eq!(endless.err(), Some(TimingError::TooLong(100_000)));
 }

@@ -1,0 +1,142 @@
+//! The `--time` options, and what they print.
+
+use std::fmt::{self, Write};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use wavesmith::{
+    isa::Program,
+    wavesim::{
+        Case, Launch,
+        timing::{InstructionTime, Profile, Timing},
+    },
+};
+
+use crate::output::{Outcome, Status, heading, note};
+
+/// Instructions listed in each table.
+const ROWS: usize = 10;
+
+#[derive(clap::Args)]
+#[group(id = "timing")]
+#[command(next_help_heading = "Timing", group = clap::ArgGroup::new("timed").multiple(true))]
+pub(crate) struct Flags {
+    /// Also model one compute unit cycle by cycle, and show where the waves stall
+    #[arg(long, group = "timed", conflicts_with = "init")]
+    time: bool,
+    /// As --time, but quickly: without checks, matrix arithmetic or comparing outputs
+    #[arg(long, group = "timed", conflicts_with_all = ["init", "save"])]
+    pub(crate) time_only: bool,
+    /// Extrapolate the cycles to this many iterations of the main loop
+    #[arg(long, value_name = "N", requires = "timed")]
+    iterations: Option<std::num::NonZeroU32>,
+}
+
+impl Flags {
+    /// Times `case`, if that was asked for, and adds the figures to `outcome`.
+    pub(crate) fn add_to(
+        &self,
+        mut outcome: Outcome,
+        case: &Case,
+        adjust: impl Fn(Launch<'_>) -> Launch<'_>,
+    ) -> Result<Outcome> {
+        if !(self.time || self.time_only) {
+            return Ok(outcome);
+        }
+        let mut prepared = case.prepare()?;
+        let (launch, memory) = prepared.launch();
+        let timing = match adjust(launch).time(memory) {
+            // The kernel's fault is the news, and has been described.
+            Err(_) if outcome.status == Status::KernelAtFault => {
+                note("the kernel does not finish, so it is not timed");
+                return Ok(outcome);
+            }
+            timing => timing?,
+        };
+        outcome.text += &describe(&timing, prepared.kernel().program())?;
+        if let (Value::Object(all), Value::Object(figures)) =
+            (&mut outcome.json, serde_json::to_value(&timing)?)
+        {
+            all.extend(figures);
+        }
+        if let Some(iterations) = self.iterations {
+            let no_loop = "no loop runs twice in this case, so --iterations has nothing to go on";
+            timing.main_loop.as_ref().context(no_loop)?;
+            let cycles = timing.extrapolate(iterations.get().into()).round() as u64;
+            let label = heading("extrapolated:");
+            writeln!(outcome.text, "{label} {cycles} cycles for {iterations} iterations")?;
+            outcome.json["extrapolated_cycles"] = cycles.into();
+        }
+        Ok(outcome)
+    }
+}
+
+/// `timing` for people. `program` is the one that ran.
+pub(crate) fn describe(timing: &Timing, program: &Program) -> Result<String, fmt::Error> {
+    let Timing { cycles, matrix_floor, workgroups, waves, .. } = timing;
+    let mut text = String::new();
+    let plural = |count: &u32| if *count == 1 { "" } else { "s" };
+    writeln!(
+        text,
+        "{} {cycles} cycles for {workgroups} workgroup{} ({waves} wave{}) on one compute unit",
+        heading("simulated time:"),
+        plural(workgroups),
+        plural(waves),
+    )?;
+    if *matrix_floor > 0 {
+        writeln!(text, "  the matrix instructions alone take {matrix_floor}")?;
+    }
+    if !timing.calibrated {
+        writeln!(text, "  the model is not calibrated for {}", program.processor())?;
+    }
+    let program = program.expanded();
+    profile(&mut text, &timing.profile, &program, "per wave")?;
+    if let Some(main) = &timing.main_loop {
+        write!(
+            text,
+            "{} {} iterations of {:.0} cycles",
+            heading("main loop:"),
+            main.iterations,
+            main.cycles_per_iteration
+        )?;
+        if *matrix_floor > 0 {
+            write!(text, ", matrix unit {:.1}% busy", 100.0 * main.mfma_busy)?;
+        }
+        writeln!(text)?;
+        profile(&mut text, &main.profile, &program, "per wave and iteration")?;
+    }
+    Ok(text)
+}
+
+fn profile(text: &mut String, profile: &Profile, program: &Program, per: &str) -> fmt::Result {
+    let causes = profile.stalls.ranked().into_iter().filter(|&(_, cycles)| cycles >= 0.5);
+    let causes: Vec<_> = causes.map(|(cause, cycles)| format!("{cause} {cycles:.0}")).collect();
+    let causes = if causes.is_empty() { "none".into() } else { causes.join(", ") };
+    writeln!(text, "  stall cycles {per}: {causes}")?;
+    writeln!(text, "  bank conflict cycles {per}: {:.0}", profile.conflict_cycles)?;
+
+    // Waiting for a busy matrix unit loses nothing, so rank by the time for which it stands still.
+    let loss = |time: &InstructionTime| time.matrix_idle + time.conflict_cycles;
+    let mut worst: Vec<_> = profile.instructions.iter().filter(|time| loss(time) >= 0.5).collect();
+    worst.sort_by(|a, b| loss(b).total_cmp(&loss(a)));
+    if !worst.is_empty() {
+        writeln!(
+            text,
+            "  {:>6} {:>11} {:>7} {:13}{:>9}",
+            "line", "matrix idle", "stall", "", "conflicts"
+        )?;
+    }
+    for time in worst.into_iter().take(ROWS) {
+        let line = time.line.map_or(format!("#{}", time.index), |line| line.to_string());
+        let cause = time.stalls.ranked().first().map_or("", |(cause, _)| cause.name());
+        let (idle, stall, conflicts) =
+            (time.matrix_idle, time.stalls.total(), time.conflict_cycles);
+        let assembly = program.instructions[time.index].display(&program.labels).to_string();
+        let assembly = assembly.lines().next().unwrap_or_default().trim();
+        writeln!(
+            text,
+            "  {line:>6} {idle:11.0} {stall:7.0} {cause:13}{conflicts:9.0}  {assembly}"
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,64 @@
+//! `wavesmith run --time`.
+
+use std::fs;
+
+use tempfile::TempDir;
+
+use crate::{json_in, wavesmith_in};
+
+/// A case whose loop has a conflicting read on line 6, and `wait` before that read's use.
+fn case(wait: &str) -> TempDir {
+    let kernel = format!(
+        ".amdgcn_target \"amdgcn-amd-amdhsa--gfx942\"
+        k: v_lshlrev_b32 v1, 7, v0
+        s_mov_b32 s4, 10
+        v_mov_b32 v2, 0
+        top:
+        ds_read_b128 v[4:7], v1
+        {wait}
+        v_mfma_f32_16x16x16_f16 v[8:11], v[4:5], v[6:7], 0
+        s_sub_u32 s4, s4, 1
+        s_cmp_lg_u32 s4, 0
+        s_cbranch_scc1 top
+        s_endpgm
+        .amdhsa_kernel k
+        .amdhsa_group_segment_fixed_size 8192
+        .amdhsa_next_free_vgpr 12
+        .amdhsa_next_free_sgpr 8
+        .amdhsa_accum_offset 12
+        .end_amdhsa_kernel"
+    );
+    let launch = r#"{"target": "gfx942", "kernel": "k", "grid": [1, 1, 1],
+        "workgroup": [64, 1, 1], "dynamic_lds_bytes": 0, "args": []}"#;
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("kernel.s"), kernel).unwrap();
+    fs::write(folder.path().join("launch.json"), launch).unwrap();
+    folder
+}
+
+#[test]
+fn gives_cycles_the_main_loop_and_the_lines_at_fault() {
+    let folder = case("s_waitcnt lgkmcnt(0)");
+    let (status, all) = json_in(folder.path(), "run . --time --iterations 110");
+    assert_eq!((status, &all["passed"]), (0, &true.into()), "{all}");
+    let main = &all["main_loop"];
+    let period = main["cycles_per_iteration"].as_f64().unwrap();
+    // One of four SIMDs has 16 cycles of matrix work.
+    assert_eq!(main["mfma_busy"], 4.0 / period);
+    assert_eq!(
+        (&main["instructions"][0]["line"], &main["conflict_cycles"]),
+        (&6.into(), &56.0.into())
+    );
+    assert_eq!(all["extrapolated_cycles"], all["cycles"].as_u64().unwrap() + 100 * period as u64);
+
+    assert_eq!(json_in(folder.path(), "run . --time-only").1["cycles"], all["cycles"]);
+    let text = wavesmith_in(folder.path(), &["run", ".", "--time"]).stdout;
+    assert!(String::from_utf8(text).unwrap().contains("56  ds_read_b128 v[4:7], v1"));
+    assert_eq!(json_in(folder.path(), "run . --iterations 5").0, 2);
+}
+
+#[test]
+fn a_faulty_kernel_is_timed_and_still_fails() {
+    let (status, all) = json_in(case("").path(), "run . --time");
+    assert_eq!((status, &all["main_loop"]["iterations"]), (1, &10.into()));
+}
