@@ -107,6 +107,7 @@ impl Output {
         let TensorLayout { data_type, format, .. } = self.layout;
         match data_type {
             DataType::Xf32 => f64::from(value as f32),
+            DataType::I8 => format.round(value.clamp(i8::MIN.into(), i8::MAX.into())),
             _ if data_type.bits() <= 8 => format.round(value.clamp(-format.max(), format.max())),
             _ => format.round(value),
         }
