@@ -5,7 +5,12 @@ use isa::{Operand, VirtualRegister};
 use petgraph::graph::NodeIndex;
 use rustc_hash::FxHashMap;
 
-use super::{Lowering, packing::pack, pipeline::Running};
+use super::{
+    Lowering,
+    packing::{Packed, pack},
+    pipeline::Running,
+    stage::dword,
+};
 use crate::{
     Error, Result,
     expr::{Expr, Type, ValueId},
@@ -176,6 +181,9 @@ impl<'p> Lowering<'p> {
         let (pieces, buffers) = (staging.reads_of(id), self.staged[&value].clone());
         let (accesses, dwords) =
             (factor.fragment * factor.bits / 8 / pieces.bytes, pieces.bytes.div_ceil(4));
+        // Bytes that lie apart in LDS, like pre-swizzled scales, are read singly and then packed.
+        let is_scattered = pieces.bytes < 4 && accesses > 1;
+        let mut scattered = Packed::default();
         for access in 0..accesses {
             let at = self.lds_access(
                 buffers.reads_of(id),
@@ -183,11 +191,22 @@ impl<'p> Lowering<'p> {
                 buffers.holding(tile),
                 buffers.block,
             );
-            let part = data.part(access * dwords, dwords);
+            let part = if is_scattered {
+                self.code.ctx.register(RegisterFile::Vector, 1)
+            } else {
+                data.part(access * dwords, dwords)
+            };
             match staging.transposing_read {
                 Some(read) => self.code.ctx.lds_read_transposed(part, read, &at),
                 None => self.code.ctx.lds_read(part, pieces.bytes, &at),
             }
+            if is_scattered {
+                self.append_words(part, pieces.bytes, dword(), &mut scattered);
+            }
+        }
+        if is_scattered {
+            let words = pack(&mut self.code.exprs, &scattered.words, scattered.word_bits);
+            self.code.write_all(&words, data);
         }
     }
 }

@@ -149,7 +149,8 @@ impl<'g> Plan<'g> {
             (0..self.graph.regions.len()).map(|region| self.demand(region)).collect();
         let is_tight =
             demands.iter().any(|(accumulators, rest)| accumulators + rest * 3 / 2 > vgprs);
-        let has_agprs_to_spare = budget > vgprs && (is_tight || self.thrift == Thrift::Frugal);
+        let has_agprs_to_spare =
+            limits.agprs > 0 && budget > vgprs && (is_tight || self.thrift == Thrift::Frugal);
         let in_agprs = self.target.processor() == Processor::Gfx908 || has_agprs_to_spare;
         let room = if in_agprs { budget.min(limits.agprs) } else { vgprs };
         if in_agprs {

@@ -227,7 +227,7 @@ impl Plan<'_> {
             2 if is_direct => free == ready + period,
             _ => true,
         };
-        let free = if frees_previous { ready + period } else { free };
+        let free = if frees_previous { ready + period } else { free.min(period - 1) };
 
         let mut events = vec![(ready, Event::Ready { frees_previous })];
         events.extend((!frees_previous).then_some((free, Event::Free)));

@@ -5,6 +5,7 @@ mod graph;
 mod problem;
 mod reference;
 mod spec;
+mod suggestion;
 mod tiling;
 
 pub use problem::{CBuffer, GemmProblem};

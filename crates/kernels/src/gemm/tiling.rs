@@ -1,7 +1,6 @@
-//! Default tiles and waves, and what to suggest when a request cannot be built.
+//! Fills in the tile and waves of a request, and generates it.
 
 use codegen::{Mapping, graph::Graph};
-use gpu_arch::{DataType, Processor};
 
 use crate::{Error, GemmSpec, Scales, Split};
 
@@ -38,7 +37,7 @@ impl GemmSpec {
         })
     }
 
-    fn build(&self) -> Result<isa::Program, Error> {
+    pub(super) fn build(&self) -> Result<isa::Program, Error> {
         let (graph, _, mapping) = self.plan()?;
         graph.generate(self.target, &mapping, &self.options)
     }
@@ -51,6 +50,16 @@ impl GemmSpec {
                 "a K step of {} is not whole blocks of {}",
                 tile[2],
                 Self::MX_BLOCK
+            )));
+        }
+        let [rows, blocks] = Self::SCALE_BLOCKING.shape();
+        let unit = [rows, rows, blocks * Self::MX_BLOCK];
+        if self.scales == Scales::MxSwizzled
+            && (0..3).any(|axis| !tile[axis].is_multiple_of(unit[axis]))
+        {
+            let [m, n, k] = unit;
+            return Err(Error::unsupported(format!(
+                "pre-swizzled scales need a tile that is a multiple of {m}x{n}x{k}"
             )));
         }
         let graph = self.graph(tile)?;
@@ -76,7 +85,7 @@ impl GemmSpec {
     }
 
     /// 128x128 where the waves can share that, and about 64 bytes of K.
-    fn default_tile(&self) -> [u32; 3] {
+    pub(super) fn default_tile(&self) -> [u32; 3] {
         let waves = self.asked_waves().unwrap_or(4);
         let even = 1 << (waves.trailing_zeros() / 2);
         let grid = self.wave_grid.map_or([waves / even, even], |grid| grid.0);
@@ -93,7 +102,7 @@ impl GemmSpec {
     }
 
     /// The K that one instruction, or one block of scales, takes.
-    fn least_depth(&self) -> u32 {
+    pub(super) fn least_depth(&self) -> u32 {
         let able = self.target.processor().matrix_instructions().filter(|instruction| {
             instruction.accepts(self.type_a, self.type_b)
                 && instruction.is_scaled() == self.scales.is_mx()
@@ -105,95 +114,5 @@ impl GemmSpec {
             1
         };
         deepest.max(scale_block)
-    }
-
-    fn with_suggestion(&self, error: Error) -> Error {
-        let suggested = |message: &str| match self
-            .neighbours()
-            .into_iter()
-            .find(|(spec, _)| spec != self && spec.build().is_ok())
-        {
-            Some((_, change)) => format!("{message}; it can be built with {change}"),
-            None => message.to_owned(),
-        };
-        match &error {
-            Error::Unsupported(message) => Error::unsupported(suggested(message)),
-            Error::LimitExceeded { resource, message, .. } => {
-                Error::limit(*resource, suggested(message))
-            }
-            _ => error,
-        }
-    }
-
-    /// Requests like this one, nearest first, each with what differs.
-    fn neighbours(&self) -> Vec<(Self, String)> {
-        let mut found = Vec::new();
-        let mut spec = self.clone();
-        let mut changes = Vec::new();
-        // Each hint is dropped on top of those before it.
-        let hints: [(&str, fn(&mut Self) -> bool); 4] = [
-            ("the default route to LDS", |spec| spec.direct_to_lds.take().is_some()),
-            ("the default stages", |spec| spec.stages.take().is_some()),
-            ("the default wave grid", |spec| spec.wave_grid.take().is_some()),
-            ("the default instruction", |spec| spec.instruction.take().is_some()),
-        ];
-        for (change, drop) in hints {
-            if drop(&mut spec) {
-                changes.push(change.to_owned());
-                found.push((spec.clone(), changes.join(", ")));
-            }
-        }
-        let mut offer = |spec: Self, change: String| {
-            found.push((spec, [&changes[..], &[change]].concat().join(", ")))
-        };
-        if spec.waves.is_some() {
-            [4, 8]
-                .into_iter()
-                .for_each(|waves| offer(spec.clone().with_waves(waves), format!("{waves} waves")));
-        }
-        let [m, n, k] = self.tile.map_or_else(|| self.default_tile(), |tile| tile.0);
-        let mut tile = [
-            m.next_multiple_of(32),
-            n.next_multiple_of(32),
-            k.next_multiple_of(self.least_depth()),
-        ];
-        loop {
-            let [m, n, k] = tile;
-            offer(
-                spec.clone().with_tile(tile).with_waves(4),
-                format!("a {m}x{n}x{k} tile on 4 waves"),
-            );
-            let axis = if k > 2 * self.default_tile()[2] { 2 } else { usize::from(n > m) };
-            let unit = if axis == 2 { self.least_depth() } else { 32 };
-            if tile[axis] <= unit {
-                break;
-            }
-            tile[axis] = (tile[axis] / 2).next_multiple_of(unit);
-        }
-
-        // Nothing but the types or the target is left to blame.
-        let plain = Self { tile: None, waves: None, ..spec };
-        let output =
-            if self.accumulator() == DataType::I32 { DataType::I32 } else { DataType::F32 };
-        offer(
-            plain.clone().with_type_c(output).with_type_d(output),
-            format!("{output} for C and D, and the default tile"),
-        );
-        for &processor in Processor::ALL {
-            offer(
-                Self { target: processor.into(), ..plain.clone() },
-                format!("{processor} as the target, and the default tile"),
-            );
-        }
-        let uniform = Self::new(self.target, self.type_a).with_layout(self.layout);
-        offer(
-            uniform,
-            format!("{} for both A and B, no scales, and the default tile", self.type_a),
-        );
-        offer(
-            Self::new(self.target, DataType::F16),
-            "f16 throughout, no scales, and the default tile".to_owned(),
-        );
-        found
     }
 }
