@@ -7,6 +7,7 @@ use crate::graph::Shape;
 const WIDEST: u32 = 16;
 /// What issuing an access costs, as bytes for each lane.
 const ISSUE_BYTES: u32 = 8;
+const CACHE_LINE: u32 = 128;
 /// Lanes that hardware coalesces together.
 const QUAD: u32 = 4;
 
@@ -87,6 +88,12 @@ impl Spread {
         self.vector * self.bits / 8
     }
 
+    /// The cache lines that one access of a wave touches, at least.
+    pub(crate) fn cache_lines(&self) -> u32 {
+        self.wave_size / self.lanes_across
+            * (self.vector_bytes() * self.lanes_across).div_ceil(CACHE_LINE)
+    }
+
     /// Whether a wave's accesses follow one another when the covered lines are laid end to end.
     pub(crate) fn is_lane_contiguous(&self) -> bool {
         self.lanes_across == self.wave_size || self.repeats()[0] * self.waves_across == 1
@@ -128,7 +135,8 @@ impl Spread {
     fn cost(&self) -> u64 {
         let [along, across] = self.repeats().map(u64::from);
         let line_bytes = self.shape[self.contiguous] * self.bits / 8;
-        let segment = (self.vector_bytes() * self.lanes_across).min(line_bytes).clamp(1, 128);
+        let segment =
+            (self.vector_bytes() * self.lanes_across).min(line_bytes).clamp(1, CACHE_LINE);
         let loads =
             self.block * (self.vector_bytes() + ISSUE_BYTES) * (128 + 128 * WIDEST / segment);
         let writes = self.vector * (self.block * self.bits / 8 + ISSUE_BYTES) * 128;

@@ -138,6 +138,20 @@ impl Lowering<'_> {
         self.code.exprs.binary(Op::Mul, inside[access.strided()], pitch)
     }
 
+    /// The bytes up to the tensor's end along the last line that is inside it.
+    pub(super) fn exact_span(&mut self, window: Window) -> ExprId {
+        let (span, access, exprs) = (self.span(window), window.access, &mut self.code.exprs);
+        let line = exprs.binary(
+            Op::Sub,
+            access.extent[access.contiguous],
+            access.origin[access.contiguous],
+        );
+        let beyond = exprs.binary(Op::Sub, access.stride, line);
+        let beyond = exprs.bytes_of(beyond, access.ty);
+        let bytes = exprs.binary(Op::Sub, span, beyond);
+        exprs.with_int(Op::Max, bytes, 0)
+    }
+
     /// The buffer offset of a vector `lines` further on and at `byte`, but for `immediate` bytes.
     pub(super) fn buffer_offset(
         &mut self,

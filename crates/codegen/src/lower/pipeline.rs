@@ -57,6 +57,13 @@ struct Feed<'p> {
     words: Vec<Packed>,
 }
 
+impl Feed<'_> {
+    /// The loads of a batch that are issued with the tile before it.
+    fn early_loads(&self) -> u32 {
+        self.staging.loads() - self.staging.loads().div_ceil(self.staging.batch)
+    }
+}
+
 impl<'p> Lowering<'p> {
     /// Returns the registers of the carried values, and how many iterations were done.
     pub(super) fn pipelined_loop(
@@ -208,6 +215,7 @@ impl<'p> Lowering<'p> {
             (self.is_compact(window, &staging.writes.layout), self.is_ragged(window, vector));
         let has_descriptor = self.has_descriptor(staging);
         let exprs = &mut self.code.exprs;
+        let length = access.shape[axis] / staging.batch;
         let (zero, mut spill, mut margin) = (exprs.int(0), exprs.int(0), exprs.int(0));
         let mut conditions = vec![exprs.binary(Op::Le, zero, access.origin[axis])];
         if access.unpadded[access.contiguous] && access.shape[axis] > 1 {
@@ -228,8 +236,7 @@ impl<'p> Lowering<'p> {
         let extent = exprs.with_int(Op::Max, access.extent[axis], 0);
         let room = exprs.binary(Op::Sub, extent, access.origin[axis]);
         let room = exprs.binary(Op::Sub, room, margin);
-        let room =
-            exprs.with_int(Op::Add, room, i64::from(stream.step) - i64::from(access.shape[axis]));
+        let room = exprs.with_int(Op::Add, room, i64::from(stream.step) - i64::from(length));
         (window, spill, exprs.with_int(Op::Div, room, stream.step), allowed)
     }
 
@@ -257,7 +264,10 @@ impl<'p> Lowering<'p> {
         let dwords = if has_descriptor { 4 } else { 2 };
         let source = self.code.ctx.named_register("tile source", RegisterFile::Scalar, dwords);
         let (span, none) = (self.span(window), self.code.exprs.int(0));
-        let bytes = self.code.exprs.binary(Op::Add, span, spill);
+        let bytes = match staging.batch {
+            1 => self.code.exprs.binary(Op::Add, span, spill),
+            _ => self.exact_span(window),
+        };
         let bytes = self.code.exprs.select(runs, bytes, none);
         let stride = if stream.axis == access.contiguous {
             self.code.exprs.int(1)
@@ -265,7 +275,7 @@ impl<'p> Lowering<'p> {
             self.scalar(access.stride)
         };
         let stride = self.code.exprs.convert(stride, Type::I64);
-        let elements = self.code.exprs.with_int(Op::Mul, stride, stream.step);
+        let elements = self.code.exprs.with_int(Op::Mul, stride, stream.step * staging.batch);
         let step = self.code.exprs.bytes_of(elements, access.ty);
 
         let (sets, dwords) = (
@@ -302,6 +312,10 @@ impl<'p> Lowering<'p> {
             self.code.ctx.write_buffer_descriptor(feed.source, base, bytes);
         } else {
             self.code.ctx.copy(feed.source, base);
+        }
+        for vector in 0..feed.early_loads() {
+            self.aim(feed, vector, 0);
+            self.fetch(feed, vector, 0, 0);
         }
     }
 
@@ -346,9 +360,16 @@ impl<'p> Lowering<'p> {
             this.code.ctx.barrier(&regions);
         };
         match event {
+            Event::Advance { stream } if tile % running.feeds[stream].staging.batch != 0 => {}
+            Event::Priority(priority) => self.code.ctx.set_priority(priority),
             Event::Load { stream, vector, phase } => {
                 let feed = &mut running.feeds[stream];
                 self.start(feed);
+                let (tile, vector) = match (tile % feed.staging.batch, feed.early_loads()) {
+                    (0, early) => (tile, early + vector),
+                    (_, early) if vector < early => (tile + 1, vector),
+                    _ => return,
+                };
                 match phase {
                     Phase::Aim if feed.has_descriptor => self.aim(feed, vector, tile),
                     Phase::Aim => {}
@@ -377,7 +398,7 @@ impl<'p> Lowering<'p> {
                 );
             }
             Event::Ready { frees_previous: true } => {
-                barrier(self, &[tile, tile + pipeline.buffers - 1])
+                barrier(self, &[tile, tile + pipeline.unroll - 1])
             }
             Event::Ready { .. } | Event::Free => barrier(self, &[tile]),
             Event::Read { factor, fragment, home } => {
@@ -452,6 +473,10 @@ impl<'p> Lowering<'p> {
         let is_wanted = operands![counter, -1 - ahead as i32];
         if feed.has_descriptor {
             ctx.advance_buffer(feed.source, step);
+            if feed.staging.batch > 1 {
+                // A batch can reach past the loop's last tile, so its buffer ends with the tensor.
+                return ctx.shrink_buffer(feed.source, step);
+            }
             ctx.op("s_cmp_lt_i32", &is_wanted);
             return ctx.empty_buffer_unless_scc(feed.source);
         }

@@ -184,10 +184,11 @@ impl<'p> Lowering<'p> {
         // Bytes that lie apart in LDS, like pre-swizzled scales, are read singly and then packed.
         let is_scattered = pieces.bytes < 4 && accesses > 1;
         let mut scattered = Packed::default();
+        let position = tile % staging.batch * product.steps * repeats + fragment;
         for access in 0..accesses {
             let at = self.lds_access(
                 buffers.reads_of(id),
-                fragment * accesses + access,
+                position * accesses + access,
                 buffers.holding(tile),
                 buffers.block,
             );

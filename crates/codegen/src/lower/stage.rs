@@ -28,6 +28,7 @@ use crate::{
 pub(super) struct Buffers {
     pub(super) block: LdsAllocation,
     count: u32,
+    batch: u32,
     pub(super) writes: Rc<Addresses>,
     reads: Rc<[(FactorId, Addresses)]>,
 }
@@ -37,7 +38,8 @@ impl Buffers {
     pub(super) fn holding(&self, tile: u32) -> LdsAllocation {
         let bytes = self.block.bytes / self.count;
         let mut buffer = self.block;
-        (buffer.offset, buffer.bytes) = (buffer.offset + tile % self.count * bytes, bytes);
+        (buffer.offset, buffer.bytes) =
+            (buffer.offset + tile / self.batch % self.count * bytes, bytes);
         buffer
     }
 
@@ -51,17 +53,18 @@ pub(super) fn dword() -> Facts {
 }
 
 impl Lowering<'_> {
-    /// Gives each of `values` `count` buffers, once no wave uses those any more.
-    pub(super) fn claim_buffers(&mut self, values: &[ValueId], count: u32) -> Result<()> {
+    /// Gives each of `values` buffers for `tiles` tiles, once no wave uses those any more.
+    pub(super) fn claim_buffers(&mut self, values: &[ValueId], tiles: u32) -> Result<()> {
         for &value in values {
-            let Staging { image, writes, reads, .. } = &self.plan.stagings[&value];
+            let staging @ Staging { image, writes, reads, batch, .. } = &self.plan.stagings[&value];
+            let count = staging.buffers(tiles);
             let block = self.code.ctx.allocate_lds(image.bytes() * count, 16)?;
             let reads = reads
                 .iter()
                 .map(|(id, pieces)| (*id, self.addresses(image, pieces, None)))
                 .collect();
             let writes = Rc::new(self.addresses(image, writes, None));
-            self.staged.insert(value, Buffers { block, count, writes, reads });
+            self.staged.insert(value, Buffers { block, count, batch: *batch, writes, reads });
         }
         if self.lds_was_used {
             self.synchronise(values);

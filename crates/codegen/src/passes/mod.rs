@@ -9,6 +9,7 @@
 //! | [`timetable`] | When a pipelined loop fetches, writes, reads and waits |
 
 mod layouts;
+mod order;
 mod products;
 mod staging;
 mod streams;

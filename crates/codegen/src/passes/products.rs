@@ -1,9 +1,12 @@
 //! Chooses each product's matrix instruction, and lays its operands out for that.
 
-use gpu_arch::{DataType, LaneLayout, MatrixInstruction, MatrixOperand, Processor};
+use gpu_arch::{DataType, MatrixInstruction, MatrixOperand, Processor};
 use petgraph::graph::NodeIndex;
 
-use super::Uses;
+use super::{
+    Uses,
+    order::{Hardware, Order},
+};
 use crate::{
     Error, Mapping, Result,
     expr::{Type, ValueId},
@@ -163,11 +166,17 @@ impl Planner<'_> {
         let along_k = Order::new(&inputs[0], 1, instruction.k, layers, k_run);
 
         // Likewise any order of rows, as long as A and the results share it.
-        let run = wish
-            .filter(|wish| wish.axis == first && !self.is_read_transposed(operands[first], first));
-        let run = run.map_or(1, |wish| WIDE_BITS / wish.bits);
         let along_side = [0, 1].map(|side| {
-            let (axis, run) = if side == first { (0, run) } else { (1, 1) };
+            let wish = wish.filter(|wish| wish.axis == side && side == first);
+            let (axis, bits) = (usize::from(side != first), types[side].bits());
+            let run = match (self.turning(operands[side], side), wish) {
+                (Some(Turning::InRegisters), None | Some(Wish { is_product: false, .. })) => {
+                    return Order::interleaved(instruction.m, repeats[side], WIDE_BITS / bits);
+                }
+                // Transposing reads of narrow elements need more neighbours than a reordering leaves.
+                (Some(Turning::WhenRead), _) if bits < 16 => 1,
+                (_, wish) => wish.map_or(1, |wish| WIDE_BITS / wish.bits),
+            };
             Order::new(&output, axis, instruction.m, repeats[side], run)
         });
         let waves =
@@ -361,76 +370,20 @@ impl Planner<'_> {
         })
     }
 
-    /// Transposing reads of narrow elements need more neighbouring rows than a reordering leaves.
-    fn is_read_transposed(&self, term: Term, outer: usize) -> bool {
-        let load =
-            self.uses.plain(term).map(|value| &self.graph.nodes[self.graph.value(value).node]);
-        !self.processor.transposing_reads().is_empty()
-            && matches!(load, Some(Node::Load { access, .. }) if access.contiguous == outer && access.ty.bits() < 16)
+    /// How `term` is turned round, if it is loaded with its `outer` axis contiguous.
+    fn turning(&self, term: Term, outer: usize) -> Option<Turning> {
+        match &self.graph.nodes[self.graph.value(self.uses.plain(term)?).node] {
+            Node::Load { access, .. } if access.contiguous == outer => {
+                let read = super::staging::transposing_read(self.processor, access.ty.bits());
+                Some(if read.is_some() { Turning::WhenRead } else { Turning::InRegisters })
+            }
+            _ => None,
+        }
     }
 }
 
-/// An instruction's lane layout in binary digits. Axis 0 is A's rows, and axis 1 is K or columns.
-struct Hardware {
-    lanes: Vec<Digit>,
-    elements: Vec<Digit>,
-}
-
-impl Hardware {
-    fn new(layout: &LaneLayout, transposed: bool) -> Self {
-        let [lanes, elements] = [layout.lane_digits(), layout.element_digits()].map(|digits| {
-            let axis = |digit: &gpu_arch::Digit| {
-                usize::from((digit.axis == gpu_arch::Axis::Row) == transposed)
-            };
-            digits
-                .iter()
-                .flat_map(|digit| Digit::new(digit.size, axis(digit), digit.stride).bits())
-                .collect()
-        });
-        Self { lanes, elements }
-    }
-
-    fn elements(&self) -> u32 {
-        1 << self.elements.len()
-    }
-}
-
-/// A renumbering of one axis over several instructions that gives each lane runs of neighbours.
-struct Order {
-    /// The old strides of the bits that move, in their new order.
-    moved: Vec<u32>,
-    repeats: Digit,
-}
-
-impl Order {
-    /// For `repeats` instructions of `size` along `hardware`'s `axis`, and runs of up to `run`.
-    fn new(hardware: &Hardware, axis: usize, size: u32, repeats: u32, run: u32) -> Self {
-        let strides = |digits: &[Digit]| -> Vec<u32> {
-            digits
-                .iter()
-                .filter(|digit| digit.axis == axis && digit.size == 2)
-                .map(|digit| digit.stride)
-                .collect()
-        };
-        let repeats = Digit::new(repeats, axis, size);
-        let own =
-            [strides(&hardware.elements), strides(&repeats.bits().collect::<Vec<_>>())].concat();
-        let (leading, rest) = own.split_at(own.len().min(run.ilog2() as usize));
-        let is_in_order = leading.iter().enumerate().all(|(bit, &stride)| stride == 1 << bit);
-        let moved = if is_in_order {
-            Vec::new()
-        } else {
-            [leading, &strides(&hardware.lanes), rest].concat()
-        };
-        Self { moved, repeats }
-    }
-
-    fn place(&self, digit: Digit, axis: usize) -> Digit {
-        let bit = self.moved.iter().position(|&stride| stride == digit.stride);
-        Digit { axis, stride: bit.map_or(digit.stride, |bit| 1 << bit), ..digit }
-    }
-
-    fn repeats(&self, axis: usize) -> impl Iterator<Item = Digit> {
-        self.repeats.bits().map(move |digit| self.place(digit, axis))
-    }
+/// Where an operand whose K is not contiguous in memory is transposed.
+enum Turning {
+    InRegisters,
+    WhenRead,
 }

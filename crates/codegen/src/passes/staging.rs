@@ -4,13 +4,17 @@ use gpu_arch::{Processor, TransposingRead};
 use ldsmodel::Op;
 use petgraph::graph::NodeIndex;
 
-use super::{Factor, Plan};
+use super::{Factor, Plan, Stream};
 use crate::{
     Error, Result,
     expr::ValueId,
     graph::{Access, Blocking, Node},
     layout::{Digit, Image, Layout, Pieces, Spread},
 };
+
+/// Bytes in lines, such as those of block scales, that each use a sliver of a cache line. Fetching
+/// two tiles at once halves the cache lines that they take.
+const SHORT_LINES: [u32; 2] = [4, 8];
 
 /// A load whose tile goes to LDS, where products read their fragments.
 #[derive(Debug)]
@@ -25,6 +29,9 @@ pub(crate) struct Staging {
     pub(crate) transposing_read: Option<&'static TransposingRead>,
     /// A pipelined loop loads it without passing through registers.
     pub(crate) is_direct: bool,
+    /// Consecutive tiles, one or two, that are fetched as one. `access` spans them all. Half of a
+    /// pair's loads are issued a tile early, so that every iteration has its share.
+    pub(crate) batch: u32,
 }
 
 /// A product, and the position of one of its factors.
@@ -38,6 +45,16 @@ impl Staging {
     /// Registers that hold one tile on its way to LDS.
     pub(crate) fn registers(&self) -> u32 {
         self.loads() * self.spread.vector_bytes().div_ceil(4)
+    }
+
+    /// Buffers that it needs to keep `tiles` consecutive tiles.
+    pub(crate) fn buffers(&self, tiles: u32) -> u32 {
+        if self.batch == 1 { tiles } else { tiles.div_ceil(self.batch) + 1 }
+    }
+
+    /// The loads or writes that fill LDS in each iteration.
+    pub(super) fn fills(&self) -> u32 {
+        (self.writes.layout.len() / self.writes.run).div_ceil(self.batch)
     }
 
     /// Each thread's global loads for one tile.
@@ -78,9 +95,9 @@ impl Plan<'_> {
         readers.iter().all(|(_, factor)| factor.k_axis == k_axis).then_some(readers)
     }
 
-    /// Plans how the load `value` is staged, with a plain image. `direct` asks for that route,
-    /// which is taken if it is possible.
-    pub(super) fn stage(&self, value: ValueId, direct: bool) -> Result<Option<Staging>> {
+    /// Plans how the load `value` is staged, with a plain image. If it is a `direct` stream, it
+    /// goes straight to LDS where that is possible.
+    pub(super) fn stage(&self, value: ValueId, direct: Option<&Stream>) -> Result<Option<Staging>> {
         let Node::Load { access, blocking, .. } = self.graph.nodes[self.graph.value(value).node]
         else {
             return Ok(None);
@@ -107,9 +124,7 @@ impl Plan<'_> {
         let mut axis = if blocking.is_some() { access.contiguous } else { readers[0].1.k_axis };
         let mut transposing_read = None;
         if axis != access.contiguous
-            && let Some(read) =
-                processor.transposing_reads().iter().find(|read| read.element_bits == bits)
-            && read.bytes.is_power_of_two()
+            && let Some(read) = self::transposing_read(processor, bits)
             && readers.iter().all(|(_, factor)| factor.fragment * bits >= read.bytes * 8)
             && let Some(fetched) =
                 layouts.iter().map(|layout| fetched_by(read, layout, 1 - axis)).collect()
@@ -127,28 +142,72 @@ impl Plan<'_> {
             Ok((id, pieces?))
         });
 
-        let spread = Spread::new(
-            access.shape,
-            access.contiguous,
-            bits,
-            self.target.limits().wave_size,
-            self.mapping.waves,
-        )
-        .transposing(axis != access.contiguous);
-        let route = processor.direct_to_lds().filter(|_| direct && axis == access.contiguous);
+        let spread_of = |access: &Access| {
+            Spread::new(
+                access.shape,
+                access.contiguous,
+                bits,
+                self.target.limits().wave_size,
+                self.mapping.waves,
+            )
+            .transposing(axis != access.contiguous)
+        };
+        let stream = direct;
+        let route =
+            processor.direct_to_lds().filter(|_| stream.is_some() && axis == access.contiguous);
         let direct = route.and_then(|route| {
-            spread.best_of(|spread| {
+            let line_bytes = access.shape[axis] * bits / 8;
+            let adjoins = stream
+                .is_some_and(|stream| (stream.axis, stream.step) == (axis, access.shape[axis]));
+            let batch = 1 + u32::from(
+                adjoins && !route.per_lane_address && SHORT_LINES.contains(&line_bytes),
+            );
+            let mut wider = access;
+            wider.shape[axis] *= batch;
+            let spread = spread_of(&wider).best_of(|spread| {
                 let bytes = spread.vector_bytes();
-                let fits = route.widths.contains(&bytes) && route.lane_stride(bytes) == bytes;
+                // Short lines can only be swizzled if they are written a dword at a time.
+                let fits = route.widths.contains(&bytes)
+                    && route.lane_stride(bytes) == bytes
+                    && (batch == 1 || bytes == 4);
                 fits && (route.per_lane_address || spread.is_lane_contiguous())
-            })
+            });
+            Some((wider, spread?, batch))
         });
-        let spread = direct.unwrap_or_else(|| spread.best());
+        let (access, spread, batch) =
+            direct.unwrap_or_else(|| (access, spread_of(&access).best(), 1));
         let writes = Pieces::new(spread.write(), spread.write_run(), bits, Op::write)?;
         let image = Image::plain(writes.layout.cover(), axis, bits);
-        let (reads, is_direct) = (reads.collect::<Result<_>>()?, direct.is_some());
-        Ok(Some(Staging { access, spread, image, writes, reads, transposing_read, is_direct }))
+        let (mut reads, is_direct) = (reads.collect::<Result<Vec<_>>>()?, direct.is_some());
+        for (_, pieces) in &mut reads {
+            // The batch's later tiles follow as further fragments.
+            pieces
+                .layout
+                .registers
+                .extend((batch > 1).then(|| Digit::new(batch, axis, access.shape[axis] / batch)));
+        }
+        Ok(Some(Staging {
+            access,
+            spread,
+            image,
+            writes,
+            reads,
+            transposing_read,
+            is_direct,
+            batch,
+        }))
     }
+}
+
+/// The read that transposes elements of `bits` bits. Those of 12 bytes would need padded lines.
+pub(super) fn transposing_read(
+    processor: Processor,
+    bits: u32,
+) -> Option<&'static TransposingRead> {
+    processor
+        .transposing_reads()
+        .iter()
+        .find(|read| read.element_bits == bits && read.bytes.is_power_of_two())
 }
 
 fn all_bits(digits: &[Digit]) -> impl Iterator<Item = Digit> {

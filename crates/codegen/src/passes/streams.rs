@@ -11,6 +11,8 @@ use crate::{
 
 /// Cycles of matrix work that make the branch back cost about one percent.
 const BRANCH_INTERVAL: u32 = 4096;
+/// Cycles of matrix work below which one iteration cannot hide a global load.
+const SHORT_ITERATION: u32 = 1024;
 /// The most copies of a body that are made just to branch less often.
 const MAX_UNROLL: u32 = 4;
 
@@ -71,7 +73,7 @@ impl Plan<'_> {
                     || access.unpadded[1 - stream.axis]
             };
             if let Some(staging) =
-                self.stage(value, wants_direct && stream.is_some_and(may_be_direct))?
+                self.stage(value, stream.filter(|stream| wants_direct && may_be_direct(stream)))?
             {
                 self.stagings.insert(value, staging);
                 values.push(value);
@@ -88,45 +90,60 @@ impl Plan<'_> {
                 ),
             }));
         }
-        let bytes: u32 = values.iter().map(|value| self.stagings[value].image.bytes()).sum();
-        let room = self.target.limits().lds_bytes;
-        let fitting = room / bytes.max(1);
-        let stages = self.mapping.stages.filter(|_| streams.is_some());
-        let stages = stages.unwrap_or(if streams.is_some() { fitting.clamp(1, 2) } else { 1 });
-        let buffers = if any_direct { stages } else { stages.min(fitting).clamp(1, 2) };
-        if buffers > fitting {
+        let stagings = || values.iter().map(|value| &self.stagings[value]);
+        let bytes = |tiles| {
+            stagings()
+                .map(|staging| u64::from(staging.image.bytes() * staging.buffers(tiles)))
+                .sum::<u64>()
+        };
+        let room = u64::from(self.target.limits().lds_bytes);
+        let cycles = self.matrix_cycles(region);
+        let stages = match self.mapping.stages {
+            _ if streams.is_none() => 1,
+            Some(stages) => stages,
+            // A third buffer hides more of memory's latency, if it leaves room for a second workgroup.
+            None if any_direct && cycles < SHORT_ITERATION && 2 * bytes(3) <= room => 3,
+            None => 1 + u32::from(bytes(2) <= room),
+        };
+        let buffers = if any_direct { stages } else { stages.min(1 + u32::from(bytes(2) <= room)) };
+        let Some(spare) = room.checked_sub(bytes(buffers)) else {
+            let stages = if buffers > 1 { format!(" in {buffers} stages") } else { String::new() };
             let message = format!(
-                "the operand tiles need {} bytes of LDS in {buffers} buffers, and {processor} has {room}",
-                u64::from(bytes) * u64::from(buffers)
+                "the operand tiles need {} bytes of LDS{stages}, and {processor} has {room}",
+                bytes(buffers)
             );
             return Err(Error::limit(Resource::Lds, message));
-        }
-        let slack = (room / buffers - bytes) / values.len().max(1) as u32;
+        };
+        let slack = spare as u32 / buffers / values.len().max(1) as u32;
+        let register_sets = stages - buffers + 1;
+        let periods = stagings().map(|staging| staging.batch * staging.buffers(buffers));
+        let unroll = self.unroll(cycles, periods.chain([register_sets]));
         for value in &values {
             self.stagings[value].arrange(processor, slack)?;
         }
         if let Some((node, streams)) = streams {
-            let (register_sets, timetable) = (stages - buffers + 1, Timetable::default());
-            let unroll = self.unroll(region, buffers, register_sets);
+            let timetable = Timetable::default();
             self.pipelines
                 .insert(node, Pipeline { streams, buffers, register_sets, unroll, timetable });
         }
         Ok(())
     }
 
-    fn unroll(&self, region: usize, buffers: u32, register_sets: u32) -> u32 {
-        let least = if register_sets.is_multiple_of(buffers) {
-            register_sets
-        } else {
-            register_sets * buffers
-        };
+    /// The matrix unit's work for one wave in `region`.
+    fn matrix_cycles(&self, region: usize) -> u32 {
         let products = self.uses.region(region).filter_map(|(node, _)| self.products.get(&node));
-        let cycles: u32 = products.map(|product| product.len() * product.cycles()).sum();
+        products.map(|product| product.len() * product.cycles()).sum()
+    }
+
+    /// Copies of a body of `cycles`: a multiple of all `periods`.
+    fn unroll(&self, cycles: u32, periods: impl Iterator<Item = u32> + Clone) -> u32 {
         // A second wave on the SIMD keeps the matrix unit busy during a branch.
         let is_alone = self.mapping.waves <= self.target.limits().simds;
         let wanted =
             if is_alone { (BRANCH_INTERVAL / cycles.max(1)).clamp(1, MAX_UNROLL) } else { 1 };
-        wanted.next_multiple_of(least)
+        let least =
+            (1..).find(|count| periods.clone().all(|period| count % period == 0)).unwrap_or(1);
+        (wanted / least).max(1) * least
     }
 
     /// The loop whose body is `region`, and its index, unless fetching ahead could pass a fence.

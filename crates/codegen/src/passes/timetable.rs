@@ -6,7 +6,7 @@
 use ldsmodel::Lds;
 use petgraph::graph::NodeIndex;
 
-use super::{FactorId, Pipeline, Plan};
+use super::{FactorId, Pipeline, Plan, Staging};
 
 /// Cycles from an LDS access to its completion, when the queue is busy.
 const LDS_LATENCY: i64 = 160;
@@ -14,6 +14,9 @@ const LDS_LATENCY: i64 = 160;
 const MEMORY_LATENCY: i64 = 1100;
 /// The least cycles between one wave's global loads.
 const LOAD_INTERVAL: i64 = 64;
+
+/// Matrix instructions that cover the stalls of another wave between two barriers.
+const COVERING_SLOTS: i64 = 12;
 
 /// Something done for one tile. Events that share a time happen in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +47,8 @@ pub(crate) enum Event {
     },
     /// The barrier after which the tile's buffer may be filled again.
     Free,
+    /// Sets the wave's priority on its SIMD.
+    Priority(u32),
 }
 
 /// A load straight into LDS is told where to write a little before it is issued.
@@ -149,6 +154,37 @@ impl Iteration {
         }
     }
 
+    /// Cycles of matrix work that a wave keeps back to cover for its neighbour on the SIMD.
+    fn cover(&self) -> i64 {
+        (COVERING_SLOTS * self.slot_cycles).min(self.period() / 4)
+    }
+
+    /// Staggers the waves that share a SIMD. Left alone, the older one would run on to the barrier,
+    /// and nothing would fill the other's stalls. So a wave yields for its last matrix instructions
+    /// before each barrier, and issues those only while its neighbour is moving data.
+    fn stagger(&self, timetable: &mut Timetable) {
+        let is_barrier = |entry: &&Entry| matches!(entry.event, Event::Ready { .. } | Event::Free);
+        let barriers: Vec<_> =
+            timetable.iter().filter(is_barrier).map(|entry| i64::from(entry.slot)).collect();
+        for &slot in &barriers {
+            let since = barriers
+                .iter()
+                .map(|other| (slot - other - 1).rem_euclid(self.slots) + 1)
+                .min()
+                .unwrap_or(0);
+            let yielding = (self.cover() / self.slot_cycles).min(since / 2);
+            if yielding > 1 {
+                for (slot, priority) in [(slot - yielding, 0), (slot + 1, 1)] {
+                    timetable.push(Entry {
+                        slot: slot.rem_euclid(self.slots) as u32,
+                        ahead: 0,
+                        event: Event::Priority(priority),
+                    });
+                }
+            }
+        }
+    }
+
     fn entry(&self, time: i64, event: Event) -> Entry {
         let slot = time.div_euclid(self.slot_cycles);
         Entry {
@@ -231,7 +267,9 @@ impl Plan<'_> {
 
         let mut events = vec![(ready, Event::Ready { frees_previous })];
         events.extend((!frees_previous).then_some((free, Event::Free)));
+        let shares_simd = self.mapping.waves > self.target.limits().simds;
         let latency = if is_direct { MEMORY_LATENCY } else { LDS_LATENCY };
+        let latency = if shares_simd { latency.max(iteration.cover()) } else { latency };
         let opens = free - i64::from(pipeline.buffers) * period;
         self.time_fills(
             pipeline,
@@ -243,6 +281,9 @@ impl Plan<'_> {
 
         let mut timetable: Timetable =
             events.into_iter().map(|(time, event)| iteration.entry(time, event)).collect();
+        if shares_simd {
+            iteration.stagger(&mut timetable);
+        }
         let mut is_kept = vec![false; iteration.tracks.len()];
         reads.iter().for_each(|&(time, track, _)| is_kept[track] |= time < 0);
         timetable.extend(reads.iter().map(|&(time, index, step)| {
@@ -277,14 +318,22 @@ impl Plan<'_> {
         events: &mut Vec<(i64, Event)>,
     ) {
         let stagings = pipeline.streams.iter().map(|stream| &self.stagings[&stream.value]);
-        let fills = |staging: &super::Staging| staging.writes.layout.len() / staging.writes.run;
-        let total: i64 = stagings.clone().map(|staging| i64::from(fills(staging))).sum();
-        let mut times = (0..).map(|fill| opens + fill * span / total);
-        let mut last_issue = opens + (total - 1) * span / total - iteration.period();
+        // A load keeps the memory path busy for each cache line that it touches.
+        let weight = |staging: &Staging| {
+            if staging.is_direct { staging.spread.cache_lines().into() } else { 8 }
+        };
+        let weights =
+            stagings.clone().flat_map(|staging| (0..staging.fills()).map(move |_| weight(staging)));
+        let total: i64 = weights.clone().sum();
+        let starts = weights.scan(0, |sum, weight| {
+            Some(opens + std::mem::replace(sum, *sum + weight) * span / total)
+        });
+        let mut last_issue = starts.clone().last().unwrap_or(opens) - iteration.period();
+        let mut times = starts;
         let lead = i64::from(pipeline.register_sets) * iteration.period();
         for (stream, staging) in stagings.enumerate() {
             let mut loads: Vec<i64> = Vec::new();
-            let writes: Vec<_> = times.by_ref().take(fills(staging) as usize).collect();
+            let writes: Vec<_> = times.by_ref().take(staging.fills() as usize).collect();
             if staging.is_direct {
                 for (&time, vector) in writes.iter().zip(0..) {
                     let aim = (time - iteration.slot_cycles)
@@ -297,7 +346,7 @@ impl Plan<'_> {
                     writes.iter().zip(0..).map(|(&time, run)| (time, Event::Write { stream, run })),
                 );
                 let block = staging.spread.block;
-                for group in writes.chunks((fills(staging) * block / staging.loads()) as usize) {
+                for group in writes.chunks((staging.fills() * block / staging.loads()) as usize) {
                     let emptied = group[group.len() - 1] - lead;
                     for _ in 0..block {
                         let paced = loads.last().map_or(i64::MIN, |last| last + LOAD_INTERVAL);
