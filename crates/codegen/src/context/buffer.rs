@@ -173,7 +173,7 @@ impl Context {
             )));
         }
         self.buffer_instruction(LOADS[piece as usize], None, at, |load| {
-            load.with_flag(Modifier::Lds).with_extra_dst(region).with_extra_src(Register::M0)
+            load.with_flag(Modifier::Lds).with_extra_dst(region)
         });
     }
 

@@ -53,7 +53,7 @@ pub struct Context {
     labels: Labels,
     values: Vec<Value>,
     instructions: Vec<Instruction>,
-    emitted: usize,
+
     fault: Option<Error>,
     in_stream: bool,
     held_locks: Vec<isa::Dependency>,
@@ -79,7 +79,7 @@ impl Context {
             labels: Labels::default(),
             values: Vec::new(),
             instructions: Vec::new(),
-            emitted: 0,
+
             fault: None,
             in_stream: false,
             held_locks: Vec::new(),
@@ -209,8 +209,7 @@ impl Context {
 
     /// Appends an instruction. The scheduler may move it as far as its operands allow.
     pub fn emit(&mut self, instruction: Instruction) {
-        self.emitted += 1;
-        if self.emitted > MAX_INSTRUCTIONS {
+        if self.instructions.len() >= MAX_INSTRUCTIONS {
             return self.fail_with(|| {
                 let message = format!("more than {MAX_INSTRUCTIONS} instructions; unroll less");
                 Error::limit(Resource::KernelSize, message)
@@ -268,7 +267,7 @@ impl Context {
     pub fn take_emitted(&mut self) -> Vec<Instruction> {
         self.arguments.forget_lazy();
         self.preview = None;
-        self.emitted = 0;
+
         std::mem::take(&mut self.instructions)
     }
 

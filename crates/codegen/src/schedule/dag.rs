@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use gpu_arch::{OpcodeClass, OpcodeFlags};
-use isa::{Instruction, Operand, Register, RegisterKind, Value as Named};
+use isa::{Instruction, Operand, Register, Value as Named};
 
 use super::{
     Value,
@@ -217,9 +217,9 @@ impl Builder<'_> {
             Named::Register(Register::SCC) => return true,
             Named::Register(register) => {
                 let register = tracked(register);
-                let kind: RegisterKind = register.kind();
-                let first =
-                    self.first_slot[self.first_slot.len() - 1] + kind as u32 * PHYSICAL_SLOTS;
+
+                let first = self.first_slot[self.first_slot.len() - 1]
+                    + register.kind() as u32 * PHYSICAL_SLOTS;
                 let slot = |index: u32| first + index.min(PHYSICAL_SLOTS);
                 self.access_slots(slot(register.base())..slot(register.indices().end), writes);
                 return false;

@@ -45,7 +45,7 @@ pub(super) struct Lifetimes {
 
 impl Lifetimes {
     pub(super) fn new(program: &Program, source: &Source, values: &[Value]) -> Result<Self> {
-        check_labels(program)?;
+        check_labels(program, source)?;
         let graph = ControlFlowGraph::new(program);
         let exposure = Exposure::new(&graph, source, values)?;
         let mut of = exposure.lifetimes.clone();
@@ -108,7 +108,7 @@ fn highest(counts: &[u16]) -> u16 {
     counts.iter().copied().fold(0, u16::max)
 }
 
-fn check_labels(program: &Program) -> Result<()> {
+fn check_labels(program: &Program, source: &Source) -> Result<()> {
     let fault = |label, what| {
         let name = program.labels.name(label).unwrap_or("of another context");
         Err(Error::internal(format!("label {name} is {what}")))
@@ -119,8 +119,13 @@ fn check_labels(program: &Program) -> Result<()> {
         if let Some(label) = instruction.defined_label().filter(|&l| position(l) != Some(index)) {
             return fault(label, "placed twice");
         }
-        if let Some(label) = instruction.branch_target().filter(|&l| position(l).is_none()) {
+        let Some(label) = instruction.branch_target() else { continue };
+        let Some(target) = position(label) else {
             return fault(label, "a branch's target, but never placed");
+        };
+        let (from, to) = (source.nodes[index], source.nodes[target]);
+        if (from.enclosed || to.enclosed) && from.section != to.section {
+            return fault(label, "reached across the edge of a Branch lock");
         }
     }
     Ok(())
@@ -261,7 +266,9 @@ impl<'a> Exposure<'a> {
                 for dword in reference.register.indices().filter(|_| self.exposed[id]) {
                     let bit = (first_bit[id] + dword) as usize;
                     let (word, mask) = (index * words + bit / 64, 1 << (bit % 64));
-                    if reference.reads && self.dwords(id)[dword as usize] != 0 {
+                    let holds_data =
+                        self.values[id].fixed.is_some() || self.dwords(id)[dword as usize] != 0;
+                    if reference.reads && holds_data {
                         live[word] |= mask & !written[word];
                     }
                     if reference.writes {

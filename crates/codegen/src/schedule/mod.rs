@@ -15,7 +15,7 @@ mod ready;
 mod source;
 
 pub use cost::Weights;
-use gpu_arch::{Processor, Target};
+use gpu_arch::Target;
 use isa::{Instruction, Operand, Program, Text, VirtualRegister};
 use regalloc::{AllocationOptions, Strategy};
 use sched_observers::{MemoryKind, MemoryModel, Observer, ObserverOptions, Observers};
@@ -143,7 +143,7 @@ pub(crate) fn run(
 
 /// The observers that `options` ask for.
 pub(crate) fn observer_options(options: &Options, target: Target, waves: u32) -> ObserverOptions {
-    let processor: Processor = target.processor();
+    let processor = target.processor();
     let mut chosen = ObserverOptions::new(processor);
     // The Simple sets are rocRoller's, tuned there together with their weights.
     let tuned = match options.cost {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gpu_arch::{OpcodeClass, OpcodeFlags, OperandName, RegisterFile};
+use gpu_arch::{OpcodeClass, OpcodeFlags, OperandName};
 use isa::{Instruction, Modifier, Operand, Program, VirtualRegister};
 use regalloc::RegisterSet;
 
@@ -88,6 +88,8 @@ pub(super) struct Node {
     pub(super) stream: u32,
     /// The node that takes the outermost lock around it, or itself.
     pub(super) section: NodeId,
+    /// Its section is under a `Branch` lock, and so moves as one.
+    pub(super) enclosed: bool,
     /// Where its references end, and the next node's start.
     references_end: u32,
 }
@@ -154,18 +156,21 @@ impl Source {
             let (stream, section) = nesting.enter(id, instruction).map_err(culprit)?;
             let alone = kind == Kind::Control && !nesting.is_exclusive();
             if alone || fenced && !nesting.is_exclusive() {
+                // Whatever precedes an open lock could not finish its region once that lock is taken.
+                cut(section, &mut source.regions);
                 cut(id, &mut source.regions);
             }
             if alone {
                 cut(id + 1, &mut source.regions);
             }
+            let enclosed = nesting.is_exclusive();
             nesting.leave(instruction).map_err(culprit)?;
             if !in_entry {
                 source.add_references(instruction, values).map_err(culprit)?;
             }
             let stream = stream.map_or(kind as u32, |number| Kind::COUNT as u32 + number);
             let references_end = source.references.len() as u32;
-            source.nodes.push(Node { kind, stream, section, references_end });
+            source.nodes.push(Node { kind, stream, section, enclosed, references_end });
         }
         nesting.mark(Marker::EndStream).map_err(Error::internal)?;
         cut(count as NodeId, &mut source.regions);
@@ -234,7 +239,6 @@ impl Source {
             self.references.push(Reference { register, position: Some(position), reads, writes });
         } else if let Some((register, file)) = operand.register().and_then(|r| Some((r, r.file()?)))
         {
-            let file: RegisterFile = file;
             self.physical[file as usize].insert(register.indices());
         }
     }

@@ -65,7 +65,7 @@ fn requests_beyond_the_target_are_unsupported() {
 
 #[test]
 fn faults_of_the_emitter_name_their_cause() {
-    let cases: [(&str, fn(&mut Context)); 16] = [
+    let cases: [(&str, fn(&mut Context)); 17] = [
         ("`lost` is read, but never written", |ctx| {
             let lost = ctx.named_register("lost", Scalar, 1);
             ctx.copy(Register::M0, lost);
@@ -83,6 +83,11 @@ fn faults_of_the_emitter_name_their_cause() {
         ("placed twice", |ctx| {
             let label = ctx.label("twice");
             ctx.place(label);
+            ctx.place(label);
+        }),
+        ("edge of a Branch lock", |ctx| {
+            let label = ctx.label("outside");
+            ctx.locked(Dependency::Branch, |ctx| ctx.jump(label));
             ctx.place(label);
         }),
         ("cannot write", |ctx| ctx.op("s_mov_b32", &operands![Register::SCC, 1])),

@@ -160,6 +160,19 @@ fn a_value_carried_round_a_loop_without_a_first_value_keeps_its_place() {
 }
 
 #[test]
+fn a_loop_at_the_very_start_keeps_what_hardware_passed_in() {
+    let mut ctx = context(Processor::Gfx942);
+    let (id, top) = (ctx.workitem_id(), ctx.label("top"));
+    ctx.place(top);
+    ctx.in_file(Scalar, id);
+    ctx.fence();
+    ctx.in_file(Vector, 7);
+    ctx.branch_if(Condition::Scc, top);
+    let text = ctx.finish().unwrap().to_string();
+    assert!(text.contains("v_mov_b32 v1, 7"), "{text}");
+}
+
+#[test]
 fn gfx1250_uses_its_high_banks() {
     let mut rig = Rig::new(Processor::Gfx1250, Options::default());
     let tuples = [0; 7].map(|_| rig.ctx.register(Vector, 100));
