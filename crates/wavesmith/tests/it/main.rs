@@ -1,0 +1,3 @@
+//! The facade, through its public API.
+
+mod schedulers;
