@@ -47,11 +47,11 @@ pub use hazard::HazardObserver;
 pub use listing::ListingObserver;
 pub use liveness::LivenessObserver;
 pub use observer::Observer;
-pub use set::{ObserverOptions, Observers, ScheduleError};
+pub use set::{Decoded, ObserverOptions, Observers, ScheduleError};
 pub use settle::{SettleError, SettleOptions, settle, settle_with};
 pub use supported::SupportedInstructionObserver;
 pub use timing::{
-    MatrixCoexecObserver, MatrixObserver, MemoryKind, MemoryModel, MemoryObserver,
+    IssueObserver, MatrixCoexecObserver, MatrixObserver, MemoryKind, MemoryModel, MemoryObserver,
     WeightlessDsObserver, lead_in,
 };
 pub use vgpr_indexing::VgprIndexingObserver;

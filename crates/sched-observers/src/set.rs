@@ -5,9 +5,10 @@ use isa::{Instruction, InstructionStatus};
 use regalloc::{RegisterAllocator, Strategy};
 
 use crate::{
-    AllocatingObserver, HazardObserver, ListingObserver, LivenessObserver, MatrixCoexecObserver,
-    MatrixObserver, MemoryKind, MemoryModel, MemoryObserver, Observer,
+    AllocatingObserver, HazardObserver, IssueObserver, ListingObserver, LivenessObserver,
+    MatrixCoexecObserver, MatrixObserver, MemoryKind, MemoryModel, MemoryObserver, Observer,
     SupportedInstructionObserver, VgprIndexingObserver, WaitcntObserver, WeightlessDsObserver,
+    flow::Step,
 };
 
 /// Chooses and tunes the observers. Start from [`ObserverOptions::new`] and set fields.
@@ -73,16 +74,23 @@ impl ScheduleError {
     }
 }
 
+/// What [`Observers::peek_placed`] has worked out about an instruction, so that committing it need
+/// not do so again.
+#[derive(Clone, Debug, Default)]
+pub struct Decoded(Step);
+
 /// The observers that a target and the options call for.
 ///
 /// Registers come first, then waits and nops, then observers of your own, and timing last.
 pub struct Observers {
+    processor: Processor,
     registers: AllocatingObserver,
     supported: Option<SupportedInstructionObserver>,
     waitcnt: WaitcntObserver,
     hazards: HazardObserver,
     indexing: Option<VgprIndexingObserver>,
     added: Vec<Box<dyn Observer>>,
+    issue: IssueObserver,
     scalar_memory: MemoryObserver,
     vector_memory: MemoryObserver,
     matrix: Option<MatrixObserver>,
@@ -93,14 +101,13 @@ pub struct Observers {
     listing: Option<ListingObserver>,
 }
 
-/// Runs `$body` on each observer that sees physical registers, in order and without indirection.
+/// Runs `$body` on each observer after those for registers, waits and nops, without indirection.
 macro_rules! for_each_observer {
     ($set:ident, $iter:ident, ($($borrow:tt)+), |$observer:ident| $body:expr) => {
         for $observer in $set.supported.$iter() { $body }
-        { let $observer = $($borrow)+ $set.waitcnt; $body }
-        { let $observer = $($borrow)+ $set.hazards; $body }
         for $observer in $set.indexing.$iter() { $body }
         for $observer in $set.added.$iter() { $body }
+        { let $observer = $($borrow)+ $set.issue; $body }
         { let $observer = $($borrow)+ $set.scalar_memory; $body }
         { let $observer = $($borrow)+ $set.vector_memory; $body }
         for $observer in $set.matrix.$iter() { $body }
@@ -123,12 +130,14 @@ impl Observers {
         let memory = |kind, model| MemoryObserver::new(processor, kind, model);
         let coexecution = options.coexecution && target.generation() == Generation::Gfx9;
         Self {
+            processor,
             registers: AllocatingObserver::new(RegisterFile::ALL.map(allocator)),
             supported: options.check_support.then(|| SupportedInstructionObserver::new(processor)),
             waitcnt: WaitcntObserver::new(target),
             hazards: HazardObserver::new(target),
             indexing: (target.limits().vgprs > 256).then(|| VgprIndexingObserver::new(target)),
             added: Vec::new(),
+            issue: IssueObserver::new(processor),
             scalar_memory: memory(
                 MemoryKind::Scalar,
                 MemoryModel::typical(MemoryKind::Scalar, processor),
@@ -173,7 +182,7 @@ impl Observers {
 
     /// What `instruction` would need and cost if it were scheduled next.
     pub fn peek(&self, instruction: &Instruction) -> InstructionStatus {
-        self.place_and_peek(instruction).1
+        self.place_and_peek(instruction).2
     }
 
     /// Completes `instruction` with its registers, waits and nops, and records it. On an error,
@@ -182,35 +191,61 @@ impl Observers {
         &mut self,
         instruction: &mut Instruction,
     ) -> Result<InstructionStatus, ScheduleError> {
-        let (placed, status) = self.place_and_peek(instruction);
+        let (placed, mut decoded, status) = self.place_and_peek(instruction);
         if let Some(error) = ScheduleError::of(&status) {
             return Err(error);
         }
         *instruction = placed;
         self.registers.observe(instruction, &status);
-        self.commit_placed(instruction, &status);
+        self.commit_placed(instruction, &mut decoded, &status);
         Ok(status)
     }
 
-    fn place_and_peek(&self, instruction: &Instruction) -> (Instruction, InstructionStatus) {
+    fn place_and_peek(
+        &self,
+        instruction: &Instruction,
+    ) -> (Instruction, Decoded, InstructionStatus) {
         let (mut placed, mut status) = (instruction.clone(), InstructionStatus::default());
         self.registers.peek(instruction, &mut status);
         self.registers.modify(&mut placed, &status);
-        self.peek_placed(&placed, &mut status);
-        (placed, status)
+        let decoded = self.peek_placed(&placed, &mut status);
+        (placed, decoded, status)
     }
 
     /// Peeks all but the allocating observer, for a scheduler that makes the operands physical
     /// itself, from an [`AllocatingObserver::trial`]. This copies nothing and never allocates.
-    pub fn peek_placed(&self, instruction: &Instruction, status: &mut InstructionStatus) {
+    pub fn peek_placed(
+        &self,
+        instruction: &Instruction,
+        status: &mut InstructionStatus,
+    ) -> Decoded {
+        let mut step = Step::new(instruction, self.processor);
+        self.waitcnt.peek_step(&step, status);
+        self.hazards.peek_step(&mut step, instruction, status);
         for_each_observer!(self, iter, (&), |observer| observer.peek(instruction, status));
+        Decoded(step)
     }
 
-    /// Lets the same observers modify and then observe an instruction, whose `status` is fresh from
-    /// [`Self::peek_placed`].
-    pub fn commit_placed(&mut self, instruction: &mut Instruction, status: &InstructionStatus) {
+    /// Lets the same observers modify and then observe an instruction, for which `decoded` and
+    /// `status` are fresh from [`Self::peek_placed`].
+    pub fn commit_placed(
+        &mut self,
+        instruction: &mut Instruction,
+        decoded: &mut Decoded,
+        status: &InstructionStatus,
+    ) {
         instruction.set_peeked_cycles(status);
+        self.waitcnt.modify(instruction, status);
+        self.hazards.modify(instruction, status);
         for_each_observer!(self, iter, (&), |observer| observer.modify(instruction, status));
+        let Decoded(step) = decoded;
+        if self.added.is_empty() && step.opcode.is_some() {
+            step.take_attached(instruction, self.processor);
+        } else {
+            *step = Step::new(instruction, self.processor);
+        }
+        self.waitcnt.observe_step(step);
+        self.hazards.observe_step(step);
         if let Some(liveness) = &mut self.liveness {
             liveness.set_allocated(RegisterFile::ALL.map(|f| *self.registers.allocator(f).live()));
         }

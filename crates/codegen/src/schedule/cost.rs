@@ -19,8 +19,9 @@ pub struct Weights {
     pub stall: u32,
     /// Each wait state before it.
     pub nop: u32,
-    /// Each slot that it takes beyond one, if it goes ahead of older instructions.
-    pub additional: u32,
+    /// Each slot until the next matrix instruction can go, if it would take more than those. The
+    /// oldest instruction is spared this right after a matrix instruction.
+    pub overrun: u32,
     /// Needing a wait at all, if it goes ahead of older instructions and is no matrix instruction.
     pub early_wait: u32,
     /// For each counter waited on, each step from its limit down to the count.
@@ -64,7 +65,7 @@ pub struct Weights {
 const FREE: Weights = Weights {
     stall: 0,
     nop: 0,
-    additional: 0,
+    overrun: 0,
     early_wait: 0,
     wait_severity: 0,
     vector_queue: 0,
@@ -100,7 +101,7 @@ impl Weights {
             Cost::LinearWeighted => Self {
                 stall: SLOT,
                 nop: SLOT,
-                additional: SLOT,
+                overrun: SLOT,
                 early_wait: 8 * SLOT,
                 load: 10,
                 scalar_load: 10,
@@ -137,11 +138,12 @@ impl Weights {
 
     /// What it costs only by going ahead of older instructions. The oldest pays that in any case.
     pub(super) fn of_going_early(&self, kind: Kind, status: &InstructionStatus) -> u64 {
-        let waits = u32::from(!status.wait.is_empty());
-        if kind == Kind::Matrix {
-            return 0;
-        }
-        times(self.additional, status.additional_cycles) + times(self.early_wait, waits)
+        times(self.early_wait, (kind != Kind::Matrix && !status.wait.is_empty()).into())
+    }
+
+    /// What it costs by not fitting into the `left` slots before the next matrix instruction.
+    pub(super) fn of_overrun(&self, left: u32) -> u64 {
+        times(self.overrun, left)
     }
 
     /// The rest of the cost.

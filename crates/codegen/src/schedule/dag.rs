@@ -18,6 +18,8 @@ const PHYSICAL_KINDS: u32 = 5;
 /// Past this many distinct areas of one space in a region, a new one stands for all of it, which
 /// keeps the time linear.
 const MAX_AREAS: usize = 128;
+/// More instructions than this between two matrix instructions are a phase of their own.
+const MAX_PACED_RUN: u32 = 16;
 const EVERYWHERE: Range<u64> = 0..u64::MAX;
 
 /// Singly linked lists of nodes in one array, each with its youngest entry first.
@@ -177,6 +179,7 @@ impl Builder<'_> {
         let mut scc = Vec::new();
         let mut last_of_kind = [NONE; Kind::COUNT];
         let mut last_by_hand = (NONE, NONE);
+        self.keep_pace(region.clone());
         for id in region {
             let (node, instruction) = (source.nodes[id as usize], &instructions[id as usize]);
             if node.kind == Kind::Comment {
@@ -208,6 +211,23 @@ impl Builder<'_> {
             self.access_unnamed_memory(instruction, node.kind, named_spaces);
         }
         self.order_scc(&scc);
+    }
+
+    /// Memory instructions in a short run between matrix instructions were paced by their emitter.
+    /// They may slip later, but go at most one matrix instruction earlier.
+    fn keep_pace(&mut self, region: Range<NodeId>) {
+        let nodes = &self.edges.source.nodes;
+        let matrices = region.clone().filter(|&id| nodes[id as usize].kind == Kind::Matrix);
+        let (mut before_last, mut last) = (NONE, NONE);
+        for next in matrices.chain([region.end]) {
+            if before_last != NONE && next - last <= MAX_PACED_RUN {
+                for id in (last + 1..next).filter(|&id| nodes[id as usize].kind.is_ordered()) {
+                    self.edges.node = id;
+                    self.edges.after(before_last);
+                }
+            }
+            (before_last, last) = (last, next);
+        }
     }
 
     /// Orders the node by an operand that is no virtual register. Returns whether it is SCC.

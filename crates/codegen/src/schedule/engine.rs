@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use gpu_arch::Processor;
 use isa::{Instruction, InstructionStatus, Program, Value as Named, VirtualRegister};
-use sched_observers::{Observers, ScheduleError, Trial, lead_in};
+use sched_observers::{Decoded, Observers, ScheduleError, Trial, lead_in};
 
 use super::{
     Job, Value, Weights,
@@ -22,6 +22,9 @@ use crate::{Result, Scheduler};
 const WINDOW: u32 = 512;
 /// The same for hand-built streams, which lie one after another in the source.
 const STREAM_WINDOW: u32 = 8192;
+
+/// A loop is scheduled as if it started this long after what precedes it, when all that is over.
+const SETTLING_SLOTS: u32 = 1024;
 
 /// What is known before scheduling, and serves every attempt.
 #[derive(Clone, Copy)]
@@ -55,6 +58,7 @@ struct Peeked {
     node: NodeId,
     status: InstructionStatus,
     trial: Trial,
+    decoded: Decoded,
 }
 
 pub(super) struct Engine<'a> {
@@ -83,6 +87,8 @@ struct State<'a> {
     oldest: NodeId,
     /// In issue slots.
     now: u32,
+    /// From the end of the last matrix instruction's issue until the next one can go.
+    shadow: Range<u32>,
 }
 
 impl<'a> Engine<'a> {
@@ -108,6 +114,7 @@ impl<'a> Engine<'a> {
                 peeked: Vec::new(),
                 oldest: 0,
                 now: 0,
+                shadow: 0..0,
             },
             policy: Policy::new(scheduler, options.seed),
             ready: Ready::new(count),
@@ -176,7 +183,7 @@ impl<'a> Engine<'a> {
         let Plan { job, source, dag, lifetimes, values } = state.plan;
         let node = source.nodes[id as usize];
         let index = state.peek(id);
-        let Peeked { status, trial, .. } = &state.peeked[index];
+        let Peeked { status, trial, decoded, .. } = &mut state.peeked[index];
         match ScheduleError::of(status) {
             None => {}
             Some(ScheduleError::OutOfRegisters(_)) => return Err(Stuck::OutOfRegisters(id)),
@@ -191,12 +198,19 @@ impl<'a> Engine<'a> {
         }
         state.observers.registers_mut().commit(trial);
 
+        if node.kind == Kind::Control && lifetimes.is_loop_header(id) {
+            // `settle` lets the first iteration catch up in front of the loop.
+            status.stall_cycles += SETTLING_SLOTS;
+        }
         let instruction = &mut state.instructions[id as usize];
         let executes = u32::from(instruction.opcode().is_some());
         let slots = lead_in(instruction, status) + status.stall_cycles + status.additional_cycles;
         state.now = state.now.saturating_add(slots + executes);
         let written = (instruction.attached_wait(), instruction.attached_nops());
-        state.observers.commit_placed(instruction, status);
+        state.observers.commit_placed(instruction, decoded, status);
+        if node.kind == Kind::Matrix {
+            state.shadow = state.now..state.now;
+        }
         if job.observers.is_empty() {
             // These hold for the layout only. `settle` finds those that hold on every path.
             instruction.set_wait(written.0);
@@ -268,23 +282,24 @@ impl State<'_> {
         if let Some(index) = self.peeked.iter().position(|peeked| peeked.node == id) {
             return index;
         }
-        let index = self.peeked.len();
-        self.peeked.push(Peeked { node: id, status: Default::default(), trial: Trial::default() });
-        let Peeked { status, trial, .. } = &mut self.peeked[index];
+        let mut status = InstructionStatus::default();
         let registers = self.observers.registers();
-        *trial = registers.trial(self.plan.registers_of(id), status);
+        let trial = registers.trial(self.plan.registers_of(id), &mut status);
         let instruction = &mut self.instructions[id as usize];
         for reference in self.plan.source.references(id) {
             if let Some((position, placed)) =
-                reference.position.zip(registers.resolve(reference.register, trial))
+                reference.position.zip(registers.resolve(reference.register, &trial))
             {
                 overwrite(instruction, position.into(), Named::Register(placed));
             }
         }
-        if !status.is_out_of_registers() {
-            self.observers.peek_placed(instruction, status);
-        }
-        index
+        let decoded = if status.is_out_of_registers() {
+            Decoded::default()
+        } else {
+            self.observers.peek_placed(instruction, &mut status)
+        };
+        self.peeked.push(Peeked { node: id, status, trial, decoded });
+        self.peeked.len() - 1
     }
 
     fn has_registers(&mut self, id: NodeId) -> bool {
@@ -328,12 +343,26 @@ impl Judge for State<'_> {
         let index = self.peek(node);
         let status = &self.peeked[index].status;
         let kind = self.plan.source.nodes[node as usize].kind;
-        let early = if node == self.oldest { 0 } else { self.weights.of_going_early(kind, status) };
+        let is_oldest = node == self.oldest;
+        let early = if is_oldest { 0 } else { self.weights.of_going_early(kind, status) };
         let progress = &mut self.progress[node as usize];
         progress.wakes = self.now.saturating_add(status.stall_cycles);
         progress.early_cost = early.try_into().unwrap_or(u32::MAX);
-        let cost =
-            self.base_cost(node) + early + self.weights.of_status(kind, status, self.processor);
+        let mut overrun = 0;
+        if kind == Kind::Matrix {
+            self.shadow.end = progress.wakes;
+        } else if !(is_oldest && self.now == self.shadow.start) {
+            // What does not fit had better start a shadow of its own, where the most of it is hidden.
+            let instruction = &self.instructions[node as usize];
+            let slots =
+                lead_in(instruction, status) + status.stall_cycles + 1 + status.additional_cycles;
+            let left = self.shadow.end.saturating_sub(self.now);
+            overrun = if slots > left { self.weights.of_overrun(left) } else { 0 };
+        }
+        let cost = self.base_cost(node)
+            + early
+            + overrun
+            + self.weights.of_status(kind, status, self.processor);
         (!status.is_out_of_registers()).then_some(cost)
     }
 

@@ -36,6 +36,7 @@ pub(super) struct Lifetimes {
     pub(super) of: Vec<Lifetime>,
     /// Labels and branches that keep a value alive without naming it, in order of node.
     holds: Vec<(NodeId, u32)>,
+    loop_headers: Vec<NodeId>,
     /// The registers in use, by file and then by node.
     pressure: [Vec<u16>; 3],
     run_pressure: [Vec<u16>; 3],
@@ -49,8 +50,8 @@ impl Lifetimes {
         let graph = ControlFlowGraph::new(program);
         let exposure = Exposure::new(&graph, source, values)?;
         let mut of = exposure.lifetimes.clone();
-        let holds =
-            hold_through_loops(&mut of, &loop_spans(&graph), &exposure.live_in(&graph, source));
+        let spans = loop_spans(&graph);
+        let holds = hold_through_loops(&mut of, &spans, &exposure.live_in(&graph, source));
 
         let mut changes = vec![[0i32; 3]; source.nodes.len() + 1];
         for (value, lifetime) in values.iter().zip(&of).filter(|(_, lifetime)| lifetime.uses > 0) {
@@ -71,7 +72,9 @@ impl Lifetimes {
             at_nodes.collect::<Vec<_>>()
         });
         let run_pressure = pressure.each_ref().map(|all| all.chunks(RUN).map(highest).collect());
-        Ok(Self { of, holds, pressure, run_pressure, peaks })
+        let mut loop_headers: Vec<_> = spans.iter().map(|span| span.first).collect();
+        loop_headers.sort_unstable();
+        Ok(Self { of, holds, loop_headers, pressure, run_pressure, peaks })
     }
 
     /// The most registers of each file that source order needs at once.
@@ -95,6 +98,10 @@ impl Lifetimes {
         let edges =
             highest(&nodes[first..runs.start * RUN]).max(highest(&nodes[runs.end * RUN..end]));
         edges.max(highest(&self.run_pressure[file][runs])).into()
+    }
+
+    pub(super) fn is_loop_header(&self, node: NodeId) -> bool {
+        self.loop_headers.binary_search(&node).is_ok()
     }
 
     /// The values that a label or branch keeps alive.

@@ -130,11 +130,8 @@ impl Step {
 
     /// Decodes an instruction whose VGPR numbers get their upper bits from `banks`.
     pub(crate) fn with_banks(instruction: &Instruction, processor: Processor, banks: u8) -> Self {
-        let mut step = Self { fillers: instruction.mode().is_some().into(), ..Self::default() };
-        if instruction.has_attached() {
-            step.pause.wait = instruction.attached_wait().for_processor(processor);
-            step.pause.nops = instruction.attached_nops() as u16;
-        }
+        let mut step = Self::default();
+        step.take_attached(instruction, processor);
         if let Some(opcode) = instruction.opcode() {
             if opcode.is(OpcodeFlags::NOP) || WaitCount::is_made_by(opcode) {
                 step.absorb_pause(instruction, opcode);
@@ -149,6 +146,16 @@ impl Step {
         }
         step.add_extras(instruction);
         step
+    }
+
+    /// Takes the wait, nops and MODE switch that ride on `instruction`, in place of any before.
+    #[inline]
+    pub(crate) fn take_attached(&mut self, instruction: &Instruction, processor: Processor) {
+        self.fillers = instruction.mode().is_some().into();
+        if instruction.has_attached() {
+            self.pause.wait = instruction.attached_wait().for_processor(processor);
+            self.pause.nops = instruction.attached_nops() as u16;
+        }
     }
 
     fn absorb_pause(&mut self, instruction: &Instruction, opcode: Opcode) {

@@ -86,19 +86,33 @@ impl HazardObserver {
         let sgprs = self.sgprs.as_mut().zip(other.sgprs.as_ref());
         self.nops.join(&other.nops) | sgprs.is_some_and(|(own, other)| own.join(other))
     }
+
+    /// Leaves the wait of `status` in `step`.
+    pub(crate) fn peek_step(
+        &self,
+        step: &mut Step,
+        instruction: &Instruction,
+        status: &mut InstructionStatus,
+    ) {
+        if let Some(sgprs) = &self.sgprs {
+            status.wait.combine(sgprs.need(step).wait);
+        }
+        step.pause.wait.combine(status.wait);
+        let need = self.nops.need(step);
+        if need.nops > 0 {
+            status.nops = status.nops.max(instruction.attached_nops() + u32::from(need.nops));
+        }
+    }
+
+    pub(crate) fn observe_step(&mut self, step: &Step) {
+        self.sgprs.iter_mut().for_each(|sgprs| sgprs.advance(step, &Pause::default(), 0));
+        self.nops.advance(step, &Pause::default(), 0);
+    }
 }
 
 impl Observer for HazardObserver {
     fn peek(&self, instruction: &Instruction, status: &mut InstructionStatus) {
-        let mut step = Step::new(instruction, self.processor);
-        if let Some(sgprs) = &self.sgprs {
-            status.wait.combine(sgprs.need(&step).wait);
-        }
-        step.pause.wait.combine(status.wait);
-        let need = self.nops.need(&step);
-        if need.nops > 0 {
-            status.nops = status.nops.max(instruction.attached_nops() + u32::from(need.nops));
-        }
+        self.peek_step(&mut Step::new(instruction, self.processor), instruction, status);
     }
 
     fn modify(&self, instruction: &mut Instruction, status: &InstructionStatus) {
@@ -107,8 +121,6 @@ impl Observer for HazardObserver {
     }
 
     fn observe(&mut self, instruction: &Instruction, _status: &InstructionStatus) {
-        let step = Step::new(instruction, self.processor);
-        self.sgprs.iter_mut().for_each(|sgprs| sgprs.advance(&step, &Pause::default(), 0));
-        self.nops.advance(&step, &Pause::default(), 0);
+        self.observe_step(&Step::new(instruction, self.processor));
     }
 }

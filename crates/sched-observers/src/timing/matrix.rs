@@ -1,19 +1,20 @@
 //! The matrix unit, as a countdown.
 
-use gpu_arch::{OpcodeClass, OpcodeFlags, Processor};
+use gpu_arch::{OpcodeClass, OpcodeFlags, Processor, ValueType};
 use isa::{Instruction, InstructionStatus, Modifier, Opcode, Operand};
 
 use super::{course, lead_in, slot_clocks, stall_at_least};
 use crate::Observer;
 
-/// Holds an MFMA or WMMA back until the one before has run its passes. It holds vector arithmetic
-/// back too, where that cannot overlap: beside an f64 MFMA or an RDNA4 WMMA.
+/// Holds an MFMA or WMMA back until the one before has run its passes, and vector arithmetic until
+/// it may overlap that one.
 #[derive(Clone, Debug)]
 pub struct MatrixObserver {
     durations: Durations,
     /// Slots until the unit is free.
     busy: u32,
-    blocks_valu: bool,
+    /// How many of the last of those slots vector arithmetic can share.
+    shared: u32,
     previous: PreviousOperands,
 }
 
@@ -21,34 +22,46 @@ impl MatrixObserver {
     /// An idle unit.
     pub fn new(processor: Processor) -> Self {
         let durations = Durations::new(processor);
-        Self { durations, busy: 0, blocks_valu: false, previous: PreviousOperands::default() }
+        Self { durations, busy: 0, shared: 0, previous: PreviousOperands::default() }
     }
 }
 
 impl Observer for MatrixObserver {
     #[inline]
     fn peek(&self, instruction: &Instruction, status: &mut InstructionStatus) {
-        let Some(class) = instruction.class() else { return };
-        if class == OpcodeClass::Matrix {
-            self.previous.count_reuse(instruction, status);
-        } else if !(self.blocks_valu && class.is_vector_alu()) {
-            return;
-        }
-        stall_at_least(status, self.busy.saturating_sub(lead_in(instruction, status)));
+        let Some(opcode) = instruction.opcode() else { return };
+        let held = match opcode.class() {
+            OpcodeClass::Matrix => {
+                self.previous.count_reuse(instruction, status);
+                self.busy
+            }
+            class if self.busy == 0 || !class.is_vector_alu() => return,
+            _ if is_packed_f32(opcode) => self.busy,
+            _ => self.busy.saturating_sub(self.shared),
+        };
+        stall_at_least(status, held.saturating_sub(lead_in(instruction, status)));
     }
 
     #[inline]
     fn observe(&mut self, instruction: &Instruction, status: &InstructionStatus) {
         if instruction.class() == Some(OpcodeClass::Matrix) {
-            let rdna4 = matches!(self.durations.processor, Processor::Gfx1200 | Processor::Gfx1201);
-            self.blocks_valu = rdna4 || instruction.is(OpcodeFlags::DOUBLE);
-            self.busy =
-                self.durations.learn(instruction).saturating_sub(1 + status.additional_cycles);
+            let slots = self.durations.learn(instruction);
+            self.busy = slots.saturating_sub(1 + status.additional_cycles);
+            self.shared = match self.durations.processor {
+                _ if instruction.is(OpcodeFlags::DOUBLE) => 0,
+                Processor::Gfx1200 | Processor::Gfx1201 => 0,
+                Processor::Gfx908 | Processor::Gfx950 => self.busy.saturating_sub(1),
+                _ => self.busy,
+            };
             self.previous.remember(instruction);
         } else if self.busy > 0 {
             self.busy = self.busy.saturating_sub(course(instruction, status).1);
         }
     }
+}
+
+fn is_packed_f32(opcode: Opcode) -> bool {
+    opcode.operands().first().is_some_and(|result| result.value_type == ValueType::PackedF32)
 }
 
 /// The A and B of the last matrix instruction.

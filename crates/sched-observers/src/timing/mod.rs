@@ -4,6 +4,7 @@
 //! lets an instruction go, so the largest stall is the true one, and all clocks advance alike.
 
 mod coexec;
+mod issue;
 mod matrix;
 mod memory;
 mod weightless;
@@ -11,6 +12,7 @@ mod weightless;
 pub use coexec::MatrixCoexecObserver;
 use gpu_arch::{Generation, Processor};
 use isa::{Instruction, InstructionStatus, WaitCount};
+pub use issue::IssueObserver;
 pub use matrix::MatrixObserver;
 pub use memory::{MemoryKind, MemoryModel, MemoryObserver};
 pub use weightless::WeightlessDsObserver;

@@ -37,12 +37,9 @@ impl WaitcntObserver {
     pub fn join(&mut self, other: &Self) -> bool {
         self.tracker.join(&other.tracker)
     }
-}
 
-impl Observer for WaitcntObserver {
-    fn peek(&self, instruction: &Instruction, status: &mut InstructionStatus) {
-        let step = Step::new(instruction, self.processor);
-        let mut wait = self.tracker.need(&step).wait;
+    pub(crate) fn peek_step(&self, step: &Step, status: &mut InstructionStatus) {
+        let mut wait = self.tracker.need(step).wait;
         status.wait.combine(wait);
         wait.combine(step.pause.wait);
         let mut lengths = [0u8; Counter::ALL.len()];
@@ -59,11 +56,21 @@ impl Observer for WaitcntObserver {
         }
     }
 
+    pub(crate) fn observe_step(&mut self, step: &Step) {
+        self.tracker.advance(step, &Pause::default(), 0);
+    }
+}
+
+impl Observer for WaitcntObserver {
+    fn peek(&self, instruction: &Instruction, status: &mut InstructionStatus) {
+        self.peek_step(&Step::new(instruction, self.processor), status);
+    }
+
     fn modify(&self, instruction: &mut Instruction, status: &InstructionStatus) {
         instruction.add_wait(status.wait);
     }
 
     fn observe(&mut self, instruction: &Instruction, _status: &InstructionStatus) {
-        self.tracker.advance(&Step::new(instruction, self.processor), &Pause::default(), 0);
+        self.observe_step(&Step::new(instruction, self.processor));
     }
 }

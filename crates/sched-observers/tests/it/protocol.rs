@@ -36,8 +36,10 @@ impl Twins {
     /// An instruction over live values, and the value that it writes.
     fn candidate(&mut self) -> (Instruction, VirtualRegister) {
         let options = AllocationOptions::new().aligned(2);
-        let [fresh, _] =
-            self.sets.each_mut().map(|set| set.registers_mut().declare(RegisterFile::Vector, 4, options));
+        let [fresh, _] = self
+            .sets
+            .each_mut()
+            .map(|set| set.registers_mut().declare(RegisterFile::Vector, 4, options));
         let op = |mnemonic, operands: &[Operand]| {
             Instruction::new(self.processor.opcode(mnemonic).unwrap(), operands)
         };
@@ -87,7 +89,9 @@ impl Twins {
             assert_eq!(outcome.as_ref(), Ok(&predicted));
             assert_eq!(completed.attached_wait(), predicted.wait);
             assert_eq!(completed.attached_nops(), predicted.nops);
-            assert!(completed.operands().iter().all(|operand| operand.virtual_register().is_none()));
+            assert!(
+                completed.operands().iter().all(|operand| operand.virtual_register().is_none())
+            );
             assert_eq!(before.free_count() - after.free_count(), predicted.allocated_registers[1]);
             assert_eq!(Some(after.free_count()), predicted.remaining_registers[1]);
             let growth = after.high_water_mark() - before.high_water_mark();
@@ -119,8 +123,9 @@ fn random_status(rng: &mut Rng) -> InstructionStatus {
     (status.additional_cycles, status.nops) = (rng.u32(..4), rng.u32(..4));
     status.reused_operands = rng.u32(..3);
     let counter = Counter::ALL[rng.usize(..3)];
-    status.wait = [WaitCount::NONE, WaitCount::of(counter, rng.u32(..4)), WaitCount::NONE.draining(counter)]
-        [rng.usize(..3)];
+    status.wait =
+        [WaitCount::NONE, WaitCount::of(counter, rng.u32(..4)), WaitCount::NONE.draining(counter)]
+            [rng.usize(..3)];
     status.wait_lengths[rng.usize(..3)] = rng.u8(..4);
     status.allocated_registers = [0; 3].map(|_| rng.u32(..4));
     status.high_water_delta = [0; 3].map(|_| rng.u32(..4));
@@ -155,7 +160,8 @@ fn two_results_of_one_instruction_cannot_claim_one_hole() {
     options.registers = [102, 7, 0];
     let mut observers = Observers::new(gfx942.into(), &options);
     let anywhere = AllocationOptions::new();
-    let [a, b] = [0; 2].map(|_| observers.registers_mut().declare(RegisterFile::Vector, 4, anywhere));
+    let [a, b] =
+        [0; 2].map(|_| observers.registers_mut().declare(RegisterFile::Vector, 4, anywhere));
     let first = Instruction::allocate(a, anywhere);
     assert!(!observers.peek(&first).is_out_of_registers());
     assert!(observers.peek(&first.with_allocation(b, anywhere)).is_out_of_registers());

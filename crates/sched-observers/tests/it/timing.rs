@@ -20,7 +20,11 @@ fn statuses(
     instructions.into_iter().map(|mut next| observers.schedule(&mut next).unwrap()).collect()
 }
 
-fn stalls(processor: Processor, tune: impl FnOnce(&mut ObserverOptions), lines: &[&str]) -> Vec<u32> {
+fn stalls(
+    processor: Processor,
+    tune: impl FnOnce(&mut ObserverOptions),
+    lines: &[&str],
+) -> Vec<u32> {
     let statuses = statuses(processor, tune, parse(processor, lines).instructions);
     statuses.iter().map(|status| status.stall_cycles).collect()
 }
@@ -66,9 +70,11 @@ fn weighted_memory_stalls_on_a_full_queue_and_charges_for_waits() {
     // The third issues when the first finishes, in slot 20, and is used in slot 40.
     assert_eq!(stalls(Gfx942, tune, &[&reads[..], &["v_mov_b32 v4, v3"]].concat()), [0, 0, 18, 19]);
 
-    let tune = |options: &mut ObserverOptions| options.vector_memory = MemoryModel::new(75, 4).paced(10);
+    let tune =
+        |options: &mut ObserverOptions| options.vector_memory = MemoryModel::new(75, 4).paced(10);
+    // Each holds its wave for two slots.
     let loads = ["global_load_dword v1, v0, s[0:1]", "global_load_dword v2, v0, s[0:1]"];
-    assert_eq!(stalls(Gfx942, tune, &[loads[0], loads[1], "s_waitcnt vmcnt(1)"]), [0, 9, 64]);
+    assert_eq!(stalls(Gfx942, tune, &[loads[0], loads[1], "s_waitcnt vmcnt(1)"]), [0, 8, 63]);
 }
 
 #[test]
