@@ -1,5 +1,6 @@
 //! Development tasks: table generation, conformance, sweeps and benchmarks.
 
+mod bench;
 mod conformance;
 mod sweep;
 mod targets_page;
@@ -21,6 +22,13 @@ enum Task {
     },
     Conformance(conformance::Arguments),
     Sweep(sweep::Arguments),
+    Bench(bench::Arguments),
+    /// Act as the `wavesmith` command, so that `bench` can time a whole process
+    #[command(hide = true, disable_help_flag = true)]
+    Wavesmith {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<OsString>,
+    },
     /// Write docs/targets.md from what the generator accepts
     TargetsPage,
     /// Derive the opcode tables from LLVM 22 again
@@ -29,14 +37,17 @@ enum Task {
 
 fn main() -> Result<ExitCode> {
     match Task::parse() {
-        Task::GenKernel { arguments } => {
-            let command = ["wavesmith", "gemm", "--verify"].map(OsString::from);
-            return Ok(cli::run(command.into_iter().chain(arguments)).into());
-        }
+        Task::GenKernel { arguments } => return Ok(wavesmith(&["gemm", "--verify"], arguments)),
+        Task::Wavesmith { arguments } => return Ok(wavesmith(&[], arguments)),
+        Task::Bench(arguments) => bench::run(&arguments)?,
         Task::Conformance(arguments) => conformance::run(&arguments)?,
         Task::Sweep(arguments) => sweep::run(&arguments)?,
         Task::TargetsPage => targets_page::write()?,
         Task::Opcodes => opcode_tables::update()?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn wavesmith(first: &[&str], rest: Vec<OsString>) -> ExitCode {
+    cli::run(["wavesmith"].iter().chain(first).map(OsString::from).chain(rest)).into()
 }

@@ -59,13 +59,18 @@ pub(crate) fn module(path: &Path, bytes: &[u8], target: Option<Target>) -> Resul
     ParseOptions::new().target(target).loader(&include).parse(&decode(bytes)).with_context(name)
 }
 
+/// Whether the name of `path` ends in `.extension`, in any letter case.
+pub(crate) fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case(extension))
+}
+
 /// Replaces a file, making its folder if need be. A reader sees the old contents or the new.
 pub(crate) fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     write_all(&[(path.to_owned(), contents.as_ref())])
 }
 
 /// Replaces several files, none of them before all have been written out.
-pub(crate) fn write_all(files: &[(PathBuf, &[u8])]) -> Result<()> {
+pub(crate) fn write_all(files: &[(PathBuf, impl AsRef<[u8]>)]) -> Result<()> {
     let cannot_write = |path: &Path| format!("cannot write {}", path.display());
     let mut staged = Vec::new();
     for (path, contents) in files {
@@ -75,7 +80,7 @@ pub(crate) fn write_all(files: &[(PathBuf, &[u8])]) -> Result<()> {
             fs::write(path, contents).with_context(|| cannot_write(path))?;
         } else {
             staged.push((
-                stage(&destination, contents).with_context(|| cannot_write(path))?,
+                stage(&destination, contents.as_ref()).with_context(|| cannot_write(path))?,
                 destination,
             ));
         }

@@ -17,7 +17,9 @@ use wavesmith::{
 use crate::{
     files,
     output::{Outcome, bad, good, heading},
+    report,
     summary::{self, row},
+    timing,
 };
 
 /// Flags for the keys that every spec has.
@@ -96,12 +98,31 @@ pub(crate) struct Actions {
     /// Verify only this workgroup, so that a huge problem is cheap; may be repeated
     #[arg(long, value_name = "XxYxZ", requires = "verify")]
     workgroup: Vec<Extents<3>>,
+    /// Show simulated cycles and stalls on one compute unit
+    #[arg(long)]
+    pub(crate) time: bool,
+    /// Write a page with resources, timeline, liveness, LDS banks and the listing with stalls
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+    /// Write the kernel graph, as Graphviz if FILE ends in .dot and otherwise as text
+    #[arg(long, value_name = "FILE")]
+    graph: Option<PathBuf>,
     /// Write kernel.s, kernel.hsaco and kernel.json to this folder
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
     /// Write the kernel, seeded inputs and the expected output as a case for `wavesmith run`
     #[arg(long, value_name = "DIR")]
     save_case: Option<PathBuf>,
+}
+
+/// The problems that a command's flags describe. They differ only in their default sizes.
+pub(crate) struct Problems {
+    /// To verify or save: small and ragged.
+    pub(crate) checked: Problem,
+    /// To time: long enough for a steady state.
+    pub(crate) timed: Problem,
+    /// Seeds the data.
+    pub(crate) seed: u64,
 }
 
 /// A kernel, and how long it took to make.
@@ -121,6 +142,22 @@ impl Generated {
     pub(crate) fn spec(&self) -> &Spec {
         self.kernel.spec().expect("the kernel was generated from a spec")
     }
+
+    fn summary(&self) -> Outcome {
+        let Self { kernel, milliseconds } = self;
+        let (name, bytes) = (&kernel.description().name, kernel.code_object().len());
+        let mut text = format!("{} for {}\n", heading(name), kernel.program().target);
+        let rows = [summary::spec_rows(self.spec()), summary::resource_rows(kernel.program(), 0)];
+        rows.iter().flatten().for_each(|(label, value)| row(&mut text, label, value));
+        row(&mut text, "generated", format_args!("in {milliseconds:.1} ms, {bytes} bytes"));
+        let json = json!({
+            "name": name,
+            "spec": self.spec(),
+            "resources": kernel.resources(),
+            "generate_ms": milliseconds,
+        });
+        Outcome::new(text, json)
+    }
 }
 
 /// The three files that `-o` writes to `folder`.
@@ -133,69 +170,72 @@ pub(crate) fn kernel_files(kernel: &Kernel, folder: &Path) -> Vec<(PathBuf, Vec<
 }
 
 impl Actions {
-    /// Verifies and saves a kernel as asked, and sums it up. `to_write` holds any further files.
-    /// Nothing is written if the request is refused.
+    /// Verifies, times and saves a kernel as asked, and sums it up. `to_write` holds any further
+    /// files. Nothing is written if the request is refused.
     pub(crate) fn run(
         &self,
         generated: &Generated,
-        problem: Problem,
-        seed: u64,
+        problems: Problems,
         mut to_write: Vec<(PathBuf, Vec<u8>)>,
     ) -> Result<Outcome> {
-        let Generated { kernel, milliseconds } = generated;
-        let (name, resources) = (&kernel.description().name, kernel.resources());
-        let mut text = format!("{} for {}\n", heading(name), kernel.program().target);
-        for (label, value) in summary::spec_rows(generated.spec())
-            .into_iter()
-            .chain(summary::resource_rows(kernel.program()))
-        {
-            row(&mut text, label, value);
-        }
-        row(
-            &mut text,
-            "generated",
-            format_args!("in {milliseconds:.1} ms, {} bytes", kernel.code_object().len()),
-        );
-        let mut json = json!({ "name": name, "spec": kernel.spec(), "resources": resources, "generate_ms": milliseconds });
-
-        let mut passed = true;
+        let (kernel, spec) = (&generated.kernel, generated.spec());
+        let Problems { checked, timed, seed } = problems;
+        let mut outcome = generated.summary();
         if self.verify {
-            let mut options = VerifyOptions::default().with_seed(seed);
-            if !self.workgroup.is_empty() {
-                options = options.with_workgroups(self.workgroup.iter().map(|id| id.0).collect());
+            outcome = self.verify(kernel, &checked, seed, outcome)?;
+        }
+        if self.time || self.report.is_some() {
+            let timing = kernel.time(timed.clone())?;
+            if self.time {
+                row(&mut outcome.text, "timed", format_args!("at {timed}"));
+                timing::add(&mut outcome, &timing, kernel.program())?;
             }
-            let verification = kernel.verify_with(problem.clone(), &options)?;
-            passed = verification.passed();
-            let verdict = if passed { good("passed") } else { bad("FAILED") };
-            row(
-                &mut text,
-                "verified",
-                format_args!("{verdict} on the simulator at {}", verification.problem),
-            );
-            verification.runs.iter().for_each(|run| row(&mut text, "", run));
-            json["verification"] = json!(verification);
+            if let Some(path) = &self.report {
+                let rows =
+                    [summary::spec_rows(spec), vec![("timed at", timed.to_string())]].concat();
+                to_write
+                    .push((path.clone(), report::page(kernel.program(), &timing, 0, rows).into()));
+            }
+        }
+        if let Some(path) = &self.graph {
+            let graph = spec.graph()?;
+            let text =
+                if files::has_extension(path, "dot") { graph.to_dot() } else { graph.to_string() };
+            to_write.push((path.clone(), text.into()));
         }
         if let Some(folder) = &self.output {
             to_write.extend(kernel_files(kernel, folder));
         }
         if let Some(folder) = &self.save_case {
-            let case = kernel.case(problem, seed)?;
-            to_write.extend(
-                case.to_files().into_iter().map(|(name, bytes)| (folder.join(name), bytes)),
-            );
+            let files = kernel.case(checked, seed)?.to_files();
+            to_write.extend(files.into_iter().map(|(name, bytes)| (folder.join(name), bytes)));
         }
 
-        files::write_all(
-            &to_write
-                .iter()
-                .map(|(path, bytes)| (path.clone(), bytes.as_slice()))
-                .collect::<Vec<_>>(),
-        )?;
+        files::write_all(&to_write)?;
         let written: Vec<_> = to_write.iter().map(|(path, _)| path.display().to_string()).collect();
         if !written.is_empty() {
-            row(&mut text, "wrote", written.join(", "));
+            row(&mut outcome.text, "wrote", written.join(", "));
         }
-        json["files"] = json!(written);
-        Ok(Outcome::new(text, json).kernel_at_fault(!passed))
+        outcome.json["files"] = json!(written);
+        Ok(outcome)
+    }
+
+    fn verify(
+        &self,
+        kernel: &Kernel,
+        problem: &Problem,
+        seed: u64,
+        mut outcome: Outcome,
+    ) -> Result<Outcome> {
+        let mut options = VerifyOptions::default().with_seed(seed);
+        if !self.workgroup.is_empty() {
+            options = options.with_workgroups(self.workgroup.iter().map(|id| id.0).collect());
+        }
+        let verification = kernel.verify_with(problem.clone(), &options)?;
+        let verdict = if verification.passed() { good("passed") } else { bad("FAILED") };
+        row(&mut outcome.text, "verified", format_args!("{verdict} on the simulator at {problem}"));
+        verification.runs.iter().for_each(|run| row(&mut outcome.text, "", run));
+        outcome.json["verification"] = json!(verification);
+        Ok(outcome.kernel_at_fault(!verification.passed()))
     }
 }

@@ -8,6 +8,7 @@ mod commands;
 mod files;
 mod generating;
 mod output;
+mod report;
 mod rocroller;
 mod summary;
 mod timing;

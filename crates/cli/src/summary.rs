@@ -57,17 +57,20 @@ fn gemm_rows(spec: &GemmSpec) -> Vec<Row> {
     vec![("computes", computes), ("tiling", tiling)]
 }
 
-/// What the program uses.
-pub(crate) fn resource_rows(program: &Program) -> Vec<Row> {
-    let Summary { sgprs, vgprs, agprs, lds_bytes, occupancy, instructions, main_loop, .. } =
+/// What the program uses, with the LDS that its launch adds.
+pub(crate) fn resource_rows(program: &Program, dynamic_lds_bytes: u32) -> Vec<Row> {
+    let Summary { sgprs, vgprs, agprs, lds_bytes, instructions, main_loop, .. } =
         Summary::of(program);
+    let (limits, lds_bytes) = (program.target.limits(), lds_bytes + dynamic_lds_bytes);
+    let waves = program.kernel.as_ref().map_or(1, |kernel| kernel.waves());
+    let occupancy = limits.occupancy(waves, vgprs, agprs, lds_bytes);
     let counts = [(vgprs, "VGPRs"), (agprs, "AGPRs"), (sgprs, "SGPRs")];
     let mut rows = vec![
         (
             "registers",
             list(counts.map(|(count, file)| (count > 0).then(|| format!("{count} {file}")))),
         ),
-        ("LDS", format!("{lds_bytes} of {} bytes", program.target.limits().lds_bytes)),
+        ("LDS", format!("{lds_bytes} of {} bytes", limits.lds_bytes)),
         (
             "occupancy",
             format!(

@@ -1,6 +1,9 @@
 //! The `--time` options, and what they print.
 
-use std::fmt::{self, Write};
+use std::{
+    fmt::{self, Write},
+    path::PathBuf,
+};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -12,7 +15,11 @@ use wavesmith::{
     },
 };
 
-use crate::output::{Outcome, Status, heading, note};
+use crate::{
+    files,
+    output::{Outcome, Status, heading, note},
+    report,
+};
 
 /// Instructions listed in each table.
 const ROWS: usize = 10;
@@ -27,6 +34,9 @@ pub(crate) struct Flags {
     /// As --time, but quickly: without checks, matrix arithmetic or comparing outputs
     #[arg(long, group = "timed", conflicts_with_all = ["init", "save"])]
     pub(crate) time_only: bool,
+    /// As --time, and write a page with resources, timeline, liveness, LDS banks and the listing
+    #[arg(long, value_name = "FILE.html", group = "timed", conflicts_with = "init")]
+    report: Option<PathBuf>,
     /// Extrapolate the cycles to this many iterations of the main loop
     #[arg(long, value_name = "N", requires = "timed")]
     iterations: Option<std::num::NonZeroU32>,
@@ -40,7 +50,7 @@ impl Flags {
         case: &Case,
         adjust: impl Fn(Launch<'_>) -> Launch<'_>,
     ) -> Result<Outcome> {
-        if !(self.time || self.time_only) {
+        if !(self.time || self.time_only || self.report.is_some()) {
             return Ok(outcome);
         }
         let mut prepared = case.prepare()?;
@@ -53,12 +63,8 @@ impl Flags {
             }
             timing => timing?,
         };
-        outcome.text += &describe(&timing, prepared.kernel().program())?;
-        if let (Value::Object(all), Value::Object(figures)) =
-            (&mut outcome.json, serde_json::to_value(&timing)?)
-        {
-            all.extend(figures);
-        }
+        let program = prepared.kernel().program();
+        add(&mut outcome, &timing, program)?;
         if let Some(iterations) = self.iterations {
             let no_loop = "no loop runs twice in this case, so --iterations has nothing to go on";
             timing.main_loop.as_ref().context(no_loop)?;
@@ -67,12 +73,30 @@ impl Flags {
             writeln!(outcome.text, "{label} {cycles} cycles for {iterations} iterations")?;
             outcome.json["extrapolated_cycles"] = cycles.into();
         }
+        if let Some(path) = &self.report {
+            let launch = format!("{:?} workgroups of {:?} threads", case.grid, case.workgroup);
+            files::write(
+                path,
+                report::page(program, &timing, case.dynamic_lds_bytes, vec![("launch", launch)]),
+            )?;
+            writeln!(outcome.text, "wrote {}", path.display())?;
+        }
         Ok(outcome)
     }
 }
 
-/// `timing` for people. `program` is the one that ran.
-pub(crate) fn describe(timing: &Timing, program: &Program) -> Result<String, fmt::Error> {
+/// Adds `timing` to both forms of `outcome`. `program` is the one that ran.
+pub(crate) fn add(outcome: &mut Outcome, timing: &Timing, program: &Program) -> Result<()> {
+    outcome.text += &describe(timing, program)?;
+    if let (Value::Object(all), Value::Object(figures)) =
+        (&mut outcome.json, serde_json::to_value(timing)?)
+    {
+        all.extend(figures);
+    }
+    Ok(())
+}
+
+fn describe(timing: &Timing, program: &Program) -> Result<String, fmt::Error> {
     let Timing { cycles, matrix_floor, workgroups, waves, .. } = timing;
     let mut text = String::new();
     let plural = |count: &u32| if *count == 1 { "" } else { "s" };

@@ -2,6 +2,7 @@
 
 use std::{fmt, ops::RangeInclusive, str::FromStr};
 
+use codegen::graph::Graph;
 use gpu_arch::Target;
 use serde::{Deserialize, Serialize};
 
@@ -109,6 +110,18 @@ impl Spec {
         match self {
             Self::Gemm(spec) => spec.resolved().map(Self::Gemm),
             _ => Ok(self.clone()),
+        }
+    }
+
+    /// The kernel's graph, before it is lowered.
+    pub fn graph(&self) -> Result<Graph, Error> {
+        match self {
+            Self::Gemm(spec) => {
+                spec.graph(spec.resolved()?.tile.expect("a resolved spec has a tile").0)
+            }
+            Self::Attention(spec) => Ok(spec.graph()?.0),
+            Self::Softmax(spec) => Ok(spec.graph()?.0),
+            Self::RmsNorm(spec) => Ok(spec.graph()?.0),
         }
     }
 

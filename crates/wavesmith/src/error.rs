@@ -25,6 +25,9 @@ pub enum Error {
     /// The simulator cannot run the kernel.
     #[error(transparent)]
     Simulator(#[from] wavesim::SimError),
+    /// The timing model cannot run the kernel.
+    #[error(transparent)]
+    Timing(#[from] wavesim::timing::TimingError),
     /// The kernel did something that would be a fault on hardware.
     #[error("the simulator found faults in the kernel:\n{}", lines(.0))]
     Findings(Vec<wavesim::Finding>),

@@ -17,10 +17,10 @@ pub struct Kernel {
 impl Kernel {
     /// Generates and encodes the kernel of `spec`. The same spec always gives the same bytes.
     pub fn generate(spec: impl Into<Spec>) -> Result<Self, Error> {
-        let spec = spec.into().resolved()?;
+        let spec = spec.into();
         let program = spec.generate()?;
         tracing::info!(instructions = program.instructions.len(), "generated");
-        Ok(Self { spec: Some(spec), ..Self::from_program(program)? })
+        Ok(Self { spec: Some(spec.resolved()?), ..Self::from_program(program)? })
     }
 
     /// Encodes a program with a kernel description, such as one built from your own graph.

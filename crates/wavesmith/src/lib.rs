@@ -24,6 +24,7 @@ mod kernel;
 mod machine;
 mod settings;
 mod simulator;
+mod timing;
 mod verify;
 
 pub use capabilities::Capabilities;

@@ -83,7 +83,12 @@ impl Settings {
         let table = if text.trim_start().starts_with('{') {
             serde_json::from_str(text).map_err(|error| error.to_string())
         } else {
-            toml::from_str(text).map_err(|error| error.to_string().trim_end().to_owned())
+            toml::from_str(text).map_err(|error: toml::de::Error| {
+                let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+                let line = before.iter().filter(|&&byte| byte == b'\n').count();
+                let content = text.lines().nth(line).unwrap_or_default().trim();
+                format!("line {}, `{content:.60}`: {}", line + 1, error.message())
+            })
         };
         let mut table: Map<_, _> = table.map_err(Error::Settings)?;
         if let Some(Value::Object(mut spec)) = table.remove("spec") {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use wavesmith::{AttentionProblem, kernels::Extents};
 
 use crate::{
-    generating::{Actions, Generated, SpecFlags, set},
+    generating::{Actions, Generated, Problems, SpecFlags, set},
     output::Outcome,
 };
 
@@ -46,9 +46,9 @@ struct ProblemFlags {
     /// Heads of K and V [default: --heads]
     #[arg(long, value_name = "N")]
     kv_heads: Option<u32>,
-    /// Queries in a sequence
-    #[arg(long, alias = "seq-q", value_name = "N", default_value_t = 333)]
-    seq: u32,
+    /// Queries in a sequence [default: 333, or 4096 to time]
+    #[arg(long, alias = "seq-q", value_name = "N")]
+    seq: Option<u32>,
     /// Keys in a sequence [default: --seq]
     #[arg(long, value_name = "N")]
     seq_k: Option<u32>,
@@ -64,15 +64,16 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
     set(&mut settings, "tile", arguments.tile)?;
 
     let ProblemFlags { batch, heads, kv_heads, seq, seq_k, scale } = arguments.problem;
-    let mut problem = AttentionProblem::new(heads, seq)
-        .with_batch(batch)
-        .with_kv_heads(kv_heads.unwrap_or(heads.max(1)))
-        .with_seq_k(seq_k.unwrap_or(seq));
-    problem.scale = scale;
-    arguments.actions.run(
-        &Generated::new(&settings)?,
-        problem.into(),
-        arguments.spec.seed(),
-        Vec::new(),
-    )
+    let problem = |default_seq| {
+        let seq = seq.unwrap_or(default_seq);
+        let mut problem = AttentionProblem::new(heads, seq)
+            .with_batch(batch)
+            .with_kv_heads(kv_heads.unwrap_or(heads.max(1)))
+            .with_seq_k(seq_k.unwrap_or(seq));
+        problem.scale = scale;
+        problem.into()
+    };
+    let problems =
+        Problems { checked: problem(333), timed: problem(4096), seed: arguments.spec.seed() };
+    arguments.actions.run(&Generated::new(&settings)?, problems, Vec::new())
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use wavesmith::{RowsProblem, Spec, kernels::Extents};
 
 use crate::{
-    generating::{Actions, Generated, SpecFlags, set},
+    generating::{Actions, Generated, Problems, SpecFlags, set},
     output::Outcome,
 };
 
@@ -71,7 +71,12 @@ impl Rows {
         };
         let [rows, cols] = self.size.map_or([self.rows, cols], |size| size.0);
         let problem = finish(RowsProblem::new(rows, cols).with_leading([self.ldx, self.ldy]));
-        self.actions.run(&generated, problem.into(), self.spec.seed(), Vec::new())
+        let problems = Problems {
+            checked: problem.clone().into(),
+            timed: problem.into(),
+            seed: self.spec.seed(),
+        };
+        self.actions.run(&generated, problems, Vec::new())
     }
 }
 

@@ -175,8 +175,7 @@ fn describe(case: &Case, report: &Report, outputs: &[Comparison], passed: bool) 
 }
 
 fn write_into(folder: &Path, contents: &[(String, Vec<u8>)]) -> Result<Vec<PathBuf>> {
-    let placed: Vec<_> =
-        contents.iter().map(|(name, bytes)| (folder.join(name), bytes.as_slice())).collect();
+    let placed: Vec<_> = contents.iter().map(|(name, bytes)| (folder.join(name), bytes)).collect();
     files::write_all(&placed)?;
     Ok(placed.into_iter().map(|(path, _)| path).collect())
 }

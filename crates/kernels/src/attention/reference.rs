@@ -6,7 +6,7 @@ use fastrand::Rng;
 use gpu_arch::DataType;
 
 use crate::{
-    AttentionSpec, Data, Error, Expected, Input, Output, TensorLayout, Trial,
+    AttentionSpec, Data, Error, Expected, Output, TensorLayout, Trial,
     spec::{require, setters},
     trial::{by_lines, check_sizes, dot, summation_error, unit_roundoff},
 };
@@ -65,7 +65,7 @@ impl AttentionProblem {
         let mut tensor = |name, heads: u32, seq, size: &dyn Fn(usize) -> f64| {
             let layout =
                 TensorLayout::new(target, data_type, [head_dim, seq, batch.saturating_mul(heads)]);
-            Input::new(name, layout, |[_, position, _]| {
+            data.input(name, layout, |[_, position, _]| {
                 size(position) * data.sample(data_type, &mut rng)
             })
         };
@@ -90,7 +90,7 @@ impl AttentionProblem {
             let pairs = (0..visible).map(|key| (k.line([key, kv_head]), v.line([key, kv_head])));
             attend(q.line([query, head]), &pairs.collect::<Vec<_>>(), scale.into(), data_type)
         });
-        let output = Output::new("o", layout, ["element", "query", "head"], rows);
+        let output = Output::new(data, "o", layout, ["element", "query", "head"], rows);
         Ok(Trial { scalars, inputs, output })
     }
 }

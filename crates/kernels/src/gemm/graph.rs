@@ -54,7 +54,7 @@ struct Gemm<'g> {
 
 impl GemmSpec {
     /// The graph of this GEMM with the given tile.
-    pub(super) fn graph(&self, tile: [u32; 3]) -> Result<Graph, Error> {
+    pub(crate) fn graph(&self, tile: [u32; 3]) -> Result<Graph, Error> {
         let kernel = Builder::new(self.name.as_deref().unwrap_or("gemm"));
         let gemm = Gemm::declare(&kernel, self, tile);
         let distribution = Distribution::new(&kernel, self, tile, gemm.sizes);

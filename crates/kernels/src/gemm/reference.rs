@@ -64,7 +64,7 @@ impl Arguments<'_> {
 
     fn add_seeded(&mut self, name: &str, layout: TensorLayout) -> Result<Input, Error> {
         let input =
-            Input::new(name, layout, |_| self.data.sample(layout.data_type, &mut self.rng))?;
+            self.data.input(name, layout, |_| self.data.sample(layout.data_type, &mut self.rng))?;
         self.inputs.push(input.clone());
         Ok(input)
     }
@@ -84,8 +84,9 @@ impl Arguments<'_> {
         let scales =
             spec.scales.is_mx().then(|| self.add_block_scales(name, lines, layout)).transpose()?;
         let (lines, k, batches) = (lines as usize, k as usize, layout.shape[2] as usize);
-        let mut values = Vec::with_capacity(batches * lines * k);
-        for index in 0..batches * lines * k {
+        let count = if matrix.is_read() { batches * lines * k } else { 0 };
+        let mut values = Vec::with_capacity(count);
+        for index in 0..count {
             let (step, line, batch) = (index % k, index / k % lines, index / k / lines);
             let value = matrix.get(if along_k { [step, line, batch] } else { [line, step, batch] });
             let block = step / GemmSpec::MX_BLOCK as usize;
@@ -114,12 +115,12 @@ impl Arguments<'_> {
             )
         };
         let blocks = problem.k.div_ceil(GemmSpec::MX_BLOCK);
-        let plain = Input::new(&name, layout(blocks, lines)?, |_| self.power_of_two())?;
+        let plain = self.data.input(&name, layout(blocks, lines)?, |_| self.power_of_two())?;
         let mut given = plain.clone();
         if self.spec.scales == Scales::MxSwizzled {
             let [height, width] = GemmSpec::SCALE_BLOCKING.shape();
             let mut moved = HashMap::new();
-            for [line, batch] in plain.layout.lines() {
+            for [line, batch] in plain.layout.lines().take_while(|_| plain.is_read()) {
                 for (block, &scale) in plain.line([line, batch]).iter().enumerate() {
                     let [block_row, offset] =
                         GemmSpec::SCALE_BLOCKING.position([line as u64, block as u64]);
@@ -127,7 +128,9 @@ impl Arguments<'_> {
                 }
             }
             let swizzled = layout(height * blocks.next_multiple_of(width), lines.div_ceil(height))?;
-            given = Input::new(&name, swizzled, |index| moved.get(&index).copied().unwrap_or(0.0))?;
+            given = self
+                .data
+                .input(&name, swizzled, |index| moved.get(&index).copied().unwrap_or(0.0))?;
         }
         self.scalars.set(&format!("ld_{name}"), given.layout.line_stride);
         self.scalars.set(&format!("stride_{name}"), given.layout.batch_stride);
@@ -262,7 +265,7 @@ impl GemmProblem {
                 Expected::new(value, 0.0)
             })
         };
-        let mut output = Output::new("d", d, ["row", "column", "batch"], expected);
+        let mut output = Output::new(data, "d", d, ["row", "column", "batch"], expected);
         output.shares = (self.c == CBuffer::InPlace).then(|| "c".to_owned());
         Ok(Trial { scalars: arguments.scalars, inputs: arguments.inputs, output })
     }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use gpu_arch::{DataType, Target};
 
 use crate::{
-    Data, Error, Expected, Input, Output, RmsNormSpec, SoftmaxSpec, TensorLayout, Trial,
+    Data, Error, Expected, Output, RmsNormSpec, SoftmaxSpec, TensorLayout, Trial,
     spec::{require, setters},
     trial::{by_lines, check_sizes, dot, summation_error},
 };
@@ -55,7 +55,7 @@ impl RowsProblem {
                 _ => x,
             }
         };
-        self.trial(spec.target, spec.data_type, element, softmax)
+        self.trial(data, spec.target, spec.data_type, element, softmax)
     }
 
     /// Seeded rows and weights for a kernel of `spec`, and their RMS norm.
@@ -67,12 +67,17 @@ impl RowsProblem {
         );
         let mut sample = || data.sample(spec.data_type, &mut rng);
         let layout = TensorLayout::new(spec.target, spec.data_type, [self.cols, 1, 1]);
-        let weight = Input::new("weight", layout, |_| 2.0 * sample())?;
+        let weight = data.input("weight", layout, |_| 2.0 * sample())?;
         let sizes = if data == Data::Extreme { [65000.0, 1e-4, 0.0, 300.0] } else { [1.0; 4] };
         let weights = weight.clone();
         let norm = move |row: &[f64]| rms_norm(row, weights.line([0, 0]), epsilon.into());
-        let mut trial =
-            self.trial(spec.target, spec.data_type, |[_, row, _]| sizes[row % 4] * sample(), norm)?;
+        let mut trial = self.trial(
+            data,
+            spec.target,
+            spec.data_type,
+            |[_, row, _]| sizes[row % 4] * sample(),
+            norm,
+        )?;
         trial.inputs.push(weight);
         trial.scalars.set("epsilon", epsilon);
         Ok(trial)
@@ -80,6 +85,7 @@ impl RowsProblem {
 
     fn trial(
         &self,
+        data: Data,
         target: Target,
         data_type: DataType,
         element: impl FnMut([usize; 3]) -> f64,
@@ -90,10 +96,11 @@ impl RowsProblem {
         let strided = |name, index: usize| {
             dense.strided(name, self.leading[index].map(u64::from), None, self.padded)
         };
-        let (x, y) = (Input::new("x", strided("x", 0)?, element)?, strided("y", 1)?);
+        let (x, y) = (data.input("x", strided("x", 0)?, element)?, strided("y", 1)?);
         let scalars = sizes.with("ldx", x.layout.line_stride).with("ldy", y.line_stride);
         let inputs = vec![x.clone()];
         let output = Output::new(
+            data,
             "y",
             y,
             ["column", "row", "batch"],

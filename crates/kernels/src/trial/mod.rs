@@ -20,9 +20,25 @@ pub enum Data {
     Random,
     /// For softmax, norms and attention: numbers that overflow or vanish in a careless kernel.
     Extreme,
+    /// Nothing, and any output is accepted. It costs no memory, and is enough to time a kernel.
+    Unset,
 }
 
 impl Data {
+    /// An input whose elements are `value` of their index, unless there is to be no data.
+    pub(crate) fn input(
+        self,
+        name: &str,
+        layout: TensorLayout,
+        value: impl FnMut([usize; 3]) -> f64,
+    ) -> Result<Input, Error> {
+        if self == Self::Unset {
+            Ok(Input::unread(name, layout))
+        } else {
+            Input::new(name, layout, value)
+        }
+    }
+
     pub(crate) fn sample(self, data_type: DataType, rng: &mut Rng) -> f64 {
         if self == Self::Integers {
             return rng.i32(-3..=3).into();
@@ -40,7 +56,7 @@ impl Data {
 
 impl std::fmt::Display for Data {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(["small integers", "random data", "extreme values"][*self as usize])
+        f.pad(["small integers", "random data", "extreme values", "no data"][*self as usize])
     }
 }
 
@@ -88,11 +104,15 @@ pub struct Output {
 
 impl Output {
     pub(crate) fn new(
+        data: Data,
         name: &str,
         layout: TensorLayout,
         axes: [&'static str; 3],
         expected: impl Fn([usize; 3]) -> Expected + 'static,
     ) -> Self {
+        let expected = move |index| {
+            if data == Data::Unset { Expected::new(0.0, f64::INFINITY) } else { expected(index) }
+        };
         Self { name: name.to_owned(), layout, axes, shares: None, expected: Box::new(expected) }
     }
 

@@ -85,7 +85,11 @@ impl<'a> Staged<'a> {
         let (name, layout) = (&trial.output.name, &trial.output.layout);
         if whole {
             check_footprint(name, layout)?;
-        } else if trial.output.shares.is_some() {
+        } else if trial
+            .inputs
+            .iter()
+            .any(|input| input.is_read() && trial.output.shares.as_ref() == Some(&input.name))
+        {
             return Err(Error::unsupported(
                 "an output in an input's buffer needs every workgroup to run",
             ));

@@ -6,12 +6,10 @@ use anyhow::{Context, Result, anyhow};
 use serde_json::{Map, Value};
 use wavesmith::{Settings, Spec};
 
-use crate::{generating::read_spec_file, rocroller::Solution};
+use crate::{files::has_extension, generating::read_spec_file, rocroller::Solution};
 
 fn is_yaml(path: &Path) -> bool {
-    path.extension().is_some_and(|ending| {
-        ending.eq_ignore_ascii_case("yaml") || ending.eq_ignore_ascii_case("yml")
-    })
+    has_extension(path, "yaml") || has_extension(path, "yml")
 }
 
 /// Reads our own keys into `settings`, or gives rocRoller's. A YAML file is ours if it has a

@@ -100,7 +100,7 @@ impl KernelFlags {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Problem to verify, time or save (the kernel is the same for all)")]
 pub(super) struct ProblemFlags {
-    /// The problem's size [default: a few tiles, with ragged edges]
+    /// The problem's size [default: a few tiles, with ragged edges; 4096x4096x8192 to time]
     #[arg(long, value_name = "MxNxK", conflicts_with_all = ["m", "n", "k"])]
     size: Option<Extents<3>>,
     #[arg(short = 'M', long = "M", hide = true)]
@@ -145,17 +145,17 @@ pub(super) struct ProblemFlags {
 }
 
 impl ProblemFlags {
-    pub(super) fn problem(&self, spec: &GemmSpec) -> Result<GemmProblem> {
-        for (name, value, default) in [("alpha", self.alpha, 1.0), ("beta", self.beta, 0.0)] {
+    /// The problem, with the sizes of `default` where no flag gives them.
+    pub(super) fn problem(&self, spec: &GemmSpec, default: &GemmProblem) -> Result<GemmProblem> {
+        for (name, value, neutral) in [("alpha", self.alpha, 1.0), ("beta", self.beta, 0.0)] {
             let used = spec.epilogue.as_ref().is_none_or(|epilogue| epilogue.mentions(name));
             ensure!(
-                used || value == default,
+                used || value == neutral,
                 "--{name} is {value}, but the epilogue does not use `{name}`; add it there, or drop the flag"
             );
         }
-        let ragged = GemmProblem::ragged(spec);
         let [m, n, k] = self.size.map_or(
-            [self.m.unwrap_or(ragged.m), self.n.unwrap_or(ragged.n), self.k.unwrap_or(ragged.k)],
+            [self.m.unwrap_or(default.m), self.n.unwrap_or(default.n), self.k.unwrap_or(default.k)],
             |size| size.0,
         );
         let c = match (self.in_place, self.null_c) {

@@ -7,11 +7,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use flags::{KernelFlags, ProblemFlags};
-use wavesmith::{Settings, Spec};
+use wavesmith::{GemmProblem, Settings, Spec};
 
 use crate::{
     files,
-    generating::{Actions, Generated, SpecFlags},
+    generating::{Actions, Generated, Problems, SpecFlags},
     output::{Outcome, note},
     rocroller::Solution,
 };
@@ -102,7 +102,11 @@ pub(crate) fn run(mut arguments: Arguments) -> Result<Outcome> {
         })?;
     }
     let Spec::Gemm(spec) = generated.spec() else { unreachable!("the settings are a GEMM's") };
-    let problem = arguments.problem.problem(spec)?;
+    let problems = Problems {
+        checked: arguments.problem.problem(spec, &GemmProblem::ragged(spec))?.into(),
+        timed: arguments.problem.problem(spec, &GemmProblem::new(4096, 4096, 8192))?.into(),
+        seed: arguments.spec.seed(),
+    };
 
     let mut to_write = Vec::new();
     to_write.extend(arguments.asm.map(|path| (path, generated.kernel.assembly().into())));
@@ -113,5 +117,6 @@ pub(crate) fn run(mut arguments: Arguments) -> Result<Outcome> {
         to_write.push((path, text.into()));
     }
     arguments.actions.verify |= matches!(arguments.verb, Some(Verb::Validate | Verb::Benchmark));
-    arguments.actions.run(&generated, problem.into(), arguments.spec.seed(), to_write)
+    arguments.actions.time |= arguments.verb == Some(Verb::Benchmark);
+    arguments.actions.run(&generated, problems, to_write)
 }

@@ -1,0 +1,140 @@
+//! `--report`: one self-contained HTML page about a kernel and its simulated timing.
+
+mod banks;
+mod listing;
+mod liveness;
+mod timeline;
+
+use std::fmt::{self, Display, Formatter};
+
+use wavesmith::{
+    isa::Program,
+    wavesim::timing::{Stalls, Timing},
+};
+
+use crate::summary::{self, Row};
+
+/// The page for `program`, which `timing` timed. `rows` say what it is and what it ran on.
+pub(crate) fn page(
+    program: &Program,
+    timing: &Timing,
+    dynamic_lds_bytes: u32,
+    mut rows: Vec<Row>,
+) -> String {
+    rows.extend(summary::resource_rows(program, dynamic_lds_bytes));
+    Page { program: &program.expanded(), timing, rows }.to_string()
+}
+
+struct Page<'a> {
+    /// Expanded, so that the timing's indices fit it.
+    program: &'a Program,
+    timing: &'a Timing,
+    rows: Vec<Row>,
+}
+
+/// Text that stays text in an element or a quoted attribute.
+fn escaped(text: impl Display) -> String {
+    let text = text.to_string().replace('&', "&amp;");
+    text.replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;").replace('\'', "&#39;")
+}
+
+/// Cycles per execution by cause, longest first, without those that round to zero.
+fn causes(stalls: &Stalls, executions: f64) -> String {
+    let shown = stalls.ranked().into_iter().map(|(cause, cycles)| (cause, cycles / executions));
+    let shown = shown.filter(|&(_, cycles)| cycles >= 0.05);
+    let parts: Vec<_> = shown
+        .map(|(cause, cycles)| format!("{} {cycles:.1}", cause.name().replace('_', " ")))
+        .collect();
+    parts.join(", ")
+}
+
+type Section<'a> = (&'static str, &'static str, fn(&Page<'a>, &mut Formatter<'_>) -> fmt::Result);
+
+impl<'a> Page<'a> {
+    const SECTIONS: [Section<'a>; 5] = [
+        ("resources", "Resources and time", Self::overview),
+        ("timeline", "Main loop timeline", Self::timeline),
+        ("liveness", "Register liveness", Self::liveness),
+        ("banks", "LDS banks", Self::banks),
+        ("listing", "Listing with stalls", Self::listing),
+    ];
+
+    /// The instruction at `index`, escaped.
+    fn instruction(&self, index: usize) -> String {
+        escaped(self.program.instructions[index].display(&self.program.labels).to_string().trim())
+    }
+
+    fn overview(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let timing = self.timing;
+        let mut times = vec![
+            (
+                "cycles",
+                format!(
+                    "{}, of which the matrix unit needs {}",
+                    timing.cycles, timing.matrix_floor
+                ),
+            ),
+            ("resident", format!("workgroups {}, waves {}", timing.workgroups, timing.waves)),
+            ("stalls per wave", causes(&timing.profile.stalls, 1.0)),
+            ("bank conflicts", format!("{:.0} cycles per wave", timing.profile.conflict_cycles)),
+        ];
+        if let Some(main) = &timing.main_loop {
+            times.extend([
+                ("matrix unit busy", format!("{:.1}% of the main loop", 100.0 * main.mfma_busy)),
+                (
+                    "main loop",
+                    format!(
+                        "{} iterations of {:.0} cycles",
+                        main.iterations, main.cycles_per_iteration
+                    ),
+                ),
+                ("stalls per iteration", causes(&main.profile.stalls, 1.0)),
+            ]);
+        }
+        write!(f, r#"<div class="columns">"#)?;
+        for (caption, rows) in
+            [("Kernel", &self.rows), ("Simulated time on one compute unit", &times)]
+        {
+            write!(f, r#"<table class="facts"><caption>{caption}</caption>"#)?;
+            for (label, value) in rows {
+                writeln!(f, "<tr><th>{label}<td>{}", escaped(value))?;
+            }
+            write!(f, "</table>")?;
+        }
+        writeln!(f, "</div>")
+    }
+}
+
+impl Display for Page<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (name, target) =
+            (escaped(self.program.name().unwrap_or("kernel")), self.program.target);
+        let caveat = if self.timing.calibrated {
+            ""
+        } else {
+            " The model has not been compared with kernels measured on this GPU."
+        };
+        write!(
+            f,
+            r#"<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{name} on {target}</title>
+<style>{}</style></head><body>
+<h1>{name} <small>{target}</small></h1>
+<p class="aside">Every time on this page is simulated, in shader cycles.{caveat}</p>
+<nav>"#,
+            include_str!("style.css")
+        )?;
+        for (id, title, _) in Self::SECTIONS {
+            writeln!(f, r##"<a href="#{id}">{title}</a>"##)?;
+        }
+        writeln!(f, "</nav>")?;
+        for (id, title, section) in Self::SECTIONS {
+            writeln!(f, r#"<h2 id="{id}">{title}</h2>"#)?;
+            section(self, f)?;
+        }
+        writeln!(f, "</body></html>")
+    }
+}
