@@ -6,6 +6,7 @@ mod examples;
 mod gemm_faults;
 mod generating;
 mod lds;
+mod main_loops;
 mod spec_files;
 mod time;
 

@@ -20,6 +20,19 @@ impl Arena {
 
     /// `id` as the host computes it, unless it depends on more than integer arguments.
     pub(crate) fn at_launch(&self, id: ExprId, parameters: &[Parameter]) -> Option<LaunchExpr> {
+        self.at_launch_after(id, parameters, &[])
+    }
+
+    /// Like [`Self::at_launch`], naming the parts that are among the `derived` arguments.
+    pub(crate) fn at_launch_after(
+        &self,
+        id: ExprId,
+        parameters: &[Parameter],
+        derived: &[ExprId],
+    ) -> Option<LaunchExpr> {
+        if let Some(position) = derived.iter().position(|&known| known == id) {
+            return Some(LaunchExpr::arg(derived_name(position)));
+        }
         let facts = self.facts(id);
         if facts.variance > Variance::Launch || facts.size > MAX_OPERATIONS {
             return None;
@@ -38,10 +51,18 @@ impl Arena {
                 LaunchExpr::arg(&parameters[index as usize].name) & LaunchExpr::Const(magnitude);
             return Some(bits.binary(if op == Op::Eq { LaunchOp::Eq } else { LaunchOp::Ne }, 0));
         }
-        let operand = |index: usize| self.at_launch(operands[index], parameters);
-        let a = operand(0)?;
+        let at_launch = |id| self.at_launch_after(id, parameters, derived);
+        if let Some((dividend, divisor)) = self.rounded_up(id) {
+            return Some(at_launch(dividend)?.div_ceil(divisor));
+        }
+        let operand = |index: usize| at_launch(operands[index]);
+        let (a, constant) = (operand(0)?, self.as_int(operands[1]));
+        let count = || Some(constant.map_or(operand(1)? & 31, |count| (count & 31).into()));
         let simple = match op {
-            Op::Add => LaunchOp::Add,
+            Op::Add => match constant {
+                Some(value @ -0xffff_ffff..0) => return Some(a - -value),
+                _ => LaunchOp::Add,
+            },
             Op::Sub => LaunchOp::Sub,
             Op::Mul => LaunchOp::Mul,
             Op::Min => LaunchOp::Min,
@@ -53,8 +74,9 @@ impl Arena {
             Op::Le => LaunchOp::Le,
             Op::Eq => LaunchOp::Eq,
             Op::Ne => LaunchOp::Ne,
-            Op::Shl => return Some(a << (operand(1)? & 31)),
-            Op::Shr => return Some(a >> (operand(1)? & 31)),
+            Op::Shl => return Some(a << count()?),
+            Op::Shr => return Some(a >> count()?),
+            Op::Div if self.facts(operands[1]).min > 0 => LaunchOp::Div,
             Op::Div => return Some(a / operand(1)?.max(1)),
             Op::Select => return Some(a.select(operand(1)?, operand(2)?)),
             Op::Convert if facts.ty == Type::I64 => return Some(a),
@@ -68,6 +90,24 @@ impl Arena {
         };
         Some(a.binary(simple, operand(1)?))
     }
+
+    /// The dividend and the constant divisor, if `id` is a quotient rounded up.
+    fn rounded_up(&self, id: ExprId) -> Option<(ExprId, i64)> {
+        let (Some(quotient), 1) = self.split_constant(id) else { return None };
+        let Expr::Apply(op @ (Op::Div | Op::Shr), [less, by, _]) = self.get(quotient) else {
+            return None;
+        };
+        let (Some(dividend), -1) = self.split_constant(less) else { return None };
+        Some((
+            dividend,
+            if op == Op::Shr { 1 << (self.as_int(by)? & 31) } else { self.as_int(by)? },
+        ))
+    }
+}
+
+/// The name of a derived argument. No parameter's name starts with `_`.
+pub(crate) fn derived_name(position: usize) -> String {
+    format!("_{position}")
 }
 
 /// The low 32 bits of `value`, signed.

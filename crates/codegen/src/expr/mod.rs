@@ -10,7 +10,7 @@ use std::fmt;
 
 pub(crate) use facts::{Facts, Variance};
 use gpu_arch::DataType;
-pub(crate) use launch::wrapped_to_i32;
+pub(crate) use launch::{derived_name, wrapped_to_i32};
 use rustc_hash::FxHashMap;
 
 /// An expression in an [`Arena`].

@@ -48,17 +48,11 @@ pub(super) struct Cursor {
 impl Lowering<'_> {
     /// `access` with its scalars as they are held here.
     pub(super) fn resolve(&mut self, access: &Access) -> Access {
-        let mut stride = self.scalar(access.stride);
-        if access.shape[access.strided()] == 1
-            && self.code.exprs.as_int(access.origin[access.strided()]) == Some(0)
-        {
-            stride = self.code.exprs.int(access.shape[access.contiguous] as i32);
-        }
         Access {
             address: self.scalar(access.address),
             extent: access.extent.map(|extent| self.scalar(extent)),
             origin: access.origin.map(|origin| self.scalar(origin)),
-            stride,
+            stride: self.scalar(access.stride),
             ..*access
         }
     }

@@ -58,6 +58,12 @@ impl Graph {
     pub fn resolve(&self, target: impl Into<Target>, mapping: &Mapping) -> Result<Mapping> {
         Ok(Plan::new(self, target.into(), *mapping, Thrift::Generous)?.resolved())
     }
+
+    /// How the graph is to run, for people to read: each product's instruction and layouts, each
+    /// operand's way through LDS, and each pipelined loop's timetable. The format may change.
+    pub fn explain(&self, target: impl Into<Target>, mapping: &Mapping) -> Result<String> {
+        Ok(Plan::new(self, target.into(), *mapping, Thrift::Generous)?.to_string())
+    }
 }
 
 struct Lowering<'p> {

@@ -101,6 +101,7 @@ impl Lowering<'_> {
         if values.is_empty() {
             return Ok(());
         }
+        self.code.ctx.comment("Copy the operands to LDS, with zeros beyond their edges.");
         let mut loaded = Vec::new();
         for value in &values {
             let staging = &plan.stagings[value];
@@ -200,6 +201,7 @@ impl Lowering<'_> {
             false => Pieces::new(layout(group, run), lines, image.bits, LdsOp::write)?,
         };
 
+        self.code.ctx.comment("Fetch the vectors that the edge cuts, element by element.");
         let mut cursor = self.cursor(window, &copy);
         let exprs = &mut self.code.exprs;
         let cut = exprs.with_int(Op::And, window.inside[along], -i64::from(vector));

@@ -73,6 +73,12 @@ impl Lowering<'_> {
             nothing_to_fetch = self.code.exprs.binary(Op::And, nothing_to_fetch, is_off);
         }
         self.either("store", &[nothing_to_fetch, all_regular], |this, case| {
+            let kinds = [
+                "Store whole vectors; there is nothing to load.",
+                "Store whole vectors.",
+                "Store element by element.",
+            ];
+            this.code.ctx.comment(kinds[case]);
             if case == 2 {
                 return this.store_in_rounds(&formula, &layout, target, &sources);
             }

@@ -10,6 +10,7 @@
 
 mod layouts;
 mod order;
+mod print;
 mod products;
 mod staging;
 mod streams;

@@ -12,13 +12,15 @@ use smallvec::SmallVec;
 
 use crate::{
     Context, Error,
-    expr::{Arena, Expr, ExprId, Facts, MachineOp, Op, Type, Variance, wrapped_to_i32},
+    expr::{
+        Arena, Expr, ExprId, Facts, MachineOp, Op, Type, Variance, derived_name, wrapped_to_i32,
+    },
 };
 
 /// The host computes an expression of at least this many operations.
 const LAUNCH_THRESHOLD: u16 = 3;
 /// Each value that the host computes takes an SGPR from the kernel's entry, so there is a limit.
-const MAX_DERIVED: u32 = 20;
+const MAX_DERIVED: usize = 20;
 
 /// Expressions that lie side by side in registers.
 pub(crate) type Words = SmallVec<[ExprId; 8]>;
@@ -52,7 +54,8 @@ pub(crate) struct Selector {
     scopes: Vec<Scope>,
     /// The scope that receives code: the innermost, except while hoisting.
     current: usize,
-    derived: u32,
+    /// What the host computes, in order.
+    derived: Vec<ExprId>,
     emitted: usize,
 }
 
@@ -72,7 +75,7 @@ impl Selector {
             known: Vec::new(),
             scopes,
             current: 0,
-            derived: 0,
+            derived: Vec::new(),
             emitted: 0,
         }
     }
@@ -415,20 +418,20 @@ impl Selector {
         let is_worthwhile =
             op == Op::Div || facts.size >= LAUNCH_THRESHOLD && facts.ty != Type::I64;
         facts.variance == Variance::Launch
-            && (is_needed || is_worthwhile && self.derived < MAX_DERIVED)
+            && (is_needed || is_worthwhile && self.derived.len() < MAX_DERIVED)
     }
 
     fn derived_at_launch(&mut self, id: ExprId) -> Option<VirtualRegister> {
         if self.exprs.facts(id).variance != Variance::Launch {
             return None;
         }
-        let name = format!("_{}", id.index());
-        let is_declared = self.ctx.launch_mut().derived.iter().any(|derived| derived.name == name);
-        if !is_declared && !self.is_derived(id) {
+        let position = self.derived.iter().position(|&known| known == id);
+        if position.is_none() && !self.is_derived(id) {
             return None;
         }
-        let value = self.exprs.at_launch(id, &self.parameters)?;
-        self.derived += u32::from(!is_declared);
+        let earlier = position.unwrap_or(self.derived.len());
+        let value = self.exprs.at_launch_after(id, &self.parameters, &self.derived[..earlier])?;
+        self.derived.extend(position.is_none().then_some(id));
         let (ty, value) = match (self.exprs.ty(id), self.exprs.get(id)) {
             (Type::I64, _) => (ArgType::I64, value),
             (_, Expr::Apply(Op::Machine(MachineOp::DivisionMultiplier), _)) => {
@@ -440,7 +443,7 @@ impl Selector {
             }
             _ => (ArgType::I32, value),
         };
-        Some(self.ctx.derived_argument(&name, ty, value))
+        Some(self.ctx.derived_argument(&derived_name(earlier), ty, value))
     }
 
     fn cannot(&mut self, what: &str) {

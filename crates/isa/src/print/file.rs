@@ -63,6 +63,9 @@ fn write_launch_notes(out: &mut String, kernel: &KernelDescription) {
     let [x, y, z] = &rule.grid;
     out.push('\n');
     listing::write_comment_line(out, &format!("workgroups: {x} by {y} by {z}"));
+    for derived in &rule.derived {
+        listing::write_comment_line(out, &format!("{} = {}", derived.name, derived.value));
+    }
     for workspace in &rule.workspaces {
         listing::write_comment_line(
             out,
