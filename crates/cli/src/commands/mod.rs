@@ -7,6 +7,7 @@ mod lds;
 mod norm;
 mod run;
 mod targets;
+mod tune;
 
 use crate::output::Outcome;
 
@@ -16,6 +17,7 @@ pub(crate) enum Command {
     Attention(Box<attention::Arguments>),
     Softmax(Box<norm::Softmax>),
     Rmsnorm(Box<norm::RmsNorm>),
+    Tune(Box<tune::Arguments>),
     Run(run::Arguments),
     Asm(asm::Arguments),
     Lds(lds::Arguments),
@@ -29,6 +31,7 @@ impl Command {
             Self::Attention(arguments) => attention::run(*arguments),
             Self::Softmax(arguments) => norm::softmax(*arguments),
             Self::Rmsnorm(arguments) => norm::rmsnorm(*arguments),
+            Self::Tune(arguments) => tune::run(*arguments),
             Self::Run(arguments) => run::run(arguments),
             Self::Asm(arguments) => asm::run(arguments),
             Self::Lds(arguments) => lds::run(arguments),

@@ -9,6 +9,7 @@ mod lds;
 mod main_loops;
 mod spec_files;
 mod time;
+mod tune;
 
 use std::{
     path::Path,

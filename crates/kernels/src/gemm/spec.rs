@@ -159,7 +159,7 @@ impl GemmSpec {
     }
 
     /// Refuses settings that are out of range or contradict each other, whatever the target.
-    pub(crate) fn validate(&self) -> Result<(), Error> {
+    pub fn validate(&self) -> Result<(), Error> {
         check_name_and_waves(self.name.as_deref(), self.waves)?;
         check_range("each side of the tile", self.tile.iter().flat_map(|tile| tile.0), 1..=1024)?;
         check_range("the number of stages", self.stages, 1..=8)?;

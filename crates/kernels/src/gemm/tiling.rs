@@ -14,6 +14,11 @@ impl GemmSpec {
         self.build().map_err(|error| self.with_suggestion(error))
     }
 
+    /// As [`Self::generate`], but a refusal is quick, as it suggests nothing. For searches.
+    pub fn try_generate(&self) -> Result<isa::Program, Error> {
+        self.validate().and_then(|()| self.build())
+    }
+
     /// This with every open choice filled in. It generates the same kernel.
     pub fn resolved(&self) -> Result<Self, Error> {
         self.validate()?;

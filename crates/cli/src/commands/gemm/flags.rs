@@ -10,7 +10,7 @@ use crate::generating::set;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Kernel")]
-pub(super) struct KernelFlags {
+pub(crate) struct KernelFlags {
     /// A's type, if not --type
     #[arg(long, value_name = "TYPE")]
     type_a: Option<DataType>,
@@ -68,7 +68,7 @@ pub(super) struct KernelFlags {
 const TILING: &str = "Tiling (each has a default that suits the target)";
 
 impl KernelFlags {
-    pub(super) fn apply(&self, settings: &mut Settings) -> Result<()> {
+    pub(crate) fn apply(&self, settings: &mut Settings) -> Result<()> {
         for (key, flag) in [
             ("type_a", self.type_a),
             ("type_b", self.type_b),

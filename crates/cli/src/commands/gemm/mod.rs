@@ -6,7 +6,8 @@ mod flags;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use flags::{KernelFlags, ProblemFlags};
+pub(super) use flags::KernelFlags;
+use flags::ProblemFlags;
 use wavesmith::{GemmProblem, Settings, Spec};
 
 use crate::{

@@ -1,0 +1,69 @@
+//! What the tuner picks. `cargo xtask conformance --only tuning` compares it with a full search.
+
+use gpu_arch::{DataType, Processor, Product};
+use kernels::{GemmProblem, GemmSpec, Split};
+use tuner::{Error, Limit, Ranking, Tuner};
+
+fn mi300x() -> Tuner {
+    Tuner::new(Product::named("MI300X").unwrap())
+}
+
+/// An f16 spec that leaves little to search, so that tests are quick.
+fn pinned(tile: [u32; 3]) -> GemmSpec {
+    GemmSpec::new(Processor::Gfx942, DataType::F16).with_tile(tile).with_waves(4).with_stages(2)
+}
+
+fn tune(spec: &GemmSpec, [m, n, k]: [u32; 3]) -> Ranking {
+    mi300x().tune(spec, &GemmProblem::new(m, n, k)).unwrap()
+}
+
+#[test]
+fn a_full_grid_is_not_split_and_stays_below_the_peak() {
+    let ranking = tune(&pinned([128, 128, 32]), [128 * 16, 128 * 19, 4096]);
+    let best = ranking.best();
+    assert_eq!((best.spec.split, best.workgroups, best.limit), (Split::None, 304, Limit::Compute));
+    assert_eq!(best.spec.instruction, Some([16, 16, 16].into()));
+    // AMD's white paper gives 2048 f16 FLOPs per cycle for each of 304 compute units.
+    let in_the_loop = 304.0 * 2048.0 * f64::from(best.clock_mhz) / 1e6 * best.mfma_busy;
+    assert!(best.mfma_busy < 1.0 && (0.8 * in_the_loop..in_the_loop).contains(&best.tflops));
+    assert!(ranking.candidates().is_sorted_by_key(|candidate| candidate.microseconds));
+}
+
+#[test]
+fn few_tiles_of_a_deep_product_are_split() {
+    let ranking = tune(&pinned([64, 64, 32]), [128, 128, 1 << 16]);
+    assert!(ranking.best().workgroups >= 64, "{:?}", ranking.best());
+    let kept = tune(&pinned([64, 64, 32]).with_split(Split::SplitK(5)), [128, 128, 1 << 16]);
+    assert_eq!(kept.best().workgroups, 4 * 5);
+}
+
+#[test]
+fn a_skinny_product_cannot_beat_the_memory() {
+    let spec = pinned([16, 128, 64]);
+    let fast_clock = mi300x().with_clock_mhz(20_000.try_into().unwrap());
+    let ranking = fast_clock.tune(&spec, &GemmProblem::new(1, 128 * 304, 8192)).unwrap();
+    // B alone, at the MI300X's 5.3 TB/s.
+    let least = 128.0 * 304.0 * 8192.0 * 2.0 / 5.3e6;
+    assert_eq!(ranking.best().limit, Limit::Memory);
+    assert!((least..1.01 * least).contains(&ranking.best().microseconds));
+}
+
+#[test]
+fn open_choices_are_pruned_and_filled_in() {
+    let ranking = tune(&GemmSpec::new(Processor::Gfx942, DataType::F16), [8, 40, 256]);
+    assert!(ranking.timed() < ranking.considered());
+    assert_eq!(ranking.best().spec.tile.unwrap().0[0], 16);
+}
+
+#[test]
+fn impossible_requests_name_their_cause() {
+    let refusal =
+        |spec: &GemmSpec, m| mi300x().tune(spec, &GemmProblem::new(m, 64, 64)).unwrap_err();
+    assert_eq!(refusal(&pinned([64, 64, 32]), 0), Error::Size);
+    let elsewhere = GemmSpec::new(Processor::Gfx950, DataType::F16);
+    assert!(matches!(refusal(&elsewhere, 64), Error::WrongGpu { .. }));
+    for spec in [GemmSpec::new(Processor::Gfx942, DataType::Fp4), pinned([1024; 3]), pinned([0; 3])]
+    {
+        assert!(matches!(refusal(&spec, 64), Error::Generate(_)));
+    }
+}
