@@ -120,6 +120,15 @@ impl Target {
         self.processor.limits()
     }
 
+    /// Whether code for this target loads on `device`: the same processor, and each setting either
+    /// unset here or equal.
+    pub fn runs_on(self, device: Self) -> bool {
+        let agrees = |code: Option<bool>, device| code.is_none() || code == device;
+        self.processor == device.processor
+            && agrees(self.sramecc, device.sramecc)
+            && agrees(self.xnack, device.xnack)
+    }
+
     /// Whether the code expects error-correcting register files.
     pub const fn sramecc(self) -> Option<bool> {
         self.sramecc
@@ -232,6 +241,16 @@ mod tests {
         assert_eq!(canonical("mi300x").unwrap(), "gfx942");
         assert_eq!(canonical("RX 9070 XT").unwrap(), "gfx1201");
         assert_eq!(canonical("GFX90A:XNACK-:sramecc+").unwrap(), "gfx90a:sramecc+:xnack-");
+    }
+
+    #[test]
+    fn code_runs_where_its_settings_agree() {
+        let device = "gfx942:sramecc+:xnack-".parse().unwrap();
+        let runs = |code: &str| code.parse::<Target>().unwrap().runs_on(device);
+        assert_eq!(
+            ["gfx942", "gfx942:xnack-", "gfx942:xnack+", "gfx950"].map(runs),
+            [true, true, false, false]
+        );
     }
 
     #[test]
