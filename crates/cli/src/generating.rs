@@ -14,8 +14,8 @@ use wavesmith::{
     kernels::Extents,
 };
 
-use crate::{
-    files,
+use crate::{Status,
+    device, files,
     output::{Outcome, bad, good, heading},
     report,
     summary::{self, row},
@@ -107,6 +107,9 @@ pub(crate) struct Actions {
     /// Write the kernel graph, as Graphviz if FILE ends in .dot and otherwise as text
     #[arg(long, value_name = "FILE")]
     graph: Option<PathBuf>,
+    /// Verify and time the kernel on this GPU, whose target becomes the default; see `devices`
+    #[arg(long, value_name = "N")]
+    device: Option<u32>,
     /// Write kernel.s, kernel.hsaco and kernel.json to this folder
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
@@ -170,9 +173,15 @@ pub(crate) fn kernel_files(kernel: &Kernel, folder: &Path) -> Vec<(PathBuf, Vec<
 }
 
 impl Actions {
-    /// Verifies, times and saves a kernel as asked, and sums it up. `to_write` holds any further
+    /// `settings`, for the GPU of `--device` if they name none.
+    pub(crate) fn targeted(&self, mut settings: Settings) -> Result<Settings> {
+        self.device.map_or(Ok(()), |index| device::default_target(index, &mut settings))?;
+        Ok(settings)
+    }
+
+        /// Verifies, times and saves a kernel as asked, and sums it up. `to_write` holds any further
     /// files. Nothing is written if the request is refused.
-    pub(crate) fn run(
+pub(crate) fn run(
         &self,
         generated: &Generated,
         problems: Problems,
@@ -203,7 +212,10 @@ impl Actions {
                 if files::has_extension(path, "dot") { graph.to_dot() } else { graph.to_string() };
             to_write.push((path.clone(), text.into()));
         }
-        if let Some(folder) = &self.output {
+        if let Some(index) = self.device.filter(|_| outcome.status == Status::Fine) {
+outcome = device::run(index, kernel, [&checked, &timed], seed, outcome)?;
+}
+if let Some(folder) = &self.output {
             to_write.extend(kernel_files(kernel, folder));
         }
         if let Some(folder) = &self.save_case {

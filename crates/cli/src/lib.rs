@@ -5,6 +5,7 @@
 //! ```
 
 mod commands;
+mod device;
 mod files;
 mod generating;
 mod output;

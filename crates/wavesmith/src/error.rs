@@ -22,6 +22,9 @@ pub enum Error {
     /// A graph cannot be run on the arguments.
     #[error(transparent)]
     Interpreter(#[from] codegen::graph::InterpretError),
+    /// The HIP runtime is absent, has no such device, or failed.
+    #[error(transparent)]
+    Hip(#[from] hip_launch::HipError),
     /// The simulator cannot run the kernel.
     #[error(transparent)]
     Simulator(#[from] wavesim::SimError),

@@ -14,11 +14,12 @@
 //! # Ok::<(), wavesmith::Error>(())
 //! ```
 //!
-//! [`Simulator`] launches a kernel on your own data, and [`Settings`] reads spec files. The crates
-//! that do the work are re-exported whole, and each is usable alone.
+//! [`Simulator`] and [`LoadedKernel`] launch a kernel on your own data, and [`Settings`] reads spec
+//! files. The crates that do the work are re-exported whole, and each is usable alone.
 
 mod capabilities;
 mod case;
+mod device;
 mod error;
 mod kernel;
 mod machine;
@@ -30,9 +31,10 @@ mod verify;
 pub use capabilities::Capabilities;
 pub use code_object;
 pub use codegen::{self, graph};
+pub use device::{LoadedKernel, context_for};
 pub use error::Error;
 pub use gpu_arch::{self, DataType, Processor, Target};
-pub use hip_launch;
+pub use hip_launch::{self, Device, Hip, Stream};
 pub use isa::{self, ArgValues};
 pub use kernel::Kernel;
 pub use kernels::{

@@ -5,9 +5,9 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 use object::{Object, ObjectSection, ObjectSymbol};
 use wavesmith::{
+    code_object,
     gpu_arch::{Processor, Target},
     isa::{self, ArgType, Instruction, KernelDescription, Program, Verbosity},
-    code_object,
 };
 
 use super::Corpus;
@@ -41,7 +41,16 @@ pub(super) fn check(corpus: &Corpus) -> Result<String> {
     for processor in Processor::ALL {
         for level in ["-O0", "-O2"] {
             let mut clang = llvm("clang");
-            clang.args(["-x", "cl", "--target=amdgcn-amd-amdhsa", "-nogpulib", "-g", "-S", "-o-", "-"]);
+            clang.args([
+                "-x",
+                "cl",
+                "--target=amdgcn-amd-amdhsa",
+                "-nogpulib",
+                "-g",
+                "-S",
+                "-o-",
+                "-",
+            ]);
             let text = run(clang.args([level, &format!("-mcpu={processor}")]), OPENCL.as_bytes())?;
             texts.push((format!("clang {level} for {processor}"), String::from_utf8(text)?));
         }
@@ -51,13 +60,18 @@ pub(super) fn check(corpus: &Corpus) -> Result<String> {
         programs += compare(text).with_context(|| name.clone())?;
     }
     let names = names_stay_text()?;
-    Ok(format!("{programs} programs in {} files reprint to the same bytes; {names} odd names stay text", texts.len()))
+    Ok(format!(
+        "{programs} programs in {} files reprint to the same bytes; {names} odd names stay text",
+        texts.len()
+    ))
 }
 
 /// Compares each kernel's code and descriptor, or a fragment's code, and returns how many there are.
 fn compare(text: &str) -> Result<usize> {
     let module = isa::parse(text)?;
-    let assemble = |text: &str| run(llvm_mc(module.target).args(["-filetype=obj", "-o", "-"]), text.as_bytes());
+    let assemble = |text: &str| {
+        run(llvm_mc(module.target).args(["-filetype=obj", "-o", "-"]), text.as_bytes())
+    };
     let original = assemble(text)?;
     let alone = module.programs.len() == 1;
     let compared: Vec<_> = module.programs.iter().filter(|p| alone || p.kernel.is_some()).collect();
@@ -80,7 +94,9 @@ fn compare(text: &str) -> Result<usize> {
 /// The bytes of a symbol, or without one all the code.
 fn bytes<'a>(file: &'a [u8], symbol: Option<&str>) -> Result<&'a [u8]> {
     let file = object::File::parse(file)?;
-    let Some(name) = symbol else { return Ok(file.section_by_name(".text").context("no code")?.data()?) };
+    let Some(name) = symbol else {
+        return Ok(file.section_by_name(".text").context("no code")?.data()?);
+    };
     let symbol = file.symbol_by_name(name).with_context(|| format!("no symbol {name}"))?;
     let section = file.section_by_index(symbol.section_index().context("undefined symbol")?)?;
     section.data_range(symbol.address(), symbol.size())?.context("symbol outside its section")
@@ -88,7 +104,16 @@ fn bytes<'a>(file: &'a [u8], symbol: Option<&str>) -> Result<&'a [u8]> {
 
 /// Whatever a name or comment holds, LLVM sees one instruction and the argument's own name.
 fn names_stay_text() -> Result<usize> {
-    let names = ["n", "inf", "0x10", "v0", "x\ns_trap 2", "x\rs_trap 2", "\"; */ a: b # é", "\n.end_amdgpu_metadata\n"];
+    let names = [
+        "n",
+        "inf",
+        "0x10",
+        "v0",
+        "x\ns_trap 2",
+        "x\rs_trap 2",
+        "\"; */ a: b # é",
+        "\n.end_amdgpu_metadata\n",
+    ];
     for (name, &processor) in names.into_iter().zip(Processor::ALL.iter().cycle()) {
         let mut program = Program::new(Target::from(processor));
         let mut kernel = KernelDescription::new(name, program.target);
@@ -96,12 +121,17 @@ fn names_stay_text() -> Result<usize> {
         program.kernel = Some(kernel);
         let end = Instruction::new(processor.opcode("s_endpgm").context("no s_endpgm")?, &[]);
         program.instructions = vec![Instruction::comment(name), end.with_comment(name)];
-        let linked = assemble_and_link(program.target, &program.to_string()).with_context(|| format!("{name:?}"))?;
+        let linked = assemble_and_link(program.target, &program.to_string())
+            .with_context(|| format!("{name:?}"))?;
         let module = code_object::read(&linked)?;
         let [read] = &module.programs[..] else { anyhow::bail!("{name:?} made several kernels") };
         let arguments = read.kernel.as_ref().map(|kernel| &kernel.arguments);
-        ensure!(arguments == program.kernel.as_ref().map(|kernel| &kernel.arguments), "{name:?} became {arguments:?}");
-        let operations = read.instructions.iter().filter(|instruction| instruction.opcode().is_some());
+        ensure!(
+            arguments == program.kernel.as_ref().map(|kernel| &kernel.arguments),
+            "{name:?} became {arguments:?}"
+        );
+        let operations =
+            read.instructions.iter().filter(|instruction| instruction.opcode().is_some());
         ensure!(operations.count() == 1, "{name:?} added code");
     }
     Ok(names.len())

@@ -5,6 +5,9 @@ mod code_objects;
 mod corpus_runs;
 mod corpus_times;
 mod encodings;
+mod assembly;
+mod c_interface;
+mod hip;
 mod install;
 mod lds_alone;
 mod lds_measured;
@@ -30,6 +33,9 @@ const CHECKS: &[(&str, Check)] = &[
     ("opcode-table", opcode_table::check),
     ("encodings", encodings::check),
     ("code-objects", code_objects::check),
+    ("assembly-text", assembly::check),
+    ("hip", hip::check),
+    ("c-interface", c_interface::check),
     ("lds-measured", lds_measured::check),
     ("lds-alone", lds_alone::check),
     ("assembles", assembles::check),

@@ -22,6 +22,9 @@ pub(crate) struct Arguments {
     /// Keep only requests whose command line has all of these texts
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     matching: Vec<String>,
+    /// Keep only requests for this GPU's processor, and run each on it too
+    #[arg(long, value_name = "N")]
+    device: Option<u32>,
 }
 
 /// What became of a request.
@@ -45,7 +48,10 @@ impl Request {
             (Status::Fine, _) => Verdict::Passed,
             (Status::RequestAtFault, Some(reason)) => Verdict::Refused(reason.to_owned()),
             (_, Some(error)) => Verdict::Failed(error.to_owned()),
-            (_, None) => Verdict::Failed(first_fault(&object["verification"]["runs"])),
+            (_, None) => {
+                let judged_last = object.get("device").unwrap_or(&object);
+                Verdict::Failed(first_fault(&judged_last["verification"]["runs"]))
+            }
         }
     }
 }
@@ -95,26 +101,31 @@ impl Tally {
     }
 }
 
-/// Verifies requests until `count` have not been refused.
-fn sweep(mut requests: impl Iterator<Item = Request>, count: usize) -> Tally {
+/// Runs requests with `more` words until `count` have not been refused.
+fn sweep(mut requests: impl Iterator<Item = Request>, count: usize, more: &[&str]) -> Tally {
     let mut tally = Tally::default();
     loop {
         let batch: Vec<_> = requests.by_ref().take((count - tally.judged()).min(128)).collect();
         if batch.is_empty() {
             return tally;
         }
-        let verdicts: Vec<_> = batch.par_iter().map(|request| request.run(&["--verify"])).collect();
+        let verdicts: Vec<_> = batch.par_iter().map(|request| request.run(more)).collect();
         batch.iter().zip(verdicts).for_each(|(request, verdict)| tally.add(request, verdict));
     }
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let (start, requests, count) = (Instant::now(), Requests::new(), arguments.count);
-    let matches = |request: &Request| {
-        arguments.matching.iter().all(|text| request.to_string().contains(text))
-    };
+    let (mut matching, mut more) = (arguments.matching.clone(), vec!["--verify".to_owned()]);
+    if let Some(index) = arguments.device {
+        matching.push(wavesmith::Hip::load()?.device(index)?.target()?.processor().to_string());
+        more.push(format!("--device={index}"));
+    }
+    let more: Vec<_> = more.iter().map(String::as_str).collect();
+    let matches =
+        |request: &Request| matching.iter().all(|text| request.to_string().contains(text));
     let chosen = requests.seeded(arguments.seed).take(count.saturating_mul(1000)).filter(matches);
-    let tally = sweep(chosen.take(count.saturating_mul(4)), count);
+    let tally = sweep(chosen.take(count.saturating_mul(4)), count, &more);
 
     for (times, example) in tally.refused.values() {
         println!("refused {times} times: {example}");
@@ -130,7 +141,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     );
     ensure!(tally.failed == 0, "{} requests failed", tally.failed);
     ensure!(judged == count, "only {judged} requests matched and were accepted");
-    let should_cover = arguments.matching.is_empty() && count >= 10 * kinds;
+    let should_cover = matching.is_empty() && count >= 10 * kinds;
     ensure!(!should_cover || tally.passed.len() == kinds, "some combinations were always refused");
     Ok(())
 }
@@ -138,6 +149,6 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
 #[test]
 fn a_slice_passes() {
     const COUNT: usize = 100;
-    let tally = sweep(Requests::new().seeded(1).take(2 * COUNT), COUNT);
+    let tally = sweep(Requests::new().seeded(1).take(2 * COUNT), COUNT, &["--verify"]);
     assert_eq!((tally.failed, tally.judged()), (0, COUNT));
 }

@@ -58,7 +58,7 @@ struct ProblemFlags {
 }
 
 pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
-    let mut settings = arguments.spec.settings("attention")?;
+    let mut settings = arguments.actions.targeted(arguments.spec.settings("attention")?)?;
     set(&mut settings, "head_dim", arguments.head_dim)?;
     set(&mut settings, "causal", arguments.causal)?;
     set(&mut settings, "tile", arguments.tile)?;

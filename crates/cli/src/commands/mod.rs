@@ -2,6 +2,7 @@
 
 mod asm;
 mod attention;
+mod devices;
 mod gemm;
 mod lds;
 mod norm;
@@ -22,6 +23,7 @@ pub(crate) enum Command {
     Asm(asm::Arguments),
     Lds(lds::Arguments),
     Targets(targets::Arguments),
+    Devices(devices::Arguments),
 }
 
 impl Command {
@@ -36,6 +38,7 @@ impl Command {
             Self::Asm(arguments) => asm::run(arguments),
             Self::Lds(arguments) => lds::run(arguments),
             Self::Targets(arguments) => targets::run(arguments),
+            Self::Devices(arguments) => devices::run(arguments),
         }
     }
 }

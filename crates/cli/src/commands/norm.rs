@@ -61,7 +61,7 @@ struct Rows {
 
 impl Rows {
     fn run(self, kernel: &str, finish: impl FnOnce(RowsProblem) -> RowsProblem) -> Result<Outcome> {
-        let mut settings = self.spec.settings(kernel)?;
+        let mut settings = self.actions.targeted(self.spec.settings(kernel)?)?;
         set(&mut settings, "cols", self.cols)?;
         let generated = Generated::new(&settings)?;
         let cols = match generated.spec() {

@@ -2,6 +2,7 @@
 
 mod asm;
 mod conventions;
+mod device;
 mod examples;
 mod gemm_faults;
 mod generating;

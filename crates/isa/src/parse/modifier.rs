@@ -15,8 +15,7 @@ use crate::syntax::{
 };
 
 /// Reads a modifier, if that is what comes next.
-pub(super) fn read(
-    opcode: Opcode,
+pub(super) fn read(opcode: Opcode, wants_operand: bool,
     cursor: &mut Cursor,
     symbols: &Symbols,
 ) -> Result<Option<(Modifier, i32)>> {
@@ -28,15 +27,9 @@ pub(super) fn read(
         valued(opcode, &name, &mut ahead, symbols)?
     } else {
         match bare(&name) {
-            // `scc` and `a16` are also registers, and a symbol may be called `done`.
-            Some((key, _))
-                if !accepts(opcode, key)
-                    && (matches!(key, Modifier::Scc | Modifier::A16)
-                        || symbols.contains(written)) =>
-            {
-                return Ok(None);
-            }
-            Some(setting) => setting,
+            // `scc` and `a16` are also registers, and a label or symbol may be called `done`.
+Some((key, _)) if wants_operand && (!accepts(opcode, key) || symbols.contains(written)) => return Ok(None),
+Some(setting) => setting,
             None => return Ok(None),
         }
     };

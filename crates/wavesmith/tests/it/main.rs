@@ -1,3 +1,4 @@
 //! The facade, through its public API.
 
+mod device;
 mod schedulers;

@@ -87,7 +87,7 @@ impl Arguments {
 }
 
 pub(crate) fn run(mut arguments: Arguments) -> Result<Outcome> {
-    let mut generated = Generated::new(&arguments.settings()?)?;
+    let mut generated = Generated::new(&arguments.actions.targeted(arguments.settings()?)?)?;
     if let Some(path) = &arguments.load {
         let bytes = files::read(path, files::PROGRAM_LIMIT_MIB)?;
         let module = files::module(path, &bytes, Some(generated.spec().target()))?;

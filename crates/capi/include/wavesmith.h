@@ -1,0 +1,119 @@
+/* The C interface of wavesmith: a spec in; a code object, packed arguments, grid and workspace
+ * sizes out. It needs no HIP. Link with -lwavesmith_capi.
+ *
+ * Every function may be called from any thread, and one kernel may be shared between threads.
+ * SPDX-License-Identifier: MIT */
+
+#ifndef WAVESMITH_H
+#define WAVESMITH_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* One of the codes below. After any but WAVESMITH_OK, wavesmith_last_error() says more. */
+typedef int32_t wavesmith_status;
+enum {
+    WAVESMITH_OK = 0,
+    WAVESMITH_BAD_CALL = 1,   /* a null pointer, bad text, a short buffer or a bad index */
+    WAVESMITH_BAD_SPEC = 2,   /* the spec is malformed, or names a kernel that cannot be made */
+    WAVESMITH_BAD_VALUES = 3, /* a value is missing, unknown or outside what the kernel allows */
+    WAVESMITH_INTERNAL = 4    /* a fault in wavesmith; please report it */
+};
+
+/* A generated kernel. Pointers that it hands out are valid until it is freed. */
+typedef struct wavesmith_kernel wavesmith_kernel;
+
+enum { WAVESMITH_POINTER = 0, WAVESMITH_INT = 1, WAVESMITH_FLOAT = 2 };
+
+/* The value of one of a kernel's parameters. The three functions below make them. */
+typedef struct wavesmith_value {
+    const char *name;
+    int32_t kind;
+    union {
+        uint64_t address;
+        int64_t integer;
+        double real;
+    } as;
+} wavesmith_value;
+
+static inline wavesmith_value wavesmith_pointer(const char *name, const void *device_pointer) {
+    wavesmith_value value = {name, WAVESMITH_POINTER, {(uintptr_t)device_pointer}};
+    return value;
+}
+
+static inline wavesmith_value wavesmith_int(const char *name, int64_t integer) {
+    wavesmith_value value = {name, WAVESMITH_INT, {0}};
+    value.as.integer = integer;
+    return value;
+}
+
+static inline wavesmith_value wavesmith_float(const char *name, double real) {
+    wavesmith_value value = {name, WAVESMITH_FLOAT, {0}};
+    value.as.real = real;
+    return value;
+}
+
+/* What hipModuleLaunchKernel needs besides the argument bytes. */
+typedef struct wavesmith_launch {
+    uint32_t grid[3];      /* workgroups; if one is 0, there is nothing to launch */
+    uint32_t workgroup[3]; /* threads in each */
+} wavesmith_launch;
+
+/* Device memory that the caller lends to a launch. */
+typedef struct wavesmith_workspace {
+    const char *parameter; /* the pointer parameter that takes it; optional if bytes is 0 */
+    uint64_t bytes;
+    int32_t zeroed; /* if not 0, it must hold zeros before the launch, and does again after it */
+} wavesmith_workspace;
+
+/* The library's version, such as "0.1.0". */
+const char *wavesmith_version(void);
+
+/* The message of this thread's last failure, or "". Valid until the thread's next failure. */
+const char *wavesmith_last_error(void);
+
+/* Generates the kernel of a spec: TOML, the same keys as JSON, or the text of a kernel.json.
+ * On failure *kernel is NULL. */
+wavesmith_status wavesmith_generate(const char *spec, wavesmith_kernel **kernel);
+
+/* Frees a kernel. NULL is allowed. */
+void wavesmith_kernel_free(wavesmith_kernel *kernel);
+
+/* These five give NULL or 0 for a NULL kernel. */
+
+/* The symbol for hipModuleGetFunction. */
+const char *wavesmith_kernel_name(const wavesmith_kernel *kernel);
+
+/* The image for hipModuleLoadData. Its length goes to *size, unless size is NULL. */
+const void *wavesmith_kernel_code_object(const wavesmith_kernel *kernel, size_t *size);
+
+/* The text of kernel.json: the spec with every choice filled in, parameters and resources. */
+const char *wavesmith_kernel_manifest(const wavesmith_kernel *kernel);
+
+/* The number of bytes that wavesmith_kernel_pack writes. */
+size_t wavesmith_kernel_kernarg_size(const wavesmith_kernel *kernel);
+
+/* The number of workspaces that the kernel can use. */
+size_t wavesmith_kernel_workspace_count(const wavesmith_kernel *kernel);
+
+/* Describes workspace `index` for these values. Pointers may be left out of them. */
+wavesmith_status wavesmith_kernel_workspace(const wavesmith_kernel *kernel, size_t index,
+                                            const wavesmith_value *values, size_t value_count,
+                                            wavesmith_workspace *workspace);
+
+/* Checks the values, and writes the argument bytes and the launch's shape. On failure nothing is
+ * written. */
+wavesmith_status wavesmith_kernel_pack(const wavesmith_kernel *kernel,
+                                       const wavesmith_value *values, size_t value_count,
+                                       void *kernarg, size_t kernarg_capacity,
+                                       wavesmith_launch *launch);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,55 @@
+//! Calls that a careless C caller could make. `examples/threads.c` covers proper use.
+
+#![allow(unsafe_code, reason = "the interface is unsafe")]
+
+use std::{ffi::CStr, mem::MaybeUninit, ptr};
+
+use wavesmith_capi::*;
+
+fn outcome(status: Status) -> (Status, String) {
+    (status, unsafe { CStr::from_ptr(wavesmith_last_error()) }.to_string_lossy().into_owned())
+}
+
+#[test]
+fn bad_calls_give_a_code_and_a_message() {
+    let mut kernel = ptr::null_mut();
+    let mut generate = |spec| outcome(unsafe { wavesmith_generate(spec, &mut kernel) });
+    assert_eq!(generate(ptr::null()), (Status::BadCall, "spec is a null pointer".into()));
+    assert_eq!(generate(c"\xff".as_ptr()), (Status::BadCall, "spec is not UTF-8".into()));
+    assert_eq!(generate(c"arch = 'gfx803'".as_ptr()).0, Status::BadSpec);
+    assert_eq!(generate(c"tile = '64x64x32'".as_ptr()).0, Status::Ok);
+    let kernel = unsafe { Box::from_raw(kernel) };
+
+    let mut kernarg = [0xaa_u8; 512];
+    let mut pack = |kernel, values: *const Value, count| {
+        let (bytes, launch) = (kernarg.as_mut_ptr().cast(), &mut MaybeUninit::uninit());
+        outcome(unsafe { wavesmith_kernel_pack(kernel, values, count, bytes, 512, Some(launch)) })
+    };
+    let m = Value { name: c"m".as_ptr(), kind: 1, bits: 1 };
+    let cases = [
+        (pack(None, &m, 1), Status::BadCall, "kernel is a null pointer"),
+        (pack(Some(&kernel), ptr::null(), 1), Status::BadCall, "values is a null pointer"),
+        (pack(Some(&kernel), &m, usize::MAX), Status::BadCall, "exceed the limit"),
+        (pack(Some(&kernel), &Value { kind: 7, ..m }, 1), Status::BadCall, "unknown kind 7"),
+        (
+            pack(Some(&kernel), &Value { name: ptr::null(), ..m }, 1),
+            Status::BadCall,
+            "name is a null pointer",
+        ),
+        (pack(Some(&kernel), [m, m].as_ptr(), 2), Status::BadValues, "`m` is given twice"),
+        (pack(Some(&kernel), ptr::null(), 0), Status::BadValues, "the kernel needs a value for"),
+    ];
+    for ((status, message), expected, part) in cases {
+        assert!(status == expected && message.contains(part), "{status:?}: {message}");
+    }
+    assert_eq!(kernarg, [0xaa; 512]);
+
+    let past_the_end = unsafe {
+        wavesmith_kernel_workspace(Some(&kernel), 9, &m, 1, Some(&mut MaybeUninit::uninit()))
+    };
+    assert_eq!(past_the_end, Status::BadCall);
+    assert!(
+        wavesmith_kernel_code_object(None, None).is_null() && wavesmith_kernel_name(None).is_null()
+    );
+    wavesmith_kernel_free(None);
+}

@@ -1,0 +1,68 @@
+//! `devices` and `--device`, on the stand-in HIP runtime.
+
+#![cfg(target_os = "linux")]
+
+use std::{os::unix::fs::symlink, process::Command};
+
+use serde_json::Value;
+use stand_in_hip::{BROKEN_DEVICE, DEVICES, LAUNCH_MILLISECONDS, UNSUPPORTED_DEVICE};
+
+fn json_with_hip(line: &str) -> (i32, Value) {
+    let folder = tempfile::tempdir().unwrap();
+    symlink(stand_in_hip::library(), folder.path().join("libamdhip64.so")).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_wavesmith"));
+    command.env("LD_LIBRARY_PATH", folder.path()).args(line.split(' ')).arg("--json");
+    let output = command.output().unwrap();
+    let object = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+    (output.status.code().unwrap(), object)
+}
+
+#[test]
+fn devices_are_listed() {
+    let (status, object) = json_with_hip("devices");
+    let devices = object["devices"].as_array().unwrap();
+    assert_eq!(
+        (status, devices.iter().map(|d| d["target"].as_str().unwrap()).collect()),
+        (0, DEVICES.to_vec())
+    );
+    assert_eq!(
+        devices.iter().position(|device| device["supported"] == false),
+        Some(UNSUPPORTED_DEVICE as usize)
+    );
+}
+
+#[test]
+fn kernels_take_the_devices_target_and_are_verified_and_timed_there() {
+    let lines = [
+        ("gemm --tile 64x64x32 --size 70x33x100 --beta 2 --device 0", "gfx942"),
+        ("gemm --tile 64x64x32 --size 70x33x300 --split-k 2 --device 3", "gfx950"),
+        ("softmax --cols 64 --size 5x70 --device 5", "gfx1201"),
+    ];
+    for (line, target) in lines {
+        let (status, object) = json_with_hip(line);
+        assert_eq!((status, &object["spec"]["arch"]), (0, &target.into()), "{line}: {object}");
+        assert_eq!(object["device"]["verification"]["passed"], true);
+        assert_eq!(object["device"]["microseconds"], f64::from(LAUNCH_MILLISECONDS) * 1e3);
+    }
+}
+
+#[test]
+fn a_wrong_result_is_a_fault_and_is_not_timed() {
+    let (status, object) =
+        json_with_hip(&format!("gemm --tile 64x64x32 --size 9x9x9 --device {BROKEN_DEVICE}"));
+    assert_eq!((status, &object["device"]["verification"]["runs"][0]["faults"]), (1, &81.into()));
+    assert!(object["device"]["microseconds"].is_null());
+}
+
+#[test]
+fn a_device_that_cannot_run_the_kernel_is_refused() {
+    let cases = [
+        ("--device 99", "there is no device 99"),
+        (&format!("--device {UNSUPPORTED_DEVICE}"), "gfx1030"),
+        ("--device 0 --arch gfx942:xnack+", "the kernel is for gfx942:xnack+, but device 0 is"),
+    ];
+    for (flags, message) in cases {
+        let (status, object) = json_with_hip(&format!("gemm --tile 64x64x32 {flags}"));
+        assert!(status == 2 && object["error"].as_str().unwrap().contains(message), "{object}");
+    }
+}

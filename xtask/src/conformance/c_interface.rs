@@ -1,0 +1,76 @@
+//! A threaded C program, on the shared and the static library, under AddressSanitizer's leak check.
+
+use std::{collections::BTreeSet, env, fs, process::Command};
+
+use anyhow::{Context, Result, ensure};
+
+use super::Corpus;
+use crate::tools::{capture, run, workspace};
+
+pub(super) fn check(_: &Corpus) -> Result<String> {
+    // This task depends on the package, so Cargo has built both libraries.
+    let libraries = env::current_exe()?.with_file_name("deps");
+    let (shared, archive) =
+        (libraries.join("libwavesmith_capi.so"), libraries.join("libwavesmith_capi.a"));
+    let (package, folder) = (workspace().join("crates/capi"), tempfile::tempdir()?);
+    let program = folder.path().join("threads");
+    let execute = |compiler: &str, flags: &[&str], library| {
+        let mut command = Command::new(compiler);
+        command.args([
+            "-Wall",
+            "-Wextra",
+            "-Werror",
+            "-pedantic",
+            "-fsanitize=address",
+            "-pthread",
+        ]);
+        command
+            .args(flags)
+            .arg("-I")
+            .arg(package.join("include"))
+            .arg(package.join("examples/threads.c"));
+        run(
+            command.args(["-x", "none"]).arg(library).args(["-lm", "-ldl", "-o"]).arg(&program),
+            b"",
+        )?;
+        capture(Command::new(&program).env("ASAN_OPTIONS", "detect_leaks=1"), b"")
+    };
+    for (compiler, flags, library) in
+        [("gcc", ["-std=c99", "-xc"], &shared), ("g++", ["-std=c++11", "-xc++"], &archive)]
+    {
+        let output = execute(compiler, &flags, library)?;
+        ensure!(
+            output.status.success(),
+            "{}: {}",
+            library.display(),
+            String::from_utf8_lossy(&output.stderr)
+        );
+    }
+    let leaky = execute("gcc", &["-DFORGET_TO_FREE"], &shared)?;
+    ensure!(
+        String::from_utf8_lossy(&leaky.stderr).contains("detected memory leaks"),
+        "a leak goes unnoticed"
+    );
+
+    let symbols = String::from_utf8(run(
+        Command::new("nm").args(["-D", "--defined-only"]).arg(&shared),
+        b"",
+    )?)?;
+    let exported: BTreeSet<_> =
+        symbols.lines().filter_map(|line| line.split(' ').next_back()).collect();
+    let header = fs::read_to_string(package.join("include/wavesmith.h")).context("no header")?;
+    let prototypes = header
+        .lines()
+        .filter(|line| line.starts_with(char::is_alphabetic) && !line.starts_with("static"));
+    let declared: BTreeSet<_> =
+        prototypes.filter_map(|line| line.split_once('(')?.0.rsplit([' ', '*']).next()).collect();
+    ensure!(
+        exported == declared,
+        "header and library differ: {:?}",
+        exported.symmetric_difference(&declared)
+    );
+    Ok(format!(
+        "C and C++ hosts generate from several threads without a leak; {} functions match the header",
+        declared.len()
+    ))
+}
