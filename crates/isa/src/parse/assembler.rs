@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    MAX_INSTRUCTIONS, MAX_METADATA_BYTES, ParseErrorKind, Result,
+    MAX_INSTRUCTIONS, MAX_METADATA_BYTES, MAX_METADATA_DEPTH, ParseErrorKind, Result,
     cursor::{Cursor, lower},
     descriptor::DescriptorBlock,
     error::{check_limit, excerpt, refuse},
@@ -48,6 +48,7 @@ pub(super) struct Assembler {
     pub(super) descriptors: IndexMap<String, DescriptorBlock>,
     pub(super) in_descriptor: bool,
     pub(super) metadata: Metadata,
+    has_metadata: bool,
     /// How often each label such as `1:` has been defined.
     numeric_labels: FxHashMap<String, u32>,
     /// Whether the current section, and the one before it, holds code.
@@ -67,6 +68,7 @@ impl Assembler {
             descriptors: IndexMap::new(),
             in_descriptor: false,
             metadata: Metadata::default(),
+            has_metadata: false,
             numeric_labels: FxHashMap::default(),
             in_code: [true; 2],
             pushed_sections: Vec::new(),
@@ -103,18 +105,18 @@ impl Assembler {
     pub(super) fn metadata(&mut self, lines: &[Line]) -> Result<()> {
         let bytes = lines.iter().map(|line| line.text.len() + 1).sum();
         check_limit("the size of the metadata, in bytes,", bytes, MAX_METADATA_BYTES)?;
-        // Blank lines stand in for the rest of the file, so that messages name the right line.
+        // Blank lines stand in for what precedes the first block, so that messages name its lines.
         let mut yaml = String::new();
-        let mut next = if self.metadata.kernels.is_empty() { 1 } else { u32::MAX };
+        let mut next = if std::mem::replace(&mut self.has_metadata, true) { u32::MAX } else { 1 };
         for line in lines {
             yaml.extend((next..line.place.line).map(|_| '\n'));
             let is_marker = matches!(line.text.trim(), "---" | "...");
             yaml.extend([if is_marker { "" } else { &line.text }, "\n"]);
-            next = line.place.line + 1;
+            next = next.max(line.place.line + 1);
         }
         let options = serde_saphyr::options! {
             with_snippet: false,
-            budget: serde_saphyr::budget! { max_nodes: MAX_METADATA_BYTES, max_events: MAX_METADATA_BYTES },
+            budget: serde_saphyr::budget! { max_depth: MAX_METADATA_DEPTH, max_nodes: MAX_METADATA_BYTES, max_events: MAX_METADATA_BYTES },
         };
         match serde_saphyr::from_str_with_options::<Metadata>(
             &yaml.replace("!str ", "!!str "),

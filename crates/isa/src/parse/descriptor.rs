@@ -41,6 +41,12 @@ impl DescriptorBlock {
             );
         };
         let processor = self.descriptor.target().processor();
+        // LLVM takes this on every processor, even one without XNACK.
+        if name == DescriptorField::ReserveXnackMask.name()
+            && !processor.limits().has_target_features
+        {
+            return Ok(());
+        }
         let Some(&field) =
             DescriptorField::ALL.iter().find(|f| f.name() == name && f.exists_on(processor))
         else {

@@ -5,7 +5,8 @@ use std::{io, rc::Rc, sync::Arc};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Loader, MAX_NESTING, MAX_STATEMENTS, MAX_TEXT_BYTES, ParseError, ParseErrorKind, Result,
+    Loader, MAX_LINE_BYTES, MAX_NESTING, MAX_STATEMENTS, MAX_TEXT_BYTES, ParseError,
+    ParseErrorKind, Result,
     assembler::Assembler,
     cursor::{Cursor, lower},
     error::{check_limit, excerpt, refuse},
@@ -85,6 +86,7 @@ impl<'a> Expander<'a> {
         location: &SourceLocation,
     ) -> Result<Flow> {
         self.spend(1)?;
+        check_limit("the length of a line, in bytes,", line.text.len(), MAX_LINE_BYTES)?;
         let statement = line.statement();
         let mut cursor = statement;
         let written = cursor.word();

@@ -6,7 +6,7 @@ use gpu_arch::{Generation, Processor};
 use rustc_hash::FxHashMap;
 
 use super::{
-    MAX_NESTING, MAX_TEXT_BYTES, ParseErrorKind, Result,
+    MAX_DEFERRED_BYTES, MAX_NESTING, ParseErrorKind, Result,
     cursor::{Cursor, lower},
     error::{check_limit, excerpt, refuse},
 };
@@ -164,7 +164,7 @@ impl Symbols {
                 check_limit(
                     "the text read for forward references",
                     self.deferred_bytes.get(),
-                    MAX_TEXT_BYTES,
+                    MAX_DEFERRED_BYTES,
                 )?;
                 if depth == MAX_NESTING {
                     refuse!(

@@ -3,8 +3,9 @@
 use std::{ops::Range, sync::Arc};
 
 use super::{
-    ParseError, ParseErrorKind, Result,
+    MAX_STATEMENTS, ParseError, ParseErrorKind, Result,
     cursor::{Cursor, string_length},
+    error::check_limit,
 };
 use crate::{BodyLocation, SourceLocation};
 
@@ -54,6 +55,7 @@ pub(super) fn split(text: &str, file: Option<&Arc<str>>) -> Result<Vec<Line>> {
                 place: BodyLocation { file: file.cloned(), line, span },
             });
         }
+        check_limit("the number of statements", lines.len(), MAX_STATEMENTS)?;
         start += raw.len() as u32 + 1;
     }
     Ok(lines)

@@ -1,5 +1,6 @@
 //! Cuts the code of a file into programs, and resolves the names in each.
 
+use gpu_arch::OperandKinds;
 use rustc_hash::FxHashSet;
 
 use super::{
@@ -75,6 +76,9 @@ fn resolve(program: &mut Program, file: &Assembler) -> Result<()> {
         if let Some(label) = instruction.defined_label() {
             *instruction = std::mem::take(instruction).with_label(labels.intern(name(label)));
         }
+        let has_field = instruction
+            .described_operands()
+            .any(|(_, info)| info.kinds.contains(OperandKinds::IMMEDIATE));
         let is_call = !instruction.dsts().is_empty();
         let mut resolve = |operand: Operand| -> Result<Operand> {
             Ok(match operand.value() {
@@ -89,6 +93,8 @@ fn resolve(program: &mut Program, file: &Assembler) -> Result<()> {
                 }
                 Value::Label(label) => labels.intern(name(label)).into(),
                 Value::Symbol(text) => match file.symbols.partial(&mut Cursor::new(name(text)))? {
+                    // The assembler has already left room for a literal, unless it is a field.
+                    Ok(value) if has_field => operand.with_value(Value::Int(value)),
                     Ok(value) => operand.with_value(Value::Int(value)).literal(),
                     Err(unknown)
                         if unknown.contains('@') || unknown == "." || file.is_defined(&unknown) =>

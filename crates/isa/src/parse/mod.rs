@@ -27,7 +27,11 @@ use crate::Module;
 
 /// The most text, counting included files and expanded macros.
 const MAX_TEXT_BYTES: usize = 128 << 20;
+const MAX_LINE_BYTES: usize = 4 << 20;
+const MAX_DEFERRED_BYTES: usize = 16 << 20;
 const MAX_METADATA_BYTES: usize = 16 << 20;
+/// rocRoller writes whole expression trees into its metadata.
+const MAX_METADATA_DEPTH: usize = 200;
 /// The most statements read, counting each repetition.
 const MAX_STATEMENTS: usize = 4_000_000;
 const MAX_INSTRUCTIONS: usize = 1_000_000;
@@ -84,7 +88,8 @@ impl<'a> ParseOptions<'a> {
             let word = cursor.word();
             let names = word.eq_ignore_ascii_case(".amdgcn_target")
                 || word == "amdhsa.target" && cursor.eat(":");
-            names.then(|| (line.location(None), target_id(cursor.rest().trim_matches(['"', '\'']))))
+            let id = cursor.rest().split(' ').next().unwrap_or_default();
+            names.then(|| (line.location(None), target_id(id.trim_matches(['"', '\'']))))
         });
         let Some((location, first)) = named.next() else {
             return self.target.ok_or_else(|| ParseErrorKind::NoTarget.into());

@@ -55,6 +55,10 @@ if let Some((key, value)) = modifier::read(opcode, wants_operand, cursor, reader
     modifiers.into_iter().for_each(|(key, value)| instruction.set_modifier(key, value));
     for (position, (operand, info)) in instruction.described_operands().enumerate() {
         if let Some(wanted) = mismatch(&instruction, opcode, position, info) {
+            let operand = match operand.value() {
+                Value::Symbol(text) => excerpt(reader.labels.name(text).unwrap_or_default()),
+                _ => operand.to_string(),
+            };
             refuse!(
                 Operands,
                 "operand {} of {opcode} must be {wanted}, not `{operand}`",
@@ -192,8 +196,6 @@ fn mismatch(
         },
         Value::Off => Kinds::OFF,
         Value::Label(_) => Kinds::LABEL,
-        // Whether it is a misspelling or a constant is known only at the end of the file.
-        Value::Symbol(_) => return None,
         _ => constants | Kinds::LABEL,
     };
     if !info.kinds.intersects(needed) {

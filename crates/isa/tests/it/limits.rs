@@ -10,8 +10,9 @@ fn runaway_texts_meet_a_limit() {
         (format!("s_nop {}0", "(".repeat(100_000)), "nesting of an expression"),
         (format!("s_nop {}0", "-".repeat(100_000)), "nesting of an expression"),
         (".macro M\nM\n.endm\nM".to_owned(), "nesting of macros"),
+        (format!(".rept 200\n.ident \"{}\"\n.endr", "x".repeat(1 << 20)), "expanded text"),
         (".rept 1 << 40\n.endr".to_owned(), "number of statements"),
-        (".macro M a\nM \\a\\a\\a\\a\\a\\a\\a\\a\n.endm\nM x".to_owned(), "expanded text"),
+        (".macro M a\nM \\a\\a\\a\\a\\a\\a\\a\\a\n.endm\nM x".to_owned(), "length of a line"),
         (format!("{doubling}s_nop x0"), "forward references"),
     ];
     for (text, limit) in cases {
@@ -31,6 +32,18 @@ fn cycles_are_refused() {
     let options = ParseOptions::new().target(Target::from(Gfx942));
     let error = options.loader(&|_| Ok(text.to_owned())).parse(text).unwrap_err();
     assert!(matches!(error.kind(), ParseErrorKind::Limit { limit: 64, .. }), "{error}");
+}
+
+#[test]
+fn deep_and_multiplying_metadata_is_refused() {
+    let aliases: String = (0..30).map(|i| format!("a{}: &a{0} [*a{i}, *a{i}]\n", i + 1)).collect();
+    let deep: String = (0..3000).map(|depth| format!("{:depth$}a:\n", "")).collect();
+    for yaml in [format!("a: {}", "[".repeat(100_000)), format!("a0: &a0 x\n{aliases}"), deep] {
+        let error =
+            try_fragment(Gfx942, &format!(".amdgpu_metadata\n{yaml}\n.end_amdgpu_metadata"))
+                .unwrap_err();
+        assert!(matches!(error.kind(), ParseErrorKind::Metadata(_)), "{error}");
+    }
 }
 
 #[test]

@@ -186,6 +186,7 @@ fn faults_name_their_line_and_cause() {
         ("global_load_dword v0, v1, off", "must be 2 registers, not `v1`"),
         ("v_mov_b32 v256, 0", "`v256` is out of range"),
         ("v_mov_b32 v0, vv1", "line 1: `vv1` is not defined"),
+        ("v_mov_b32 vv0, v1", "operand 1 of v_mov_b32 must be a VGPR, not `vv0`"),
         ("s_mov_b32 scc, 1", "`src_scc` cannot be written"),
         ("s_mov_b64 [s0,s2], 1", "s2 does not follow s0"),
         ("buffer_load_dword v0, v1, s[0:3], 0 offen offset:4100", "`offset:4100` does not fit"),
