@@ -22,7 +22,13 @@ pub(crate) fn default_target(index: u32, settings: &mut Settings) -> Result<()> 
 }
 
 /// Verifies at the first problem and, if that passes, times the second.
-pub(crate) fn run(index: u32, kernel: &Kernel, [checked, timed]: [&Problem; 2], seed: u64, mut outcome: Outcome) -> Result<Outcome> {
+pub(crate) fn run(
+    index: u32,
+    kernel: &Kernel,
+    [checked, timed]: [&Problem; 2],
+    seed: u64,
+    mut outcome: Outcome,
+) -> Result<Outcome> {
     let device = open(index)?;
     let (text, json) = (&mut outcome.text, &mut outcome.json["device"]);
     *json = json!({ "index": index, "name": device.name(), "target": device.target_id() });
@@ -42,7 +48,9 @@ pub(crate) fn run(index: u32, kernel: &Kernel, [checked, timed]: [&Problem; 2], 
     let microseconds = kernel.time_on(&device, timed.clone(), seed)?.as_secs_f64() * 1e6;
     json["microseconds"] = json!(microseconds);
     let mut rate = String::new();
-    if let Some(spec) = kernel.spec().filter(|_| matches!(timed, Problem::Gemm(_)) && microseconds > 0.0) {
+    if let Some(spec) =
+        kernel.spec().filter(|_| matches!(timed, Problem::Gemm(_)) && microseconds > 0.0)
+    {
         let tflops = 2.0 * spec.work(timed) as f64 / microseconds / 1e6;
         json["tflops"] = json!(tflops);
         rate = format!(", {tflops:.1} TFLOP/s");

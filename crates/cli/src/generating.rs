@@ -14,8 +14,8 @@ use wavesmith::{
     kernels::Extents,
 };
 
-use crate::{Status,
-    device, files,
+use crate::{
+    Status, device, files,
     output::{Outcome, bad, good, heading},
     report,
     summary::{self, row},
@@ -179,9 +179,9 @@ impl Actions {
         Ok(settings)
     }
 
-        /// Verifies, times and saves a kernel as asked, and sums it up. `to_write` holds any further
+    /// Verifies, times and saves a kernel as asked, and sums it up. `to_write` holds any further
     /// files. Nothing is written if the request is refused.
-pub(crate) fn run(
+    pub(crate) fn run(
         &self,
         generated: &Generated,
         problems: Problems,
@@ -213,9 +213,9 @@ pub(crate) fn run(
             to_write.push((path.clone(), text.into()));
         }
         if let Some(index) = self.device.filter(|_| outcome.status == Status::Fine) {
-outcome = device::run(index, kernel, [&checked, &timed], seed, outcome)?;
-}
-if let Some(folder) = &self.output {
+            outcome = device::run(index, kernel, [&checked, &timed], seed, outcome)?;
+        }
+        if let Some(folder) = &self.output {
             to_write.extend(kernel_files(kernel, folder));
         }
         if let Some(folder) = &self.save_case {

@@ -1,12 +1,12 @@
 //! The checks that need outside tools or the corpus, one file each.
 
 mod assembles;
+mod assembly;
+mod c_interface;
 mod code_objects;
 mod corpus_runs;
 mod corpus_times;
 mod encodings;
-mod assembly;
-mod c_interface;
 mod hip;
 mod install;
 mod lds_alone;

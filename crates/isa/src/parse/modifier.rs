@@ -15,7 +15,9 @@ use crate::syntax::{
 };
 
 /// Reads a modifier, if that is what comes next.
-pub(super) fn read(opcode: Opcode, wants_operand: bool,
+pub(super) fn read(
+    opcode: Opcode,
+    wants_operand: bool,
     cursor: &mut Cursor,
     symbols: &Symbols,
 ) -> Result<Option<(Modifier, i32)>> {
@@ -28,8 +30,12 @@ pub(super) fn read(opcode: Opcode, wants_operand: bool,
     } else {
         match bare(&name) {
             // `scc` and `a16` are also registers, and a label or symbol may be called `done`.
-Some((key, _)) if wants_operand && (!accepts(opcode, key) || symbols.contains(written)) => return Ok(None),
-Some(setting) => setting,
+            Some((key, _))
+                if wants_operand && (!accepts(opcode, key) || symbols.contains(written)) =>
+            {
+                return Ok(None);
+            }
+            Some(setting) => setting,
             None => return Ok(None),
         }
     };

@@ -38,7 +38,7 @@ fn half(reader: &mut OperandReader, cursor: &mut Cursor) -> Result<Instruction> 
     let mut modifiers = SmallVec::<[(Modifier, i32); 4]>::new();
     while !cursor.is_empty() && !cursor.starts_with("::") {
         let wants_operand = operands.len() < opcode.operands().len() && modifiers.is_empty();
-if let Some((key, value)) = modifier::read(opcode, wants_operand, cursor, reader.symbols)? {
+        if let Some((key, value)) = modifier::read(opcode, wants_operand, cursor, reader.symbols)? {
             if modifiers.iter().any(|&(known, _)| known == key) {
                 refuse!(Operands, "`{}` is given twice; keep one", key.name());
             }

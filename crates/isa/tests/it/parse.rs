@@ -148,7 +148,10 @@ fn immediates_have_the_assemblers_values() {
 #[test]
 fn names_may_be_spelt_like_modifiers() {
     let text = ".set lds, 4\nbuffer_load_dword v0, off, s[0:3], lds offset:lds\ns_branch done\ns_mov_b32 s0, high\nhigh = 99";
-    assert_eq!(lines(&fragment(Gfx942, text)), ["buffer_load_dword v0, off, s[0:3], 4 offset:4", "s_branch done", "s_mov_b32 s0, lit(99)"]);
+    assert_eq!(
+        lines(&fragment(Gfx942, text)),
+        ["buffer_load_dword v0, off, s[0:3], 4 offset:4", "s_branch done", "s_mov_b32 s0, lit(99)"]
+    );
 }
 
 #[test]
