@@ -131,8 +131,9 @@ pub fn abi_assertions() -> String {
     let mut text = String::from(
         "#include <cstddef>\n#include <type_traits>\n\
          struct Handle;\n\
-         template <class T> struct Abi { using type = std::conditional_t<std::is_enum_v<T> && sizeof(T) == 4, int, T>; };\n\
-         template <class T> struct Abi<T*> { using type = typename Abi<T>::type*; };\n\
+         template <class T, bool = std::is_enum_v<T>> struct Abi { using type = T; };\n\
+         template <class T> struct Abi<T, true> { using type = std::enable_if_t<sizeof(T) == 4, int>; };\n\
+         template <class T> struct Abi<T*, false> { using type = typename Abi<T>::type*; };\n\
          template <> struct Abi<hipStream_t> { using type = Handle; };\n\
          template <> struct Abi<hipEvent_t> { using type = Handle; };\n\
          template <> struct Abi<hipModule_t> { using type = Handle; };\n\

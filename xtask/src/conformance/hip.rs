@@ -14,6 +14,8 @@ pub(super) fn check(_: &Corpus) -> Result<String> {
     let program = folder.path().join("abi");
     let mut compiler = Command::new("g++");
     compiler.args(["-std=c++17", "-D__HIP_PLATFORM_AMD__", "-include", "hip/hip_runtime_api.h"]);
+    // Without this the header overloads `hipMalloc`.
+    compiler.arg("-D__HIP_DISABLE_CPP_FUNCTIONS__");
     compiler.args(["-x", "c++", "-", "-o"]).arg(&program);
     run(&mut compiler, assertions.as_bytes())?;
     run(&mut Command::new(&program), b"")?;

@@ -31,7 +31,7 @@ const MAX_LINE_BYTES: usize = 4 << 20;
 const MAX_DEFERRED_BYTES: usize = 16 << 20;
 const MAX_METADATA_BYTES: usize = 16 << 20;
 /// rocRoller writes whole expression trees into its metadata.
-const MAX_METADATA_DEPTH: usize = 200;
+const MAX_METADATA_DEPTH: usize = 100;
 /// The most statements read, counting each repetition.
 const MAX_STATEMENTS: usize = 4_000_000;
 const MAX_INSTRUCTIONS: usize = 1_000_000;

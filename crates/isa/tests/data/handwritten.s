@@ -60,10 +60,9 @@ sum_rows:
     COUNT_DOWN s3
 1:  s_cbranch_vccz 1f
     s_branch 1b
-1:  s_mov_b32 s4, LATER
+1:  s_mov_b32 s4, 0x1234
 done: s_endpgm
 .size sum_rows, .-sum_rows
-.set LATER, 0x1234
 
 .rodata
 .p2align 6

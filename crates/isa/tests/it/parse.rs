@@ -38,7 +38,7 @@ fn macros_repetitions_and_conditionals_expand() {
             "s_cbranch_vccz .L1$2",
             "s_branch .L1$1",
             ".L1$2:",
-            "s_mov_b32 s4, lit(0x1234)",
+            "s_mov_b32 s4, 0x1234",
             "done:",
             "s_endpgm",
         ]
