@@ -124,8 +124,9 @@ impl InstructionStatus {
     }
 
     /// Whether some file has no room for it.
+    #[inline]
     pub fn is_out_of_registers(&self) -> bool {
-        self.out_of_registers.contains(&true)
+        self.out_of_registers != [false; 3]
     }
 
     /// Merges another observer's status, by each field's rule.

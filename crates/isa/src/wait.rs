@@ -201,8 +201,10 @@ impl WaitCount {
 
     /// Whether `opcode` waits on counters, those of `s_wait_alu` included.
     #[inline]
+    #[inline]
     pub fn is_made_by(opcode: Opcode) -> bool {
-        opcode.is(OpcodeFlags::WAIT) || opcode.mnemonic() == "s_wait_alu"
+        opcode.class() == gpu_arch::OpcodeClass::ScalarControl
+            && (opcode.is(OpcodeFlags::WAIT) || opcode.mnemonic() == "s_wait_alu")
     }
 
     /// What the wait instruction `opcode` waits for. Fields at their limits count as unset.

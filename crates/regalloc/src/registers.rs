@@ -254,7 +254,14 @@ impl RegisterAllocator {
                 (1, size, start)
             }
         });
-        ranked.min().map(|(_, _, start)| start)
+        let mut best = None;
+        for rank in ranked {
+            best = Some(best.map_or(rank, |best| rank.min(best)));
+            if (rank.0, rank.1) == (0, width) {
+                break;
+            }
+        }
+        best.map(|(_, _, start)| start)
     }
 
     fn mark(&mut self, run: Range<u32>) {

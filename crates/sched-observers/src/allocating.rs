@@ -57,6 +57,8 @@ pub struct AllocatingObserver {
     /// Free registers that would cost a wait or nops to write: of this period, and of both.
     resting: [(RegisterSet, RegisterSet); 3],
     elbow_room: [u32; 3],
+    /// VGPRs that are kept for the values that must lie low.
+    kept_low: u32,
     observed: u32,
 }
 
@@ -68,6 +70,7 @@ impl AllocatingObserver {
             values: Vec::new(),
             resting: Default::default(),
             elbow_room: [0; 3],
+            kept_low: 0,
             observed: 0,
         }
     }
@@ -139,6 +142,12 @@ impl AllocatingObserver {
         self.elbow_room = marks;
     }
 
+    /// Keeps the first `count` VGPRs for values whose options bound their index, such as gfx1250's
+    /// scale operands. Other values go there only when there is no other room.
+    pub fn keep_low_vgprs(&mut self, count: u32) {
+        self.kept_low = count;
+    }
+
     /// Finds places for those of `registers` that lack one, all at once, and adds the cost to
     /// `status`. It changes nothing.
     pub fn trial(
@@ -195,12 +204,17 @@ impl AllocatingObserver {
                     .or_else(|| allocator.find_avoiding(count, options, avoided)),
             }
         };
+        let mut unwelcome = claimed;
+        if slot.file == RegisterFile::Vector && slot.options.end() >= allocator.capacity() {
+            unwelcome.insert(0..self.kept_low);
+        }
         let (_, resting) = &self.resting[slot.file as usize];
         let may_avoid = slot.leaning != Leaning::Low && !resting.is_empty();
         let mark = allocator.high_water_mark().max(self.elbow_room[slot.file as usize]);
         may_avoid
-            .then(|| search(&claimed.union(resting), mark))
+            .then(|| search(&unwelcome.union(resting), mark))
             .flatten()
+            .or_else(|| search(&unwelcome, u32::MAX))
             .or_else(|| search(&claimed, u32::MAX))
     }
 

@@ -128,11 +128,11 @@ impl Context {
         }
     }
 
-    fn moves_pairs(&self, dst: Operand) -> bool {
+    fn moves_pairs(&mut self, dst: Operand) -> bool {
         self.is_aligned(dst, 2)
             && match dst.file() {
                 Some(RegisterFile::Accumulator) => false,
-                Some(RegisterFile::Vector) => self.processor().opcode("v_mov_b64").is_some(),
+                Some(RegisterFile::Vector) => self.opcode("v_mov_b64").is_some(),
                 _ => true,
             }
     }

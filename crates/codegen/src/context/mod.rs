@@ -22,9 +22,11 @@ pub use brancher::Condition;
 pub use finish::Diagnostics;
 use gpu_arch::{Generation, OpcodeFlags, Processor, RegisterFile, Target};
 use isa::{
-    Instruction, KernelDescription, Labels, Operand, Register, Text, VirtualRegister, WaitCount,
+    Instruction, KernelDescription, Labels, Opcode, Operand, Register, Text, VirtualRegister,
+    WaitCount,
 };
 use regalloc::{AllocationOptions, LdsAllocator};
+use rustc_hash::FxHashMap;
 use sched_observers::Observer;
 pub use tags::Tag;
 
@@ -51,6 +53,8 @@ pub struct Context {
     options: Options,
     kernel: KernelDescription,
     labels: Labels,
+    /// The mnemonics looked up so far.
+    opcodes: FxHashMap<Box<str>, Option<Opcode>>,
     values: Vec<Value>,
     instructions: Vec<Instruction>,
 
@@ -77,6 +81,7 @@ impl Context {
             target,
             kernel,
             labels: Labels::default(),
+            opcodes: FxHashMap::default(),
             values: Vec::new(),
             instructions: Vec::new(),
 
@@ -191,10 +196,23 @@ impl Context {
         register
     }
 
+    /// As [`Processor::opcode`], but several times quicker for a mnemonic that was asked for before.
+    pub(crate) fn opcode(&mut self, mnemonic: &str) -> Option<Opcode> {
+        self.opcodes.get(mnemonic).copied().unwrap_or_else(|| {
+            let opcode = self.processor().opcode(mnemonic);
+            *self.opcodes.entry(mnemonic.into()).or_insert(opcode)
+        })
+    }
+
+    /// Makes room for `count` more instructions, and for those that `finish` adds.
+    pub(crate) fn reserve(&mut self, count: usize) {
+        self.instructions.reserve(count + 128);
+    }
+
     /// The operation `mnemonic` with all its operands in printed order, not yet emitted.
     pub fn instruction(&mut self, mnemonic: &str, operands: &[Operand]) -> Instruction {
         let processor = self.processor();
-        if let Some(opcode) = processor.opcode(mnemonic) {
+        if let Some(opcode) = self.opcode(mnemonic) {
             return Instruction::new(opcode, operands);
         }
         self.fail(Error::unsupported(format!("{processor} has no instruction `{mnemonic}`")));

@@ -120,8 +120,8 @@ impl Weights {
     }
 
     /// The part of the cost that needs no observer.
-    pub(super) fn of_kind(&self, kind: Kind, feeds_load: bool) -> u64 {
-        u64::from(match kind {
+    pub(super) fn of_kind(&self, kind: Kind, feeds_load: bool) -> u32 {
+        match kind {
             Kind::Matrix => self.matrix,
             Kind::LdsRead => self.lds_read,
             Kind::LdsWrite => self.lds_write,
@@ -133,7 +133,7 @@ impl Weights {
             Kind::Valu => self.valu,
             Kind::Barrier | Kind::Control => self.control,
             Kind::Note | Kind::Comment => 0,
-        })
+        }
     }
 
     /// What it costs only by going ahead of older instructions. The oldest pays that in any case.

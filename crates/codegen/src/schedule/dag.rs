@@ -198,6 +198,10 @@ impl Builder<'_> {
                 let first = self.first_slot[register.id() as usize] + register.offset();
                 self.access_slots(first..first + register.count(), reference.writes);
             }
+            if node.is_plain_vector {
+                self.access(Register::EXEC.into(), false, &mut [false; 2]);
+                continue;
+            }
             // Either path of a branch within the region may need SCC.
             let mut use_of_scc = (id, node.kind == Kind::Control, false);
             let mut named_spaces = [false; 2];

@@ -46,6 +46,8 @@ pub(super) enum Stuck {
 #[derive(Clone, Copy, Default)]
 struct Progress {
     predecessors_left: u32,
+    /// What its kind costs.
+    base_cost: u32,
     /// When the stall that it was last found to have will be over.
     wakes: u32,
     /// What it was last found to cost by going early.
@@ -101,15 +103,20 @@ impl<'a> Engine<'a> {
     ) -> Result<Self> {
         placement::declare(&plan, budget, observers.registers_mut())?;
         let (options, count) = (plan.job.options, plan.source.nodes.len());
-        let progress = |&predecessors_left| Progress { predecessors_left, ..Progress::default() };
+        let weights = options.weights.unwrap_or(Weights::of(options.cost));
+        let progress = |id: usize| Progress {
+            predecessors_left: plan.dag.predecessor_counts[id],
+            base_cost: weights.of_kind(plan.source.nodes[id].kind, plan.dag.feeds_load[id]),
+            ..Progress::default()
+        };
         Ok(Self {
             state: State {
                 plan,
                 processor: program.processor(),
                 instructions: &mut program.instructions,
                 observers,
-                weights: options.weights.unwrap_or(Weights::of(options.cost)),
-                progress: plan.dag.predecessor_counts.iter().map(progress).collect(),
+                weights,
+                progress: (0..count).map(progress).collect(),
                 advance: Advance::new(budget, count),
                 peeked: Vec::new(),
                 oldest: 0,
@@ -172,7 +179,9 @@ impl<'a> Engine<'a> {
             (node.kind != Kind::Barrier || id == oldest || node.is_hand_ordered())
                 && (locks.is_empty() || unlocked(state, id))
         });
-        let picked = policy.pick(candidates, state).filter(|&id| state.has_registers(id));
+
+        let picked =
+            policy.pick(candidates, state).filter(|&id| id == oldest || state.has_registers(id));
         // The oldest can always go, unless a lock keeps it out; and then that lock's holder can.
         let mut fallbacks = std::iter::once(oldest).chain(ready.heads(oldest..region_end));
         picked.or_else(|| fallbacks.find(|&id| unlocked(state, id))).unwrap_or(oldest)
@@ -329,8 +338,7 @@ impl Judge for State<'_> {
     }
 
     fn base_cost(&self, node: NodeId) -> u64 {
-        let index = node as usize;
-        self.weights.of_kind(self.plan.source.nodes[index].kind, self.plan.dag.feeds_load[index])
+        self.progress[node as usize].base_cost.into()
     }
 
     fn floor(&self, node: NodeId) -> u64 {

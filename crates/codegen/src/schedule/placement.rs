@@ -122,6 +122,7 @@ pub(super) fn declare(
 ) -> Result<()> {
     registers.set_elbow_room(budget.comfortable);
     let lifetimes = plan.values.iter().zip(&plan.lifetimes.of);
+    registers.keep_low_vgprs(low_vgprs(plan, budget));
     let mut last_lasting = [0; 3];
     for (value, lifetime) in lifetimes.clone().filter(|(_, lifetime)| lifetime.lasting) {
         let last = &mut last_lasting[value.register.file() as usize];
@@ -133,7 +134,9 @@ pub(super) fn declare(
         let peak = plan.lifetimes.peaks()[file as usize];
         let leaning = match () {
             () if plan.job.options.first_fit => Leaning::None,
-            () if lifetime.lasting => Leaning::Low,
+            () if lifetime.lasting || value.options.end() < budget.capacity[file as usize] => {
+                Leaning::Low
+            }
             () if lifetime.first < last_lasting[file as usize] => Leaning::HighBelow(peak as u16),
             () => Leaning::None,
         };
@@ -156,6 +159,26 @@ pub(super) fn declare(
     let unused = plan.values.iter().zip(&plan.lifetimes.of).filter(|(_, life)| life.uses == 0);
     unused.for_each(|(value, _)| registers.free(value.register));
     Ok(())
+}
+
+/// The room to keep for values that must lie below the end of the vector file.
+fn low_vgprs(plan: &Plan, budget: &Budget) -> u32 {
+    let capacity = budget.capacity[RegisterFile::Vector as usize];
+    let mut changes = Vec::new();
+    for (value, lifetime) in plan.values.iter().zip(&plan.lifetimes.of) {
+        let is_bound =
+            value.register.file() == RegisterFile::Vector && value.options.end() < capacity;
+        if is_bound && lifetime.uses > 0 {
+            let count = value.register.count() as i32;
+            changes.extend([(lifetime.first, count), (lifetime.last + 1, -count)]);
+        }
+    }
+    changes.sort_unstable();
+    let live = changes.iter().scan(0, |live, (_, change)| {
+        *live += change;
+        Some(*live as u32)
+    });
+    live.max().map_or(0, |peak| peak + MARGIN)
 }
 
 /// Counts the registers that were taken earlier than source order would take them.

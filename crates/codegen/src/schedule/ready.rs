@@ -49,7 +49,11 @@ impl Ready {
     /// Appends each group's oldest few within `window`, group by group.
     pub(super) fn candidates(&self, window: Range<NodeId>, found: &mut Vec<NodeId>) {
         for (group, (&count, limit)) in self.counts.iter().zip(CANDIDATES).enumerate() {
-            found.extend(self.members(group, window.clone()).take(count.min(limit)));
+            if count > 0 {
+                for id in self.members(group, window.clone()).take(count.min(limit)) {
+                    found.push(id);
+                }
+            }
         }
     }
 

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use gpu_arch::{OpcodeClass, OpcodeFlags, OperandName};
-use isa::{Instruction, Modifier, Operand, Program, VirtualRegister};
+use gpu_arch::{ImplicitRegisters, OpcodeClass, OpcodeFlags, OperandName};
+use isa::{Instruction, Modifier, Operand, Program, Value as Named, VirtualRegister};
 use regalloc::RegisterSet;
 
 use super::{Marker, Value, locks::Nesting};
@@ -90,6 +90,9 @@ pub(super) struct Node {
     pub(super) section: NodeId,
     /// Its section is under a `Branch` lock, and so moves as one.
     pub(super) enclosed: bool,
+    /// It is vector arithmetic that is ordered only by its virtual registers and by EXEC, as most
+    /// instructions are. What writes MODE is `Control`.
+    pub(super) is_plain_vector: bool,
     /// Where its references end, and the next node's start.
     references_end: u32,
 }
@@ -117,6 +120,8 @@ pub(super) struct Source {
     /// The registers that the caller names physically.
     pub(super) physical: [RegisterSet; 3],
     references: Vec<Reference>,
+    /// How many operands so far are physical registers or areas of memory.
+    other_operands: usize,
 }
 
 impl Source {
@@ -133,6 +138,7 @@ impl Source {
             regions: Vec::new(),
             physical: Default::default(),
             references: Vec::with_capacity(3 * count),
+            other_operands: 0,
         };
         let mut nesting = Nesting::default();
         let mut region_start = 0;
@@ -165,12 +171,28 @@ impl Source {
             }
             let enclosed = nesting.is_exclusive();
             nesting.leave(instruction).map_err(culprit)?;
+            let others_before = source.other_operands;
             if !in_entry {
                 source.add_references(instruction, values).map_err(culprit)?;
             }
             let stream = stream.map_or(kind as u32, |number| Kind::COUNT as u32 + number);
             let references_end = source.references.len() as u32;
-            source.nodes.push(Node { kind, stream, section, enclosed, references_end });
+            let is_plain_vector = matches!(kind, Kind::Valu | Kind::Matrix)
+                && source.other_operands == others_before
+                && instruction.dual().is_none()
+                && instruction.opcode().is_some_and(|opcode| {
+                    opcode.implicit_writes().is_empty()
+                        && (ImplicitRegisters::EXEC | ImplicitRegisters::MODE)
+                            .contains(opcode.implicit_reads())
+                });
+            source.nodes.push(Node {
+                kind,
+                stream,
+                section,
+                enclosed,
+                is_plain_vector,
+                references_end,
+            });
         }
         nesting.mark(Marker::EndStream).map_err(Error::internal)?;
         cut(count as NodeId, &mut source.regions);
@@ -234,12 +256,19 @@ impl Source {
     }
 
     fn add_operand(&mut self, operand: Operand, position: u16, writes: bool) {
-        if let Some(register) = operand.virtual_register() {
-            let reads = !writes || operand.is_inout();
-            self.references.push(Reference { register, position: Some(position), reads, writes });
-        } else if let Some((register, file)) = operand.register().and_then(|r| Some((r, r.file()?)))
-        {
-            self.physical[file as usize].insert(register.indices());
+        match operand.value() {
+            Named::Virtual(register) => {
+                let (position, reads) = (Some(position), !writes || operand.is_inout());
+                self.references.push(Reference { register, position, reads, writes });
+            }
+            Named::Register(register) => {
+                self.other_operands += 1;
+                if let Some(file) = register.file() {
+                    self.physical[file as usize].insert(register.indices());
+                }
+            }
+            Named::Lds { .. } | Named::Memory(_) => self.other_operands += 1,
+            _ => {}
         }
     }
 }

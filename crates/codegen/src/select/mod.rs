@@ -83,6 +83,7 @@ impl Selector {
     /// The context, with all the code in order.
     pub(crate) fn finish(mut self) -> Context {
         self.flush();
+        self.ctx.reserve(self.emitted);
         let code = self.scopes.into_iter().flat_map(|scope| scope.code);
         self.ctx.emit_all(code.flatten());
         self.ctx

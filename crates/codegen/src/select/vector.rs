@@ -223,7 +223,7 @@ impl Selector {
         sources: &[ExprId],
         mask: Option<VirtualRegister>,
     ) -> Instruction {
-        let Some(opcode) = self.ctx.processor().opcode(mnemonic) else {
+        let Some(opcode) = self.ctx.opcode(mnemonic) else {
             self.cannot(&format!("this conversion or operation (`{mnemonic}`)"));
             return Instruction::default();
         };

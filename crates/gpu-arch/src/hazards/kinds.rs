@@ -256,6 +256,7 @@ impl Opcode {
     }
 
     /// How an instruction with this opcode reads `operand`, unless it only writes it.
+    #[inline]
     pub fn read_access(self, operand: &OperandInfo) -> Option<Access> {
         let (class, name) = (self.class(), operand.name);
         let accumulates = matches!(class, OpcodeClass::Matrix | OpcodeClass::Dot);

@@ -27,6 +27,8 @@ use crate::Processor;
 pub struct Opcode {
     processor: Processor,
     index: u16,
+    /// Its row's signature, kept here because schedulers ask for class and flags all the time.
+    signature: u16,
 }
 
 impl Processor {
@@ -42,17 +44,21 @@ impl Processor {
                 .1
             }
         };
-        Some(Opcode { processor: self, index })
+        Some(Opcode::at(self, index))
     }
 
     /// All its opcodes, in alphabetical order.
     pub fn opcodes(self) -> impl ExactSizeIterator<Item = Opcode> + Clone {
-        (0..generated::table(self).rows.len() as u16)
-            .map(move |index| Opcode { processor: self, index })
+        (0..generated::table(self).rows.len() as u16).map(move |index| Opcode::at(self, index))
     }
 }
 
 impl Opcode {
+    fn at(processor: Processor, index: u16) -> Self {
+        let unsigned = Self { processor, index, signature: 0 };
+        Self { signature: unsigned.row().1, ..unsigned }
+    }
+
     #[inline]
     fn row(self) -> &'static Row {
         &generated::ROWS[usize::from(generated::table(self.processor).rows[self.index()])]
@@ -60,7 +66,7 @@ impl Opcode {
 
     #[inline]
     fn signature(self) -> &'static Signature {
-        &generated::SIGNATURES[usize::from(self.row().1)]
+        &generated::SIGNATURES[usize::from(self.signature)]
     }
 
     /// The processor it belongs to.

@@ -130,6 +130,7 @@ impl Instruction {
     }
 
     /// Each printed operand with its row of the opcode table, skipping absent optional ones.
+    #[inline]
     pub fn described_operands(&self) -> impl Iterator<Item = (Operand, &'static OperandInfo)> {
         let rows = self
             .opcode
@@ -146,6 +147,7 @@ impl Instruction {
     }
 
     /// Where it branches to.
+    #[inline]
     pub fn branch_target(&self) -> Option<Label> {
         self.operands.last()?.label().filter(|_| self.class() == Some(OpcodeClass::Branch))
     }
@@ -249,6 +251,7 @@ impl Instruction {
 }
 
 /// The table rows of an operation with `count` operands: optional ones go first when some lack.
+#[inline]
 fn positions(
     opcode: Opcode,
     count: usize,

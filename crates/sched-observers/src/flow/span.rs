@@ -21,11 +21,12 @@ impl Span {
     /// The slots of `register`, unless no hazard or wait concerns it.
     #[inline]
     pub(crate) fn of(register: Register) -> Option<(Self, Bank)> {
-        let within = |first: u16, end: u16| {
+        let placed = |register: Register, first: u16, end: u16| {
             let slot = |index: u32| (u32::from(first) + index).min(end.into()) as u16;
             Self { start: slot(register.indices().start), end: slot(register.indices().end) }
         };
-        let special = |alias: Register| Self::of(alias).map(|(span, _)| (span, Bank::ZeroFlag));
+        let within = |first, end| placed(register, first, end);
+        let special = |alias: Register| Some((placed(alias, SPECIAL, TRAP), Bank::ZeroFlag));
         Some(match register.kind() {
             RegisterKind::Vector => (within(VGPR, SLOTS), Bank::Vgpr),
             RegisterKind::Accumulator => (within(AGPR, VGPR), Bank::Agpr),
@@ -97,6 +98,11 @@ impl SlotSet {
 
     #[inline]
     pub(crate) fn touches(&self, span: Span) -> bool {
+        let (first, length) = (span.start % 64, span.end - span.start);
+        if (1..=64 - first).contains(&length) {
+            // Nearly every span lies within one word.
+            return self.0[usize::from(span.start / 64)] >> first << (64 - length) != 0;
+        }
         span.words().any(|(word, bits)| self.0[word] & bits != 0)
     }
 

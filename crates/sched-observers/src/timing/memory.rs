@@ -90,6 +90,7 @@ pub struct MemoryObserver {
     gfx9: bool,
     now: u32,
     next_issue: u32,
+    idle_from: u32,
     all: Finishes,
     /// On gfx12, vector memory has these three counters.
     counted: [(Counter, Finishes); 3],
@@ -104,6 +105,7 @@ impl MemoryObserver {
             gfx9: processor.generation() == Generation::Gfx9,
             now: 0,
             next_issue: 0,
+            idle_from: 0,
             all: Finishes::NONE,
             counted: [Counter::Load, Counter::Store, Counter::Async].map(|c| (c, Finishes::NONE)),
         }
@@ -116,6 +118,11 @@ impl MemoryObserver {
             MemoryKind::Lds => class == OpcodeClass::Lds,
             MemoryKind::Scalar => class == OpcodeClass::Smem,
         })
+    }
+
+    #[inline]
+    fn is_idle(&self) -> bool {
+        self.idle_from <= self.now
     }
 
     /// When the instruction's wait is over.
@@ -139,7 +146,7 @@ impl MemoryObserver {
 impl Observer for MemoryObserver {
     #[inline]
     fn peek(&self, instruction: &Instruction, status: &mut InstructionStatus) {
-        if self.all.until(0) <= self.now && self.next_issue <= self.now {
+        if self.is_idle() {
             return;
         }
         stall_at_least(status, self.wait_ends(instruction, status).saturating_sub(self.now));
@@ -151,10 +158,16 @@ impl Observer for MemoryObserver {
 
     #[inline]
     fn observe(&mut self, instruction: &Instruction, status: &InstructionStatus) {
+        let follows = self.follows(instruction);
+        if !follows && self.is_idle() {
+            // Only differences of time matter, so an idle unit's clock may stand still.
+            return;
+        }
         let (issue, end) = course(instruction, status);
-        if self.follows(instruction) {
+        if follows {
             let finish = (self.now + issue).saturating_add(self.model.latency);
             self.next_issue = (self.now + issue).saturating_add(self.model.interval);
+            self.idle_from = finish.max(self.next_issue);
             self.all.push(finish);
             let returns = instruction.is(OpcodeFlags::LOAD) || !instruction.dsts().is_empty();
             let counter =

@@ -10,7 +10,7 @@ mod memory;
 mod weightless;
 
 pub use coexec::MatrixCoexecObserver;
-use gpu_arch::{Generation, Processor};
+use gpu_arch::{Generation, OpcodeFlags, Processor};
 use isa::{Instruction, InstructionStatus, WaitCount};
 pub use issue::IssueObserver;
 pub use matrix::MatrixObserver;
@@ -41,7 +41,11 @@ pub fn lead_in(instruction: &Instruction, status: &InstructionStatus) -> u32 {
 #[inline]
 fn course(instruction: &Instruction, status: &InstructionStatus) -> (u32, u32) {
     let issue = lead_in(instruction, status) + status.stall_cycles;
-    let own = instruction.nop_count() - instruction.attached_nops();
+    let own = if instruction.is(OpcodeFlags::NOP) {
+        instruction.nop_count() - instruction.attached_nops()
+    } else {
+        0
+    };
     (issue, issue + own.max(instruction.opcode().is_some().into()) + status.additional_cycles)
 }
 

@@ -291,7 +291,9 @@ impl Tracker for WaitTracker {
                     report(cause);
                 }
             };
-            self.register_causes(queue, step, &mut unless_met);
+            if !queue.registers.is_empty() {
+                self.register_causes(queue, step, &mut unless_met);
+            }
             if !step.regions.is_empty() {
                 self.region_causes(queue, step, &mut unless_met);
             }

@@ -2,7 +2,7 @@
 
 use codegen::{Condition, Context, LdsAccess, Options, Scheduler};
 use gpu_arch::{
-    OpcodeClass, Processor,
+    OpcodeClass, OperandName, Processor,
     RegisterFile::{Accumulator, Scalar, Vector},
 };
 use isa::{ArgValues, Instruction, InstructionStatus, Modifier, Program, operands};
@@ -180,6 +180,45 @@ fn gfx1250_uses_its_high_banks() {
     tuples.into_iter().for_each(|tuple| rig.report(tuple.part(99, 1)));
     let program = rig.check(ArgValues::new(), |_| (0..7).collect());
     assert!(program.kernel.unwrap().descriptor.vgprs() > 700);
+}
+
+#[test]
+fn scale_operands_find_room_in_the_low_bank_of_a_crowded_file() {
+    let mut ctx = context(Processor::Gfx1250);
+    let tuples = [0; 40].map(|_| ctx.register(Vector, 16));
+    tuples.into_iter().for_each(|tuple| ctx.fill(tuple, 0));
+    let top = ctx.label("top");
+    ctx.place(top);
+    let scales = [0; 40].map(|_| ctx.in_file(Vector, 127));
+    for (tuple, scale) in tuples.into_iter().zip(scales) {
+        let (sums, input) = (tuple.part(0, 8), tuples[0]);
+        let operands = operands![sums, input, input, sums, scale, scale];
+        ctx.op("v_wmma_scale_f32_16x16x128_f8f6f4", &operands);
+    }
+    ctx.branch_if(Condition::Scc, top);
+    let program = ctx.finish().unwrap();
+    let scales =
+        program.instructions.iter().filter_map(|i| i.operand(OperandName::ScaleA)?.register());
+    assert_eq!(scales.filter(|scale| scale.base() < 256).count(), 40);
+}
+
+#[test]
+fn paced_loads_stay_near_their_matrix_instruction() {
+    let mut ctx = context(Processor::Gfx942);
+    let (address, fragment) = (ctx.workitem_id(), ctx.register(Vector, 2));
+    let [sums, next] = [Accumulator, Vector].map(|file| ctx.register(file, 4));
+    ctx.fill(fragment, 0);
+    ctx.fill(sums, 0);
+    ctx.fence();
+    for position in 0..9 {
+        if position == 6 {
+            ctx.lds_read(next, 16, &LdsAccess::new(address));
+        }
+        ctx.op(MFMA, &operands![sums, fragment, fragment, sums]);
+    }
+    let order = mnemonics(&ctx.finish().unwrap());
+    let before = order.iter().take_while(|mnemonic| **mnemonic != "ds_read_b128");
+    assert_eq!(before.filter(|mnemonic| **mnemonic == MFMA).count(), 5);
 }
 
 #[test]
