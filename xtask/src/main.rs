@@ -5,6 +5,7 @@ mod conformance;
 mod sweep;
 mod targets_page;
 mod tools;
+mod tuning;
 
 use std::{ffi::OsString, process::ExitCode};
 
@@ -29,6 +30,8 @@ enum Task {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         arguments: Vec<OsString>,
     },
+    /// Compare the tuner with an exhaustive search on ten problems; it takes minutes
+    TuneCheck,
     /// Write docs/targets.md from what the generator accepts
     TargetsPage,
     /// Derive the opcode tables from LLVM 22 again
@@ -42,6 +45,7 @@ fn main() -> Result<ExitCode> {
         Task::Bench(arguments) => bench::run(&arguments)?,
         Task::Conformance(arguments) => conformance::run(&arguments)?,
         Task::Sweep(arguments) => sweep::run(&arguments)?,
+        Task::TuneCheck => tuning::check()?,
         Task::TargetsPage => targets_page::write()?,
         Task::Opcodes => opcode_tables::update()?,
     }

@@ -27,10 +27,16 @@ impl Task<'_> {
         if buffers == 0 || sums > limits.vgprs.max(limits.agprs) {
             return 0;
         }
-        let (vgprs, agprs) = match limits.agprs {
-            0 => (sums + WORKING_REGISTERS, 0),
-            _ => (WORKING_REGISTERS, sums),
-        };
+        // Unless they go straight to LDS, tiles beyond those in LDS wait in registers.
+        let route = self.gpu.processor.direct_to_lds();
+        let is_wide = route.is_some_and(|route| route.widths.contains(&16));
+        let is_direct = self.spec.direct_to_lds.unwrap_or(is_wide);
+        let waiting = if is_direct { 0 } else { shape.stages - buffers + 1 };
+        let working = WORKING_REGISTERS + waiting * tile_bytes / (4 * threads);
+        let (vgprs, agprs) = if limits.agprs == 0 { (working + sums, 0) } else { (working, sums) };
+        if vgprs > limits.vgprs {
+            return 0;
+        }
         limits.occupancy(shape.waves, vgprs, agprs, buffers * tile_bytes).workgroups
     }
 

@@ -4,14 +4,12 @@ use rayon::prelude::*;
 
 use crate::{Error, Ranking, Task, estimate::Estimate, probe, space::Shape};
 
-/// The most promising tiles, which are each timed in their most promising shape.
-const TILES_TRIED: usize = 16;
-/// The fastest of those, which are then timed in more shapes.
-const TILES_REFINED: usize = 4;
-/// The shapes that are timed for each of them.
-const SHAPES_REFINED: usize = 8;
+/// The [`effort`] that a pruned search spends on timing.
+const BUDGET: f64 = 1000.0;
+/// The most shapes of one tile that are timed, so that other tiles get their turn.
+const SHAPES_PER_TILE: usize = 5;
 /// Kernels in a ranking.
-const LISTED: usize = 8;
+const LISTED: usize = 5;
 
 pub(crate) fn run(task: &Task<'_>, exhaustive: bool) -> Result<Ranking, Error> {
     task.spec.validate()?;
@@ -22,12 +20,14 @@ pub(crate) fn run(task: &Task<'_>, exhaustive: bool) -> Result<Ranking, Error> {
         task,
         open: bounds.iter().map(|b| b.shape).collect(),
         found: Vec::new(),
-        timed: 0,
+        timed: Vec::new(),
     };
     if exhaustive {
         search.time(|_| true)?;
     } else {
-        search.prune()?;
+        search.prune(SHAPES_PER_TILE)?;
+        // With few tiles to choose from, some of the budget is left.
+        search.prune(usize::MAX)?;
     }
     search.rank(considered)
 }
@@ -38,18 +38,14 @@ struct Search<'a> {
     open: Vec<Shape>,
     /// The estimates of those that were timed, fastest first.
     found: Vec<Estimate>,
-    timed: usize,
+    timed: Vec<Shape>,
 }
 
-/// The first `count` different tiles of `shapes`.
-fn first_tiles(shapes: impl Iterator<Item = Shape>, count: usize) -> Vec<[u32; 3]> {
-    let mut tiles = Vec::new();
-    for shape in shapes {
-        if tiles.len() < count && !tiles.contains(&shape.tile) {
-            tiles.push(shape.tile);
-        }
-    }
-    tiles
+/// Roughly the milliseconds that it takes to generate and time `shape`. Counting these instead of
+/// watching the clock makes the search repeatable.
+fn effort(task: &Task<'_>, shape: &Shape) -> f64 {
+    let [m, n, k] = shape.tile;
+    20.0 + f64::from(m * n) / 1024.0 + task.operand_bytes([m, n], k) / 2048.0
 }
 
 impl Search<'_> {
@@ -57,11 +53,11 @@ impl Search<'_> {
     fn time(&mut self, choose: impl FnMut(&mut Shape) -> bool) -> Result<usize, Error> {
         let chosen: Vec<_> = self.open.extract_if(.., choose).collect();
         let probes = chosen.par_iter().with_max_len(1).map(|shape| self.task.probe(shape));
-        for probe in probes.collect::<Vec<_>>() {
+        for (shape, probe) in chosen.iter().zip(probes.collect::<Vec<_>>()) {
             match probe {
                 Ok(estimates) => {
                     self.found.extend(estimates);
-                    self.timed += 1;
+                    self.timed.push(*shape);
                 }
                 Err(error) if error.is_refusal() => {}
                 Err(error) => return Err(error),
@@ -71,25 +67,25 @@ impl Search<'_> {
         Ok(chosen.len())
     }
 
-    fn prune(&mut self) -> Result<(), Error> {
-        // Where the generator refuses a tile's most promising shape, the next takes its place.
+    /// Times the most promising shapes. Where the generator refuses one, the next takes its place.
+    fn prune(&mut self, shapes_per_tile: usize) -> Result<(), Error> {
+        let task = self.task;
         loop {
-            let timed = first_tiles(self.found.iter().map(|found| found.shape), usize::MAX);
-            let untimed = self.open.iter().copied().filter(|shape| !timed.contains(&shape.tile));
-            let mut wanted = first_tiles(untimed, TILES_TRIED - timed.len());
-            let once =
-                |shape: &mut Shape| wanted.extract_if(.., |tile| *tile == shape.tile).count() > 0;
-            if self.time(once)? == 0 {
-                break;
+            let mut planned = self.timed.clone();
+            let mut spent: f64 = planned.iter().map(|shape| effort(task, shape)).sum();
+            let affordable = |shape: &mut Shape| {
+                let alike = planned.iter().filter(|other| other.tile == shape.tile).count();
+                let is_chosen = spent < BUDGET && alike < shapes_per_tile;
+                if is_chosen {
+                    planned.push(*shape);
+                    spent += effort(task, shape);
+                }
+                is_chosen
+            };
+            if self.time(affordable)? == 0 {
+                return Ok(());
             }
         }
-        let leaders = first_tiles(self.found.iter().map(|found| found.shape), TILES_REFINED);
-        let mut room = [SHAPES_REFINED; TILES_REFINED];
-        self.time(|shape| {
-            let leader = leaders.iter().position(|tile| *tile == shape.tile);
-            leader.filter(|&place| room[place] > 0).inspect(|&place| room[place] -= 1).is_some()
-        })?;
-        Ok(())
     }
 
     /// The fastest estimates whose own kernels, split included, can be generated and launched.
@@ -114,7 +110,7 @@ impl Search<'_> {
                 }
             }
             if !candidates.is_empty() {
-                return Ok(Ranking { candidates, considered, timed: self.timed });
+                return Ok(Ranking { candidates, considered, timed: self.timed.len() });
             }
         }
         // The generator says best why the spec cannot be built, and what could be.

@@ -13,7 +13,6 @@ mod lds_alone;
 mod lds_measured;
 mod opcode_table;
 mod rustdoc;
-mod tuning;
 
 use std::{
     fs,
@@ -39,7 +38,6 @@ const CHECKS: &[(&str, Check)] = &[
     ("lds-measured", lds_measured::check),
     ("lds-alone", lds_alone::check),
     ("assembles", assembles::check),
-    ("tuning", tuning::check),
     ("rustdoc", rustdoc::check),
     ("install", install::check),
 ];

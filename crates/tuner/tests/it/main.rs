@@ -1,4 +1,4 @@
-//! What the tuner picks. `cargo xtask conformance --only tuning` compares it with a full search.
+//! What the tuner picks. `cargo xtask tune-check` compares it with a full search.
 
 use gpu_arch::{DataType, Processor, Product};
 use kernels::{GemmProblem, GemmSpec, Split};

@@ -1,11 +1,9 @@
 //! The tuner's pick is within 5% of the best of an exhaustive search.
 
-use std::{fmt::Write, time::Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use wavesmith::{DataType, GemmProblem, GemmSpec, gpu_arch::Product, tuner::Tuner};
-
-use super::Corpus;
 
 const PROBLEMS: [(&str, DataType, [u32; 3]); 10] = [
     ("MI300X", DataType::F16, [1, 8192, 8192]),
@@ -20,25 +18,23 @@ const PROBLEMS: [(&str, DataType, [u32; 3]); 10] = [
     ("RX9070XT", DataType::F16, [4, 4096, 4096]),
 ];
 
-pub(super) fn check(_: &Corpus) -> Result<String> {
-    let (mut table, mut worst) = (String::new(), 0f64);
+pub(crate) fn check() -> Result<()> {
+    let mut worst = 0f64;
     for (name, input, [m, n, k]) in PROBLEMS {
         let gpu = Product::named(name).context("unknown GPU")?;
         let (spec, problem) = (GemmSpec::new(gpu.processor, input), GemmProblem::new(m, n, k));
-        let what = format!("{name} {input} {m}x{n}x{k}");
+        let tune = |exhaustive| Tuner::new(gpu).with_exhaustive(exhaustive).tune(&spec, &problem);
         let start = Instant::now();
-        let pruned = Tuner::new(gpu).tune(&spec, &problem).context(what.clone())?;
+        let pruned = tune(false)?;
         let milliseconds = start.elapsed().as_millis();
-        let full =
-            Tuner::new(gpu).with_exhaustive(true).tune(&spec, &problem).context(what.clone())?;
+        let full = tune(true)?;
         let behind = 100.0 * (pruned.best().microseconds / full.best().microseconds - 1.0);
         worst = worst.max(behind);
         let (timed, all) = (pruned.timed(), full.timed());
-        write!(
-            table,
-            "\n  {what:28} {behind:4.1}% behind, timing {timed} of {all} in {milliseconds} ms"
-        )?;
+        println!(
+            "| {name} | {input} {m}x{n}x{k} | {timed} of {all} | {behind:.1}% | {milliseconds} ms |"
+        );
     }
-    ensure!(worst <= 5.0, "a pick is {worst:.1}% slower than the best{table}");
-    Ok(format!("every pick is within {worst:.1}% of the best{table}"))
+    ensure!(worst <= 5.0, "a pick is {worst:.1}% slower than the best");
+    Ok(())
 }
