@@ -8,6 +8,17 @@ use gpu_arch::Processor;
 use crate::assembler::assemble_lines;
 use crate::sample::{Sample, bare_mnemonic};
 
+/// Parts of mnemonics that had other spellings before.
+const RENAMES: [(&str, &str); 7] = [
+    ("_b32", ""),
+    ("_num", ""),
+    ("_co", ""),
+    ("_u32", "_i32"),
+    ("_2b_", ""),
+    ("_4b_", ""),
+    ("_16b_", ""),
+];
+
 /// LLVM's name for the operation, which is alike on all processors: `ds_read_b128`.
 fn stem(sample: &Sample) -> String {
     let is_suffix = |part: &&str| {
@@ -46,8 +57,7 @@ pub(crate) fn aliases(
         let (stem, name) = (stem(sample), bare_mnemonic(&sample.text.mnemonic));
         if tried.insert(name) {
             let names = names_by_stem[&stem].iter().map(|name| (*name).to_owned());
-            let names =
-                names.chain([stem.clone(), name.replace("_b32", ""), name.replace("_num", "")]);
+            let names = names.chain(RENAMES.map(|(new, old)| name.replace(new, old))).chain([stem]);
             candidates.extend(names.map(|name| (name, operands(sample))));
         }
     }
@@ -58,10 +68,14 @@ pub(crate) fn aliases(
     let mut aliases = BTreeMap::new();
     for ((name, _), answer) in candidates.into_iter().zip(assemble_lines(processor, &lines)?) {
         let Ok(assembled) = answer else { continue };
-        let mnemonic = bare_mnemonic(assembled.text.split(' ').next().unwrap_or_default());
-        if mnemonics.contains(mnemonic) {
-            aliases.insert(name, mnemonic.to_owned());
-        }
+        // LLVM prints a few aliases as written, and only their code tells what they stand for.
+        let printed = bare_mnemonic(assembled.text.split(' ').next().unwrap_or_default());
+        let by_code = || own.iter().find(|sample| sample.word == assembled.word());
+        let mnemonic = mnemonics
+            .get(printed)
+            .copied()
+            .or_else(|| Some(bare_mnemonic(&by_code()?.text.mnemonic)));
+        aliases.extend(mnemonic.map(|mnemonic| (name, mnemonic.to_owned())));
     }
     Ok(aliases)
 }

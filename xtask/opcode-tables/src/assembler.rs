@@ -35,6 +35,17 @@ pub fn assemble_lines(
     run(processor, lines, &[])
 }
 
+/// Like [`assemble_lines`], for lines that name the halves of VGPRs, as in `v1.h`.
+///
+/// # Errors
+/// As [`assemble_lines`].
+pub fn assemble_true16_lines(
+    processor: Processor,
+    lines: &[impl AsRef<str>],
+) -> Result<Vec<Result<Assembled, String>>> {
+    run(processor, lines, &["-mattr=+real-true16"])
+}
+
 /// Like [`assemble_lines`], and also names LLVM's opcode for each line.
 pub(crate) fn identify_lines(
     processor: Processor,

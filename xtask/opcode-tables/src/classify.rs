@@ -32,7 +32,7 @@ pub(crate) fn flags(mnemonic: &str, class: &str, sample: &Sample) -> Vec<&'stati
     let has = |parts| has(mnemonic, parts);
     let is_memory = sample.template.is_memory();
     let is_access = is_memory && !has(CACHE_CONTROL);
-    let is_load = is_access && has("_load ds_read");
+    let is_load = is_access && has("_load ds_read image_sample image_gather image_get image_bvh");
     let is_store = is_access && has("_store ds_write tensor_save");
     let is_other_lds = class == "Lds" && !is_load && !is_store;
     let is_vector_alu = sample.template.class == "Valu";
@@ -70,7 +70,7 @@ pub(crate) fn flags(mnemonic: &str, class: &str, sample: &Sample) -> Vec<&'stati
         ("GET_REGISTER", has("s_getreg")),
         ("MESSAGE", has("s_sendmsg")),
         ("RELATIVE", has("_movrel v_swaprel")),
-        ("D16", is_load && has("_d16") && !has("_xy")),
+        ("D16", is_load && class != "Image" && has("_d16") && !has("_xy")),
         ("ACCUMULATOR_MOVE", has("v_accvgpr")),
         ("DUAL", sample.template.half.is_some()),
         (
@@ -80,6 +80,7 @@ pub(crate) fn flags(mnemonic: &str, class: &str, sample: &Sample) -> Vec<&'stati
                 || has("_lds s_setreg s_set_gpr"),
         ),
         ("NAMED_BARRIER", has("barrier") && sample.template.class == "Salu"),
+        ("GATHER", has("image_gather4 image_msaa_load")),
         ("GWS", has("ds_gws")),
         ("WIDE_SHIFT", has("v_lshlrev_b64 v_lshrrev_b64 v_ashrrev_i64")),
     ];

@@ -81,7 +81,11 @@ impl<'a> Form<'a> {
         let free = operand_bits | modifier_bits | sample.unused_slots() | unused_op_sel_hi;
         Self {
             sample,
-            base: sample.word & template.own_bits() & !operand_bits & !template.opcode.mask(),
+            base: sample.word
+                & template.own_bits()
+                & !operand_bits
+                & !template.opcode.mask()
+                & !(template.channel_bits() & modifier_bits),
             mask: template.own_bits() & !free | template.fixed,
             selectors: template.fixed & modifier_bits,
             operands,
@@ -97,7 +101,7 @@ fn operand_fields(sample: &Sample, facts: &[Fact]) -> Vec<OperandField> {
         let codec =
             if is_branch && placed.codec == Codec::Unsigned { Codec::Label } else { placed.codec };
         let (kind, dwords) = match (codec, register) {
-            (Codec::Unsigned, _) => ("IMMEDIATE", 0),
+            (Codec::Unsigned | Codec::Attribute, _) => ("IMMEDIATE", 0),
             (Codec::Label, _) => ("LABEL", 0),
             (Codec::Literal, _) => ("LITERAL", 1),
             (Codec::Off, _) => ("OFF", 0),
@@ -162,7 +166,9 @@ fn modifier_fields(sample: &Sample, facts: &[Fact]) -> Vec<ModifierField> {
         fields[at].entries = *entries;
     }
     let unselected = sample.word & !sample.template.fixed;
-    for field in fields.iter_mut().filter(|field| field.name != "dpp_ctrl") {
+    for field in
+        fields.iter_mut().filter(|field| !matches!(field.name.as_str(), "dpp_ctrl" | "dmask"))
+    {
         field.default = field.runs.iter().map(|(first, run)| run.get(unselected) << first).sum();
     }
     fields

@@ -4,14 +4,16 @@ use gpu_arch::{Generation, Processor};
 
 use crate::template::{Bits, Codec, Filter, Half, Template, bits};
 
-const SOURCE: &[Codec] = &[Codec::Source];
-const VECTOR: &[Codec] = &[Codec::Vector];
+pub(crate) const SOURCE: &[Codec] = &[Codec::Source];
+pub(crate) const VECTOR: &[Codec] = &[Codec::Vector];
 const VECTOR_OR_SCALAR: &[Codec] = &[Codec::Vector, Codec::Source];
 const SOURCE_OR_NUMBER: &[Codec] = &[Codec::Source, Codec::Unsigned];
-const NUMBER: &[Codec] = &[Codec::Unsigned];
+pub(crate) const NUMBER: &[Codec] = &[Codec::Unsigned];
 const GFX12_NULL: u32 = 0x7c;
 const SRC0: Bits = bits(8, 0);
 const WIDE_SRC0: Bits = bits(40, 32);
+/// The prefixes that load matrix scales have no third source, yet must say this.
+const SRC2_IS_V0: u128 = 0x100 << 50;
 const OP_SEL_HI: u128 = 3 << 59 | 1 << 14;
 
 const fn bit(at: u32) -> Bits {
@@ -47,6 +49,7 @@ pub(crate) fn templates(processor: Processor) -> Vec<Template> {
         all.extend(gfx12_vector_memory());
         all.push(lds(bits(25, 18)));
     }
+    all.extend(crate::graphics::templates(processor));
     all
 }
 
@@ -98,6 +101,7 @@ fn packed(tag: u32, tag_width: u32, bytes: u32) -> Template {
         .fix(bits(at + 31, at + 32 - tag_width), tag)
         .or_with(OP_SEL_HI << at)
         .or_with(1 << 14 << at)
+        .or_with(SRC2_IS_V0)
         .only(Filter::Without("f8f6f4"))
         .modifier("matrix_a_scale", bit(11))
         .modifier("matrix_b_scale", bit(59))
@@ -278,7 +282,11 @@ fn lds(opcode: Bits) -> Template {
 }
 
 /// Doubles `templates`, with a one-bit modifier off and on.
-fn with_and_without(templates: Vec<Template>, name: &'static str, at: u32) -> Vec<Template> {
+pub(crate) fn with_and_without(
+    templates: Vec<Template>,
+    name: &'static str,
+    at: u32,
+) -> Vec<Template> {
     let select =
         |value| templates.iter().map(move |base| base.clone().select(name, bit(at), value));
     select(0).chain(select(1)).collect()

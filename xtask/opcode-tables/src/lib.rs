@@ -11,6 +11,7 @@ mod classify;
 mod emit;
 mod form;
 mod formats;
+mod graphics;
 mod library;
 mod probe;
 mod row;
@@ -22,7 +23,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-pub use assembler::{Assembled, assemble_lines};
+pub use assembler::{Assembled, assemble_lines, assemble_true16_lines};
 use gpu_arch::Processor;
 use rayon::prelude::*;
 

@@ -114,7 +114,9 @@ impl<'a> Probe<'a> {
         for (operand, placed) in sample.operands.iter().enumerate() {
             taken |= placed.bits.mask();
             match placed.codec {
-                Codec::Source if placed.bits.width >= 8 => probe.source_kinds(operand),
+                Codec::Source if placed.bits.width >= 8 && template.class != "Image" => {
+                    probe.source_kinds(operand)
+                }
                 Codec::Unsigned => probe.number_range(operand),
                 _ => {}
             }

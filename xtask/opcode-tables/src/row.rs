@@ -6,7 +6,6 @@ use crate::classify;
 use crate::form::Form;
 use crate::library::OperandDescriptor;
 use crate::sample::Sample;
-use crate::template::Codec;
 
 /// Mirrors `gpu_arch::OperandInfo`.
 pub(crate) struct Operand {
@@ -69,7 +68,12 @@ fn merge_operands(form: &mut Form, operands: &mut [Operand]) {
         && operands.first().is_some_and(|first| first.name == "Dst")
         && form.sample.operands[0].name != "Dst";
     let first = usize::from(lacks_destination);
-    let present = first..first + form.operands.len();
+    let mut present: Vec<_> = (first..first + form.operands.len()).collect();
+    if form.sample.template.class == "Image" {
+        // It is the addresses, after the data, that vary in number.
+        let absent = operands.len() - present.len();
+        present[1..].iter_mut().for_each(|index| *index += absent);
+    }
     for (index, operand) in operands.iter_mut().enumerate() {
         operand.is_optional |= !present.contains(&index);
     }
@@ -116,7 +120,8 @@ fn merge_modifiers(forms: &[Form]) -> Vec<String> {
 }
 
 fn memory_operands(sample: &Sample, class: &str, flags: &[&str]) -> Vec<Operand> {
-    let returns_in_place = flags.contains(&"ATOMIC") && matches!(class, "Buffer" | "Smem");
+    let returns_in_place =
+        flags.contains(&"ATOMIC") && matches!(class, "Buffer" | "Smem" | "Image");
     let has_address = sample.operands.iter().any(|placed| placed.name == "Address");
     let names = sample.operands.iter().map(|placed| match placed.name {
         "Dst" if returns_in_place => Operand::new("Data", "InOut", "Untyped"),
@@ -138,8 +143,7 @@ fn alu_operands(mnemonic: &str, sample: &Sample) -> Vec<Operand> {
     let destinations = if half.is_some() || is_relative { 1 } else { descriptor.definitions };
     let (destination_fields, source_fields) = sample.operands.split_at(destinations);
 
-    let is_number = |codec| codec == Codec::Unsigned;
-    let printed = source_fields.iter().filter(|placed| !is_number(placed.codec)).count();
+    let printed = source_fields.iter().filter(|placed| !placed.codec.is_number()).count();
     let sources = descriptor.operands[descriptor.definitions.max(destinations)..].iter();
     let sources = sources.filter(|operand| operand.takes_registers() || operand.is_literal());
     let (mut tied, mut sources): (Vec<&OperandDescriptor>, Vec<_>) =
@@ -164,8 +168,12 @@ fn alu_operands(mnemonic: &str, sample: &Sample) -> Vec<Operand> {
     }
     let mut names = ["Src0", "Src1", "Src2", "ScaleA", "ScaleB"].into_iter();
     for placed in source_fields {
-        operands.push(if is_number(placed.codec) {
-            Operand::new("Immediate", "Src", "Untyped")
+        operands.push(if placed.codec.is_number() {
+            Operand::new(
+                if placed.name.is_empty() { "Immediate" } else { placed.name },
+                "Src",
+                "Untyped",
+            )
         } else {
             Operand::new(names.next().unwrap_or_default(), "Src", types.next().unwrap_or("I32"))
         });

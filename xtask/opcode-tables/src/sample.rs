@@ -60,7 +60,11 @@ pub(crate) fn read(
     word: u128,
 ) -> Option<Reading> {
     let literal = LITERAL.checked_shl(8 * template.bytes).unwrap_or(0);
-    let (line, length) = disassembler.disassemble(word | literal)?;
+    let (mut line, length) = disassembler.disassemble(word | literal)?;
+    // LLVM closes the bars of `v_cndmask_b32`'s second source too late.
+    if line.starts_with("v_cndmask") {
+        line = line.replace(", vcc|", "|, vcc").replace(", vcc_lo|", "|, vcc_lo");
+    }
     let own = match (template.half, line.split_once(" :: ")) {
         (Some(half), Some((x, y))) => {
             if half.is_second {
@@ -123,7 +127,7 @@ pub(crate) fn samples<'a>(
         let is_as_asked = (word ^ template.opcode.set(template.seed, number)) & identity == 0;
         if is_as_asked
             && let Some(Reading { line, text }) = read(&disassembler, template, word)
-            && words.insert((word, template.half.map(|half| half.name)))
+            && words.insert((word & !template.channel_bits(), template.half.map(|half| half.name)))
         {
             let (opcode, llvm_name) = assembled.opcode.context("llvm-mc named no opcode")?;
             let descriptor = llvm.descriptor(opcode)?;
@@ -226,7 +230,7 @@ fn place_operands(
 ) -> Option<(String, Vec<Placed>)> {
     let mut placed = vec![None; reading.text.operands.len()];
     for (position, slot) in template.slots.iter().enumerate() {
-        let vgpr = 32 * (position as u32 + 1);
+        let vgpr = 32 * (position as u32 % 7 + 1);
         let attempts = slot.codecs.iter().flat_map(|&codec| {
             trial_values(codec, slot.bits, vgpr).map(move |trial| (codec, trial))
         });
@@ -236,7 +240,7 @@ fn place_operands(
             let [at] = reading.text.changed_operands(&after.text)[..] else { continue };
             let is_expected = match register(&after.text.operands[at]) {
                 Some((file, base, _)) => files.contains(file) && base == first,
-                None => codec == Codec::Unsigned,
+                None => codec.is_number(),
             };
             if is_expected && after.text.mnemonic == reading.text.mnemonic && placed[at].is_none() {
                 placed[at] = Some(Placed { name: slot.name, codec, bits: slot.bits });

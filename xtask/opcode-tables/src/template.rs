@@ -38,16 +38,23 @@ pub(crate) enum Codec {
     DualDst,
     Unsigned,
     Signed,
+    Attribute,
     Label,
     Literal,
     Vcc,
     Off,
 }
 
+impl Codec {
+    pub(crate) fn is_number(self) -> bool {
+        matches!(self, Self::Unsigned | Self::Attribute)
+    }
+}
+
 /// A field that may hold an operand.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Slot {
-    /// The `gpu_arch::OperandName` of a memory operand. ALU operands are named by position.
+    /// The `gpu_arch::OperandName`. ALU operands in registers are named by position instead.
     pub(crate) name: &'static str,
     pub(crate) bits: Bits,
     /// The readings to try, in order.
@@ -189,6 +196,14 @@ impl Template {
 
     pub(crate) fn is_memory(&self) -> bool {
         !matches!(self.class, "Salu" | "ScalarControl" | "Valu")
+    }
+
+    /// An image's `dmask`, which templates preset only to find a valid sample.
+    pub(crate) fn channel_bits(&self) -> u128 {
+        self.modifiers
+            .iter()
+            .find(|(name, _)| *name == "dmask")
+            .map_or(0, |(_, runs)| runs[0].mask())
     }
 
     pub(crate) fn all_bits(&self) -> u128 {

@@ -10,7 +10,7 @@ pub(crate) struct Text {
 }
 
 const BARE_MODIFIERS: &str = "idxen offen glc slc scc sc0 sc1 nt nv scale_offset lds gds tfe clamp \
-    matrix_a_reuse matrix_b_reuse unorm da r128 a16 d16 lwe high";
+    matrix_a_reuse matrix_b_reuse unorm da r128 a16 d16 lwe high done vm row_en";
 
 impl Text {
     pub(crate) fn parse(line: &str) -> Self {
@@ -25,7 +25,15 @@ impl Text {
             } else {
                 operands.push(word.trim_end_matches(',').to_owned());
             }
-            starts_operand = word.ends_with(',');
+            // No comma follows an export's target.
+            starts_operand = word.ends_with(',') || mnemonic.starts_with("exp");
+        }
+        // An image's addresses are one bracketed list.
+        if let Some(list) =
+            operands.get(1).and_then(|list| list.strip_prefix('[')?.strip_suffix(']'))
+        {
+            let addresses: Vec<_> = list.split(", ").map(str::to_owned).collect();
+            operands.splice(1..2, addresses);
         }
         Self { mnemonic: mnemonic.to_owned(), operands, modifiers }
     }

@@ -1,4 +1,5 @@
-//! A slice of the sweep assembles with `llvm-mc` and links with `ld.lld`.
+//! A slice of the sweep assembles with `llvm-mc` and links with `ld.lld`, into the code objects
+//! that we write.
 
 use std::fs;
 
@@ -18,7 +19,9 @@ pub(super) fn check(_: &Corpus) -> Result<String> {
         slice.par_iter().map(|request| assemble(request).with_context(|| request.to_string()));
     let assembled = results.collect::<Result<Vec<_>>>()?.into_iter().filter(|&built| built).count();
     ensure!(2 * assembled > slice.len(), "most of {} requests were refused", slice.len());
-    Ok(format!("{assembled} generated kernels assemble and link without a warning"))
+    Ok(format!(
+        "{assembled} generated kernels assemble and link without a warning, as we write them"
+    ))
 }
 
 /// Whether the request gave a kernel.
@@ -29,7 +32,9 @@ fn assemble(request: &Request) -> Result<bool> {
         Verdict::Failed(fault) => bail!(fault),
         Verdict::Passed => {
             let assembly = fs::read_to_string(folder.path().join("kernel.s"))?;
-            tools::assemble_and_link(request.processor.into(), &assembly).map(|_| true)
+            let theirs = tools::assemble_and_link(request.processor.into(), &assembly)?;
+            let ours = fs::read(folder.path().join("kernel.hsaco"))?;
+            super::code_objects::compare(&ours, &theirs, true).map(|()| true)
         }
     }
 }

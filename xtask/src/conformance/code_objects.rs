@@ -101,7 +101,7 @@ fn reads_back(module: &Module, object: &[u8]) -> Result<()> {
 }
 
 /// Compares all that a loader reads, and has LLVM's tools read ours.
-pub(crate) fn compare(ours: &[u8], theirs: &[u8], has_metadata: bool) -> Result<()> {
+pub(super) fn compare(ours: &[u8], theirs: &[u8], has_metadata: bool) -> Result<()> {
     let (our_kernels, their_kernels) = (kernels(ours)?, kernels(theirs)?);
     ensure!(our_kernels.len() == their_kernels.len(), "the kernels differ in number");
     for (ours, theirs) in our_kernels.iter().zip(&their_kernels) {

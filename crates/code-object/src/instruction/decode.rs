@@ -12,7 +12,8 @@ use super::constant::{Constant, LITERAL, Literal, WIDE_LITERAL, inline_operand, 
 use super::register::{FIRST_VECTOR, scalar_register};
 
 /// Modifiers that LLVM prints even at their defaults.
-const ALWAYS_SHOWN: [Modifier; 8] = [
+const ALWAYS_SHOWN: [Modifier; 9] = [
+    Modifier::Dim,
     Modifier::DppCtrl,
     Modifier::Dpp8,
     Modifier::RowMask,
@@ -112,8 +113,11 @@ impl Reader<'_> {
                 && self.word & half_bits & !op_sel != 0;
         let mut operands = smallvec::SmallVec::<[Operand; 6]>::new();
         for field in layout.operands {
-            let mut operand =
-                self.operand(field, opcode.operands()[usize::from(field.index)].value_type)?;
+            let mut operand = self.operand(
+                field,
+                opcode.operands()[usize::from(field.index)].value_type,
+                self.machine.dwords(opcode, layout, field, self.word),
+            )?;
             if names_halves && field.high_half.is_some() && self.is_vgpr(field) {
                 operand = operand.with_half(if self.is_set(field.high_half) {
                     Half::High
@@ -154,7 +158,12 @@ impl Reader<'_> {
         field.codec == Codec::Vector || field.bits.get(self.word) >= FIRST_VECTOR
     }
 
-    fn operand(&mut self, field: &OperandField, value_type: ValueType) -> Option<Operand> {
+    fn operand(
+        &mut self,
+        field: &OperandField,
+        value_type: ValueType,
+        dwords: u32,
+    ) -> Option<Operand> {
         let half_bit = field.high_half.filter(|_| self.is_vgpr(field)).map_or(0, |bit| 1 << bit);
         let (value, unused) = (field.bits.get(self.word & !half_bit), 32 - field.bits.width());
         let is_alternate = self.is_set(field.alternate);
@@ -163,6 +172,7 @@ impl Reader<'_> {
             Codec::Signed | Codec::Label => {
                 return Some(((value << unused) as i32 >> unused).into());
             }
+            Codec::Attribute => return Some(u32::from((value as u8).rotate_left(2)).into()),
             Codec::Off => return Some(Operand::OFF),
             Codec::Vcc => return Some(Register::vcc(self.machine.wave_size).into()),
             Codec::Literal => return self.literal(value_type == ValueType::F64, value_type),
@@ -173,7 +183,7 @@ impl Reader<'_> {
             Codec::ScalarQuad => value << 2,
             _ => value,
         };
-        let (processor, dwords) = (self.machine.processor, self.machine.dwords(field, value_type));
+        let processor = self.machine.processor;
         let (kind, operand) = if let Some(index) = code.checked_sub(FIRST_VECTOR) {
             let (kind, register) = if is_alternate || !field.kinds.contains(OperandKinds::VGPR) {
                 (OperandKinds::AGPR, Register::agpr(index, dwords))

@@ -1,8 +1,8 @@
 //! Fits an instruction into the first of its opcode's forms that holds it.
 
 use gpu_arch::{
-    Codec, DualHalf, Encoding, Form, Layout, Modifier, Opcode, OpcodeFlags, OperandField,
-    OperandInfo, OperandKinds, RegisterFile, Role, ValueType,
+    Codec, DualHalf, Encoding, Form, Layout, Modifier, Opcode, OpcodeClass, OpcodeFlags,
+    OperandField, OperandInfo, OperandKinds, OperandName, RegisterFile, Role, ValueType,
 };
 use isa::{Half, Instruction, Operand, Register, RegisterKind, Value};
 
@@ -205,7 +205,10 @@ impl Fitter {
                 self.place_switches(field, operand)?;
                 self.register(field, info, register)?
             }
-            (Value::Int(value), Codec::Unsigned | Codec::Signed | Codec::Label) => {
+            (
+                Value::Int(value),
+                Codec::Unsigned | Codec::Signed | Codec::Label | Codec::Attribute,
+            ) => {
                 self.place_switches(field, operand)?;
                 number(field, value)?
             }
@@ -258,8 +261,14 @@ impl Fitter {
         if !field.kinds.contains(kind) || is_misplaced {
             return Err(Misfit::Kind(field.kinds));
         }
-        let dwords = self.machine.dwords(field, info.value_type);
-        if register.count() != dwords && !has_any_size(register) {
+        let dwords = self.machine.dwords(self.opcode, self.layout, field, self.encoded.word);
+        // On gfx9, only an image's descriptor says how many coordinates there are.
+        let is_unsized = || {
+            self.opcode.class() == OpcodeClass::Image
+                && self.layout.bytes == 8
+                && info.name == OperandName::Address
+        };
+        if register.count() != dwords && !has_any_size(register) && !is_unsized() {
             return Err(Misfit::Size(dwords));
         }
         let alternate = field.alternate.map_or(0, |bit| 1 << bit);
@@ -358,5 +367,9 @@ fn number(field: &OperandField, value: i64) -> Result<u32, Misfit> {
         _ if field.bits.width() == 16 => (i16::MIN.into(), largest),
         _ => (0, largest),
     };
-    if (min..=max).contains(&value) { Ok(value as u32) } else { Err(Misfit::Range { min, max }) }
+    match field.codec {
+        _ if !(min..=max).contains(&value) => Err(Misfit::Range { min, max }),
+        Codec::Attribute => Ok((value as u8).rotate_right(2).into()),
+        _ => Ok(value as u32),
+    }
 }

@@ -9,7 +9,9 @@ mod rules;
 
 pub(crate) use decode::Decoder;
 pub(crate) use encode::encode;
-use gpu_arch::{Opcode, OpcodeClass, OperandField, Processor, ValueType};
+use gpu_arch::{
+    Layout, Modifier, Opcode, OpcodeClass, OpcodeFlags, OperandField, Processor, ValueType,
+};
 pub use misfit::Misfit;
 
 /// What decides how instructions are encoded.
@@ -20,9 +22,24 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    /// The registers that an operand spans.
-    fn dwords(self, field: &OperandField, value_type: ValueType) -> u32 {
-        if value_type == ValueType::LaneMask { self.wave_size / 32 } else { field.dwords.into() }
+    /// The registers that an operand spans, given the modifiers in `word`.
+    fn dwords(self, opcode: Opcode, layout: &Layout, field: &OperandField, word: u128) -> u32 {
+        if opcode.operands()[usize::from(field.index)].value_type == ValueType::LaneMask {
+            return self.wave_size / 32;
+        }
+        if field.index > 0
+            || opcode.class() != OpcodeClass::Image
+            || layout.modifier(Modifier::Dmask).is_none()
+        {
+            return field.dwords.into();
+        }
+        let get = |modifier| layout.modifier(modifier).map_or(0, |field| field.get(word) as u32);
+        let values = if opcode.is(OpcodeFlags::GATHER) {
+            4
+        } else {
+            get(Modifier::Dmask).count_ones().max(1)
+        };
+        values.div_ceil(1 + get(Modifier::D16)) + get(Modifier::Tfe)
     }
 
     /// Whether the tables describe `opcode` at this wave size.

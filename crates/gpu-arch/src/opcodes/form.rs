@@ -129,6 +129,8 @@ pub enum Codec {
     Unsigned,
     /// A two's complement number.
     Signed,
+    /// An attribute, with its channel above its number.
+    Attribute,
     /// A signed count of dwords from the next instruction.
     Label,
     /// No field: the operand is the literal after the instruction.
@@ -147,7 +149,7 @@ pub struct OperandField {
     pub index: u8,
     /// What may stand there in this form.
     pub kinds: OperandKinds,
-    /// The registers that it spans in this form.
+    /// The registers that it spans in this form, unless `dmask` or an image decides.
     pub dwords: u8,
     /// How the field holds it.
     pub codec: Codec,

@@ -155,8 +155,6 @@ modifiers! {
     High = "high",
     /// The last export.
     Done = "done",
-    /// A compressed export.
-    Compr = "compr",
     /// The export carries the valid mask.
     Vm = "vm",
     /// The export's row comes from M0.

@@ -63,8 +63,14 @@ pub enum OperandName {
     Offset,
     /// The sampler descriptor.
     Sampler,
-    /// A number held in the instruction word: `simm16`, a branch target, an export target.
+    /// A number held in the instruction word: `simm16` or a branch target.
     Immediate,
+    /// Where an export goes, such as `mrt0`.
+    ExportTarget,
+    /// An interpolated attribute, such as `attr1.y`: four times its number, plus its channel.
+    Attribute,
+    /// An interpolation parameter: `p10`, `p20` or `p0`.
+    Parameter,
 }
 
 bit_set! {

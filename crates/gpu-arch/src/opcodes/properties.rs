@@ -36,7 +36,7 @@ pub enum OpcodeClass {
     Image,
     /// Tensor moves between memory and LDS.
     Tensor,
-    /// Graphics exports.
+    /// Graphics exports and parameter loads, which EXPcnt counts.
     Export,
 }
 
@@ -130,6 +130,8 @@ bit_set! {
         WIDE_SHIFT = 33,
         /// Takes a barrier's number as an inline constant or in M0.
         NAMED_BARRIER = 34,
+        /// An image load that returns four values of one channel.
+        GATHER = 35,
     }
 }
 

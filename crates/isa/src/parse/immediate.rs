@@ -48,6 +48,16 @@ pub(super) fn read(
             }
             value
         }
+        Some(Symbolic::Graphics(operand)) => {
+            let mut ahead = *cursor;
+            let word = lower(ahead.word());
+            let known =
+                immediates::graphics_names(operand).into_iter().find(|known| known.1 == word);
+            return Ok(known.map(|(value, _)| {
+                *cursor = ahead;
+                value.into()
+            }));
+        }
         None if cursor.eat_call("gpr_idx") => {
             let mut mask = 0;
             while !cursor.starts_with(")") {

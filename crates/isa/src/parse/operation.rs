@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use gpu_arch::{
-    Encoding, Modifier, Opcode, OpcodeClass, OpcodeFlags, OperandField, OperandInfo, OperandKinds,
-    OperandName, Processor, ValueType,
+    Encoding, Generation, Modifier, Opcode, OpcodeClass, OpcodeFlags, OperandField, OperandInfo,
+    OperandKinds, OperandName, Processor, ValueType,
 };
 use smallvec::SmallVec;
 
@@ -45,6 +45,15 @@ fn half(reader: &mut OperandReader, cursor: &mut Cursor) -> Result<Instruction> 
             modifiers.push((key, value));
         } else if operands.len() > opcode.operands().len() || !modifiers.is_empty() {
             return Err(cursor.expected("a modifier or the end of the line"));
+        } else if opcode.class() == OpcodeClass::Image
+            && operands.len() == 1
+            && opcode.processor().generation() == Generation::Gfx12
+            && cursor.eat("[")
+        {
+            while operands.len() <= opcode.operands().len() && !cursor.eat("]") {
+                operands.push(reader.operand(cursor)?);
+                cursor.eat(",");
+            }
         } else {
             operands.push(operand(reader, opcode, operands.len(), cursor)?);
         }
@@ -213,6 +222,10 @@ fn mismatch(
         return Some(allowed.join(" or "));
     }
     let register = operand.register().filter(|r| *r != Register::NULL && !r.is_read_only())?;
+    // Modifiers decide the widths of an image's data and addresses.
+    if opcode.class() == OpcodeClass::Image && register.is_vector() {
+        return None;
+    }
     let operands = instruction.operands();
     // Which parts are `off` decides the width of an address.
     let layouts = opcode.forms().iter().map(|form| form.layout().operands).filter(|fields| {

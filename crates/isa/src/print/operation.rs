@@ -5,7 +5,7 @@ use std::{
     fmt::{self, Write},
 };
 
-use gpu_arch::{Generation, Modifier, Opcode, ValueType};
+use gpu_arch::{Generation, Modifier, Opcode, OpcodeClass, OperandName, ValueType};
 
 use crate::{
     Half, Instruction, Label, Labels, Operand, Register, RegisterKind, Value,
@@ -23,8 +23,21 @@ pub(super) fn write(out: &mut String, instruction: &Instruction, labels: &Labels
     let Some(opcode) = instruction.opcode() else { return Ok(()) };
     out.push_str(opcode.mnemonic());
     out.push_str(instruction.encoding().map_or("", |encoding| encoding.suffix()));
+    let list = address_list(instruction, opcode);
     for (position, &operand) in instruction.operands().iter().enumerate() {
-        out.push_str(if position == 0 { " " } else { ", " });
+        out.push_str(match position {
+            0 => " ",
+            1 if list > 1 => ", [",
+            1 if opcode
+                .operands()
+                .first()
+                .is_some_and(|first| first.name == OperandName::ExportTarget) =>
+            {
+                " "
+            }
+            _ if list > 1 && position == list + 1 => "], ",
+            _ => ", ",
+        });
         match operand.value() {
             Value::Int(value) => match (Symbolic::of(opcode, position), u16::try_from(value)) {
                 (Some(form), Ok(immediate)) => write_symbolic(out, form, opcode, immediate)?,
@@ -50,6 +63,14 @@ pub(super) fn write(out: &mut String, instruction: &Instruction, labels: &Labels
         write(out, second, labels)?;
     }
     Ok(())
+}
+
+/// How many addresses an image instruction has. Several are written in brackets.
+fn address_list(instruction: &Instruction, opcode: Opcode) -> usize {
+    if opcode.class() != OpcodeClass::Image {
+        return 0;
+    }
+    instruction.described_operands().filter(|(_, info)| info.name == OperandName::Address).count()
 }
 
 /// The assembler has no words for infinities and NaNs.
@@ -140,6 +161,12 @@ fn write_symbolic(out: &mut String, form: Symbolic, opcode: Opcode, immediate: u
     let processor = opcode.processor();
     match form {
         Symbolic::Fields(list) => write_fields(out, list, immediate),
+        Symbolic::Graphics(operand) => {
+            match immediates::graphics_names(operand).iter().find(|known| known.0 == immediate) {
+                Some((_, name)) => out.write_str(name),
+                None => write!(out, "{immediate}"),
+            }
+        }
         Symbolic::HardwareRegister => {
             let (id, offset, size) = (immediate & 63, immediate >> 6 & 31, (immediate >> 11) + 1);
             match immediates::hardware_registers(processor).find(|&(known, _)| known == id) {

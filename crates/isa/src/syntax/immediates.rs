@@ -1,6 +1,6 @@
 //! Immediates that are written with names: waits, delays, hardware registers and messages.
 
-use gpu_arch::{Generation, Opcode, OpcodeClass, OpcodeFlags, Processor};
+use gpu_arch::{Generation, Opcode, OpcodeClass, OpcodeFlags, OperandName, Processor};
 
 /// A part of an immediate that is written `name(value)`.
 pub(crate) struct NamedField {
@@ -92,13 +92,31 @@ pub(crate) enum Symbolic {
     HardwareRegister,
     /// `sendmsg(id, operation, stream)`, at bits 0, 4 and 8.
     Message,
+    /// One of [`graphics_names`].
+    Graphics(OperandName),
+}
+
+/// The spellings of an export target, attribute or interpolation parameter, with their values.
+pub(crate) fn graphics_names(operand: OperandName) -> Vec<(u16, String)> {
+    let series = |name: &'static str, first: u16, count: u16| (0..count).map(move |index| (first + index, format!("{name}{index}")));
+    match operand {
+        OperandName::Attribute => (0..256).map(|value| (value, format!("attr{}.{}", value / 4, ['x', 'y', 'z', 'w'][usize::from(value % 4)]))).collect(),
+        OperandName::Parameter => (0..).zip(["p10", "p20", "p0"].map(String::from)).collect(),
+        _ => {
+            let single = [(8, "mrtz"), (9, "null"), (20, "prim")].map(|(value, name)| (value, name.to_owned()));
+            let series = [series("mrt", 0, 8), series("pos", 12, 5), series("dual_src_blend", 21, 2), series("param", 32, 32)];
+            series.into_iter().flatten().chain(single).collect()
+        }
+    }
 }
 
 impl Symbolic {
     /// The form of the operand at `position`, if it has one.
     pub(crate) fn of(opcode: Opcode, position: usize) -> Option<Self> {
         if !matches!(opcode.class(), OpcodeClass::ScalarControl | OpcodeClass::Salu) {
-            return None;
+            use OperandName::{Attribute, ExportTarget, Parameter};
+            let name = opcode.operands().get(position)?.name;
+            return matches!(name, Attribute | ExportTarget | Parameter).then_some(Self::Graphics(name));
         }
         let gfx9 = opcode.processor().generation() == Generation::Gfx9;
         let last = position + 1 == opcode.operands().len();

@@ -23,7 +23,7 @@ pub(crate) fn syntax(modifier: Modifier) -> Syntax {
     match modifier {
         Idxen | Offen | Gds | Unorm | ScaleOffset | Glc | Slc | Scc | Sc0 | Nt | Sc1 | Nv | Lds
         | R128 | A16 | Tfe | Lwe | Da | D16 | MatrixAReuse | MatrixBReuse | High | Clamp | Done
-        | Compr | Vm | RowEn => Syntax::Flag,
+        | Vm | RowEn => Syntax::Flag,
         Dmask | Bitop3 | RowMask | BankMask => Syntax::Hex,
         OpSel | OpSelHi | NegLo | NegHi | Neg => Syntax::Bits,
         Scope => Syntax::Words(&["SCOPE_CU", "SCOPE_SE", "SCOPE_DEV", "SCOPE_SYS"]),

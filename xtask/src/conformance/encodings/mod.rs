@@ -7,7 +7,7 @@ mod seeded;
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use opcode_tables::assemble_lines;
+use opcode_tables::{assemble_lines, assemble_true16_lines};
 use rayon::prelude::*;
 use wavesmith::code_object::{self, Disassembler};
 use wavesmith::gpu_arch::Processor;
@@ -45,17 +45,21 @@ pub(super) fn check(_: &Corpus) -> Result<String> {
 
 fn compare(processor: Processor) -> Result<Tally> {
     let mut rng = Rng::with_seed(processor as u64);
-    let mut cases = Vec::new();
+    let (mut cases, mut true16) = (Vec::new(), Vec::new());
     for opcode in processor.opcodes().filter(|&opcode| !seeded::is_spurious(opcode)) {
         for &form in opcode.forms() {
+            true16.extend(seeded::with_halves(opcode, form, &mut rng));
             for variety in [Variety::Plain].into_iter().chain([Variety::Varied; VARIED_PER_FORM]) {
                 cases.push((seeded::instruction(opcode, form, variety, &mut rng), variety));
             }
         }
     }
+    let plain_cases = cases.len();
+    cases.extend(true16.into_iter().map(|instruction| (instruction, Variety::Plain)));
     let lines: Vec<_> = cases.iter().map(|(instruction, _)| instruction.to_string()).collect();
-    let answers = assemble_lines(processor, &lines)?;
+    let mut answers = assemble_lines(processor, &lines[..plain_cases])?;
     let respelled: Vec<_> = answers.iter().flatten().map(|answer| answer.text.clone()).collect();
+    answers.extend(assemble_true16_lines(processor, &lines[plain_cases..])?);
     let disassembler = Disassembler::new(processor.into());
     let mut tally = Tally::default();
     for (((instruction, variety), line), theirs) in cases.into_iter().zip(&lines).zip(answers) {

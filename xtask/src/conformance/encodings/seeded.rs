@@ -2,10 +2,10 @@
 
 use fastrand::Rng;
 use wavesmith::gpu_arch::{
-    Codec, DualHalf, Encoding, Form, Generation, Modifier, ModifierField, Opcode, OpcodeFlags,
-    OperandField, OperandKinds as Kinds, OperandName, Processor, ValueType,
+    Codec, DualHalf, Encoding, Form, Generation, ImplicitRegisters, Modifier, ModifierField,
+    Opcode, OpcodeFlags, OperandField, OperandKinds as Kinds, OperandName, Processor, ValueType,
 };
-use wavesmith::isa::{Instruction, Operand, Register};
+use wavesmith::isa::{Half, Instruction, Operand, Register};
 
 /// How far an instruction strays from plain registers and default modifiers.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,6 +43,18 @@ pub(super) fn instruction(
     if is_first { own.with_dual(partner) } else { partner.with_dual(own) }
 }
 
+/// A plain instruction in true16 syntax, if the form has 16-bit VGPR operands.
+pub(super) fn with_halves(opcode: Opcode, form: Form, rng: &mut Rng) -> Option<Instruction> {
+    let (fields, mut instruction) =
+        (form.layout().operands, instruction(opcode, form, Variety::Plain, rng));
+    for (operand, field) in instruction.operands_mut().iter_mut().zip(fields) {
+        if field.high_half.is_some() {
+            *operand = operand.with_half(if rng.bool() { Half::High } else { Half::Low });
+        }
+    }
+    fields.iter().any(|field| field.high_half.is_some()).then_some(instruction)
+}
+
 /// LLVM lends gfx1250 two VOPD opcodes that its manual lacks, and misjudges their banks.
 pub(super) fn is_spurious(opcode: Opcode) -> bool {
     opcode.processor() == Processor::Gfx1250 && opcode.mnemonic().starts_with("v_dual_dot2acc")
@@ -62,8 +74,12 @@ fn half(opcode: Opcode, form: Form, variety: Variety, bank: u32, rng: &mut Rng) 
     for field in layout.modifiers {
         let pinned = field.get(form.word());
         let is_needed = pinned != i64::from(field.default)
-            || matches!(field.modifier, Modifier::DppCtrl | Modifier::Dpp8);
-        if variety == Variety::Varied && rng.u8(..3) == 0 {
+            || matches!(field.modifier, Modifier::DppCtrl | Modifier::Dpp8 | Modifier::Dim);
+        if field.modifier == Modifier::Dmask {
+            let channels =
+                if opcode.is(OpcodeFlags::GATHER) { 1 } else { layout.operands[0].dwords };
+            instruction.set_modifier(field.modifier, (1 << channels) - 1);
+        } else if variety == Variety::Varied && rng.u8(..3) == 0 {
             let varied = field.place(modifier_value(opcode, field, rng));
             let word = varied & !layout.selectors | form.word() & layout.selectors;
             instruction.set_modifier(field.modifier, field.get(word) as i32);
@@ -71,9 +87,23 @@ fn half(opcode: Opcode, form: Form, variety: Variety, bank: u32, rng: &mut Rng) 
             instruction.set_modifier(field.modifier, pinned as i32);
         }
     }
+    if variety == Variety::Varied
+        && instruction.has(Modifier::Dmask)
+        && !opcode.is(OpcodeFlags::ATOMIC)
+    {
+        vary_channels(&mut instruction, rng);
+    }
     let has_suffix = opcode.encodings().any(|encoding| encoding != layout.encoding)
         && (variety == Variety::Plain || layout.encoding == Encoding::Sdwa || rng.bool());
     if has_suffix { instruction.with_encoding(layout.encoding) } else { instruction }
+}
+
+/// Gives an image instruction any channels, and data of a size that may or may not suit them.
+fn vary_channels(instruction: &mut Instruction, rng: &mut Rng) {
+    if !instruction.is(OpcodeFlags::GATHER) {
+        instruction.set_modifier(Modifier::Dmask, rng.i32(1..16));
+    }
+    instruction.operands_mut()[0] = Register::vgpr(200, rng.u32(1..=4)).into();
 }
 
 /// Operands that stay plain, because LLVM 22 accepts wrong ones or misencodes right ones.
@@ -93,12 +123,12 @@ fn misleads_llvm(opcode: Opcode, field: &OperandField) -> bool {
 }
 
 fn plain_operand(opcode: Opcode, field: &OperandField, bank: u32) -> Operand {
-    let (dwords, vector) = (u32::from(field.dwords), 40 * u32::from(field.index) + bank);
+    let (dwords, vector) = (u32::from(field.dwords), 40 * (u32::from(field.index) % 6) + bank);
     match field.codec {
         Codec::Vcc => Register::VCC.part(0, dwords).into(),
         Codec::Off => Operand::OFF,
         Codec::Literal => 0x1234.into(),
-        Codec::Unsigned | Codec::Signed | Codec::Label => 1.into(),
+        Codec::Unsigned | Codec::Signed | Codec::Label | Codec::Attribute => 1.into(),
         _ if field.kinds.contains(Kinds::VGPR) => Register::vgpr(vector, dwords).into(),
         _ if field.kinds.contains(Kinds::AGPR) => Register::agpr(vector, dwords).into(),
         _ if opcode.is(OpcodeFlags::NAMED_BARRIER) && field.kinds.contains(Kinds::INLINE) => {
@@ -131,11 +161,15 @@ fn varied_operand(opcode: Opcode, field: &OperandField, rng: &mut Rng) -> Operan
             i32::from(rng.u16(..)).into()
         }
         Some(_) => literal(info.value_type, rng),
+        None if info.name == OperandName::Attribute => rng.i64(0..4 * 33).into(),
+        None if info.name == OperandName::Parameter => rng.i64(0..3).into(),
+        None if info.name == OperandName::ExportTarget => [0, 7, 8, 12, 15][rng.usize(..5)].into(),
         None if field.codec == Codec::Unsigned => rng.i64(0..=largest).into(),
         None if field.codec == Codec::Signed => rng.i64(!(largest >> 1)..=largest >> 1).into(),
         None => return plain_operand(opcode, field, 0),
     };
-    if operand.int().is_some() {
+    // Folding a sign into a constant and setting a bit for it are both right; LLVM does either.
+    if operand.int().is_some() || operand.register().is_none() && opcode.is(OpcodeFlags::DUAL) {
         return operand;
     }
     if field.absolute.is_some() && rng.u8(..4) == 0 {
@@ -148,7 +182,11 @@ fn varied_operand(opcode: Opcode, field: &OperandField, rng: &mut Rng) -> Operan
 }
 
 fn named_register(opcode: Opcode, name: OperandName, dwords: u32, rng: &mut Rng) -> Register {
-    let mut names = vec![Register::VCC.part(0, dwords), Register::ttmp(4, dwords)];
+    let mut names = vec![Register::ttmp(4, dwords)];
+    // LLVM counts `vcc_lo` twice when it is also read implicitly.
+    if !opcode.implicit_reads().contains(ImplicitRegisters::VCC) {
+        names.push(Register::VCC.part(0, dwords));
+    }
     let is_alu =
         !opcode.is(OpcodeFlags::PERMUTE) && matches!(name, OperandName::Src0 | OperandName::Src1);
     if is_alu {
@@ -196,6 +234,8 @@ fn modifier_value(opcode: Opcode, field: &ModifierField, rng: &mut Rng) -> i64 {
         Modifier::Th if opcode.mnemonic() == "tensor_stop" => 0,
         Modifier::Th => rng.i64(0..=6) & field.range().end(),
         Modifier::Fi => 1,
+        // LLVM lacks the three-register gathers that `d16` with `tfe` would need.
+        Modifier::Tfe if opcode.is(OpcodeFlags::GATHER) => 0,
         _ => rng.i64(field.range()),
     }
 }
