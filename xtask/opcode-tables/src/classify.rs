@@ -33,7 +33,7 @@ pub(crate) fn flags(mnemonic: &str, class: &str, sample: &Sample) -> Vec<&'stati
     let is_memory = sample.template.is_memory();
     let is_access = is_memory && !has(CACHE_CONTROL);
     let is_load = is_access && has("_load ds_read image_sample image_gather image_get image_bvh");
-    let is_store = is_access && has("_store ds_write tensor_save");
+    let is_store = is_access && has("_store ds_write tensor_save") && !has("xchg");
     let is_other_lds = class == "Lds" && !is_load && !is_store;
     let is_vector_alu = sample.template.class == "Valu";
     let is_wait = has("s_waitcnt s_wait_idle") && !has("depctr") || has("s_wait_") && has("cnt");
