@@ -131,10 +131,11 @@ impl Selector {
     pub(super) fn join(&mut self, low: ExprId, high: ExprId, bits: u32, dst: VirtualRegister) {
         if let (Some([a, ..]), Some([b, ..]), Type::Data(ty)) =
             (self.fusable(low, Op::Convert), self.fusable(high, Op::Convert), self.exprs.ty(low))
-            && ty.bits() == bits
-            && pair_conversion(ty).is_some_and(|mnemonic| self.has(mnemonic))
         {
-            return self.narrow_pair(ty, [a, b], dst);
+            self.prepare_paired([a, b]);
+            if ty.bits() == bits && pair_conversion(ty).is_some_and(|mnemonic| self.has(mnemonic)) {
+                return self.narrow_pair(ty, [a, b], dst);
+            }
         }
         let [(low, first), (high, second)] = [low, high].map(|half| self.bits_of(half));
         let bytes = (0..bits / 8)

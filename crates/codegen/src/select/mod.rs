@@ -2,6 +2,7 @@
 //! loop if it is invariant, and on the host if only arguments are involved.
 
 mod convert;
+mod paired;
 mod scalar;
 mod vector;
 
@@ -57,11 +58,13 @@ pub(crate) struct Selector {
     /// What the host computes, in order.
     derived: Vec<ExprId>,
     emitted: usize,
+    has_packed_f32: bool,
 }
 
 impl Selector {
     pub(crate) fn new(mut ctx: Context, mut exprs: Arena, parameters: Vec<Parameter>) -> Self {
         ctx.launch_mut().parameters.clone_from(&parameters);
+        let has_packed_f32 = ctx.processor().opcode("v_pk_fma_f32").is_some();
         let threads = i64::from(ctx.waves() * ctx.wave_size());
         let thread = exprs
             .leaf(Expr::Register(0), Facts::new(Type::I32, Variance::Lane).within(0, threads - 1));
@@ -77,6 +80,7 @@ impl Selector {
             current: 0,
             derived: Vec::new(),
             emitted: 0,
+            has_packed_f32,
         }
     }
 
@@ -230,10 +234,17 @@ impl Selector {
         if words.iter().copied().all(is_zero) {
             return self.ctx.fill(dst, 0);
         }
-        let mut offset = 0;
-        for &word in words {
-            self.write(word, dst.part(offset, self.dwords(word)));
-            offset += self.dwords(word);
+        let (mut rest, mut offset) = (words, 0);
+        while let Some(&word) = rest.first() {
+            let is_aligned = dst.file() == RegisterFile::Vector && (dst.offset() + offset) % 2 == 0;
+            if let (true, Some(&pair)) = (is_aligned, rest.first_chunk())
+                && self.write_paired(pair, dst.part(offset, 2))
+            {
+                (rest, offset) = (&rest[2..], offset + 2);
+            } else {
+                self.write(word, dst.part(offset, self.dwords(word)));
+                (rest, offset) = (&rest[1..], offset + self.dwords(word));
+            }
         }
     }
 

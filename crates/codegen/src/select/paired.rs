@@ -1,0 +1,69 @@
+//! Two f32 operations in one packed instruction.
+
+use gpu_arch::{DataType, RegisterFile};
+use isa::{Operand, VirtualRegister};
+use smallvec::SmallVec;
+
+use super::{Form, Selector};
+use crate::expr::{Expr, ExprId, Op, Type};
+
+impl Selector {
+    /// Computes `pair` into the aligned VGPRs `dst` with one instruction, if that saves one.
+    pub(super) fn write_paired(&mut self, pair: [ExprId; 2], dst: VirtualRegister) -> bool {
+        let Some((mnemonic, sources)) = self.packed_form(pair) else { return false };
+        let sources = sources.iter().map(|pair| Operand::from(self.tuple(pair)));
+        let operands: SmallVec<[_; 4]> = [dst.into()].into_iter().chain(sources).collect();
+        self.ctx.op(mnemonic, &operands);
+        true
+    }
+
+    /// Computes `pair` now if one instruction can, for whatever reads each of them next.
+    pub(super) fn prepare_paired(&mut self, pair: [ExprId; 2]) {
+        if self.packed_form(pair).is_some() {
+            let both = self.tuple(&pair);
+            self.remember(pair[0], Form::Vector, both.part(0, 1));
+            self.remember(pair[1], Form::Vector, both.part(1, 1));
+        }
+    }
+
+    fn packed_form(
+        &self,
+        [low, high]: [ExprId; 2],
+    ) -> Option<(&'static str, SmallVec<[[ExprId; 2]; 3]>)> {
+        // A packed instruction cannot run beside a matrix instruction, so hot loops do without.
+        let is_wanted = self.has_packed_f32 && !self.scopes[self.current].hoists;
+        let Expr::Apply(op, _) = self.exprs.get(low) else { return None };
+        let mnemonic = match op {
+            _ if !is_wanted || self.exprs.ty(low) != Type::F32 => return None,
+            Op::Add => "v_pk_add_f32",
+            Op::Mul => "v_pk_mul_f32",
+            Op::Fma => "v_pk_fma_f32",
+            _ => return None,
+        };
+        let (lows, highs) = (self.fusable(low, op)?, self.fusable(high, op)?);
+        let sources: SmallVec<[_; 3]> =
+            (0..op.arity()).map(|index| [lows[index], highs[index]]).collect();
+        sources.iter().all(|&pair| self.pairs_for_free(pair)).then_some((mnemonic, sources))
+    }
+
+    /// Whether two values can lie side by side without more instructions than they take anyway.
+    fn pairs_for_free(&self, pair: [ExprId; 2]) -> bool {
+        let is_yet_to_be_made = |id: ExprId| {
+            let is_free_operand = match self.exprs.get(id) {
+                Expr::Register(index) => {
+                    self.registers[index as usize].file() != RegisterFile::Accumulator
+                }
+                Expr::Apply(Op::Convert, [narrow, ..]) => {
+                    self.exprs.ty(narrow) == Type::Data(DataType::F16)
+                }
+                Expr::Apply(op, _) => matches!(op, Op::Neg | Op::Abs),
+                _ => true,
+            };
+            !is_free_operand && self.lookup(id, Form::Vector).is_none()
+        };
+        // A uniform value is paired with itself once, for the whole tile.
+        pair[0] == pair[1] && self.exprs.facts(pair[0]).is_uniform()
+            || self.adjacent(&pair).is_some()
+            || pair.into_iter().all(is_yet_to_be_made)
+    }
+}
