@@ -201,7 +201,6 @@ impl WaitCount {
 
     /// Whether `opcode` waits on counters, those of `s_wait_alu` included.
     #[inline]
-    #[inline]
     pub fn is_made_by(opcode: Opcode) -> bool {
         opcode.class() == gpu_arch::OpcodeClass::ScalarControl
             && (opcode.is(OpcodeFlags::WAIT) || opcode.mnemonic() == "s_wait_alu")
