@@ -93,7 +93,8 @@ impl Task<'_> {
     /// The deepest 16x16 and 32x32 instructions that divide `tile`.
     fn instructions(&self, tile: [u32; 3]) -> impl Iterator<Item = [u32; 3]> {
         let shapes = self.able().map(|instruction| [instruction.m, instruction.n, instruction.k]);
-        let dividing = shapes.filter(move |shape| (0..3).all(|axis| tile[axis] % shape[axis] == 0));
+        let dividing =
+            shapes.filter(move |shape| (0..3).all(|axis| tile[axis].is_multiple_of(shape[axis])));
         [16, 32]
             .into_iter()
             .filter_map(move |side| dividing.clone().filter(|s| s[..2] == [side; 2]).max())

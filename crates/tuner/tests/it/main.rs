@@ -19,9 +19,12 @@ fn tune(spec: &GemmSpec, [m, n, k]: [u32; 3]) -> Ranking {
 
 #[test]
 fn a_full_grid_is_not_split_and_stays_below_the_peak() {
-    let ranking = tune(&pinned([128, 128, 32]), [128 * 16, 128 * 19, 4096]);
+    let ranking = tune(&pinned([128, 128, 32]), [128 * 32, 128 * 38, 4096]);
     let best = ranking.best();
-    assert_eq!((best.spec.split, best.workgroups, best.limit), (Split::None, 304, Limit::Compute));
+    assert_eq!(
+        (best.spec.split, best.workgroups, best.limit),
+        (Split::None, 4 * 304, Limit::Compute)
+    );
     assert_eq!(best.spec.instruction, Some([16, 16, 16].into()));
     // AMD's white paper gives 2048 f16 FLOPs per cycle for each of 304 compute units.
     let in_the_loop = 304.0 * 2048.0 * f64::from(best.clock_mhz) / 1e6 * best.mfma_busy;
