@@ -166,7 +166,7 @@ impl Lowering<'_> {
         let (base, constant) = addresses.accesses[index as usize];
         let address =
             self.code.exprs.with_int(Op::Add, addresses.bases[base].0, buffer.offset + constant);
-        LdsAccess::new(self.code.vector(address)).region(buffer.offset, buffer.bytes)
+        LdsAccess::new(self.code.vector(address))
     }
 
     /// Writes `words`, which are the run of `pieces` with this index.

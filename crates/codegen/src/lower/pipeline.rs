@@ -428,7 +428,12 @@ impl<'p> Lowering<'p> {
             let offset = self.clamped_offset(&feed.cursor, lines, byte);
             let from =
                 GlobalAccess::new(feed.source).voffset(self.code.vector(offset)).memory(memory);
-            let to = self.lds_address(&buffers.writes, vector, buffer);
+            // These loads finish in any order, but no two write the same bytes. Each names a slice of
+            // the buffer so that they do not wait for one another; readers name all of it.
+            let slice = buffer.bytes / feed.staging.loads();
+            let to = self
+                .lds_address(&buffers.writes, vector, buffer)
+                .region(buffer.offset + vector * slice, slice);
             return self.code.ctx.global_load_to_lds(bytes, from, &to);
         }
         // Lanes write LDS one after another, so it is their global addresses that are swizzled.

@@ -4,8 +4,9 @@ use codegen::{Mapping, graph::Graph};
 
 use crate::{Error, GemmSpec, Scales, Split};
 
-/// Bits of each row of A and B in a default tile's K step.
-const STEP_BITS: u32 = 512;
+/// Bits of a cache line: what a default tile's K step takes of each row, if the LDS is large.
+const LINE_BITS: u32 = 1024;
+const SMALL_LDS_BYTES: u32 = 64 << 10;
 
 impl GemmSpec {
     /// The kernel's program. If it cannot be built, the error names a nearby request that can.
@@ -89,18 +90,19 @@ impl GemmSpec {
         self.wave_grid.map(|grid| grid.0[0] * grid.0[1]).or(self.waves)
     }
 
-    /// 128x128 where the waves can share that, and about 64 bytes of K.
+    /// 128x128 where the waves can share that, and 64 or 128 bytes of K.
     pub(super) fn default_tile(&self) -> [u32; 3] {
         let waves = self.asked_waves().unwrap_or(4);
         let even = 1 << (waves.trailing_zeros() / 2);
         let grid = self.wave_grid.map_or([waves / even, even], |grid| grid.0);
+        let step_bits = LINE_BITS >> u32::from(self.target.limits().lds_bytes <= SMALL_LDS_BYTES);
         // Fewer waves hold fewer sums.
         let side = if waves < 4 { 64 } else { 128 };
         let [m, n] = grid.map(|waves| (side / (32 * waves)).max(1) * 32 * waves);
         [
             m,
             n,
-            (STEP_BITS / self.type_a.bits().max(self.type_b.bits()))
+            (step_bits / self.type_a.bits().max(self.type_b.bits()))
                 .next_multiple_of(self.least_depth())
                 .max(self.least_depth()),
         ]
