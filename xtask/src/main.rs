@@ -2,6 +2,7 @@
 
 mod bench;
 mod conformance;
+mod hazards_page;
 mod sweep;
 mod targets_page;
 mod tools;
@@ -34,6 +35,8 @@ enum Task {
     TuneCheck,
     /// Write docs/targets.md from what the generator accepts
     TargetsPage,
+    /// Write the tables of docs/hazards.md from the hazard rows
+    HazardsPage,
     /// Derive the opcode tables from LLVM 22 again
     Opcodes,
 }
@@ -47,6 +50,7 @@ fn main() -> Result<ExitCode> {
         Task::Sweep(arguments) => sweep::run(&arguments)?,
         Task::TuneCheck => tuning::check()?,
         Task::TargetsPage => targets_page::write()?,
+        Task::HazardsPage => hazards_page::write()?,
         Task::Opcodes => opcode_tables::update()?,
     }
     Ok(ExitCode::SUCCESS)

@@ -51,17 +51,21 @@ pub(crate) fn module(path: &Path, bytes: &[u8], target: Option<Target>) -> Resul
         ensure!(found == asked, "{} is for {found}, not {asked}", name());
         return Ok(module);
     }
-    let include = |included: &str| {
-        let included = path.parent().unwrap_or(path).join(included);
-        read_text(&included, PROGRAM_LIMIT_MIB)
-            .map_err(|error| io::Error::other(error.root_cause().to_string()))
-    };
+    let include = include_loader(path);
     ParseOptions::new().target(target).loader(&include).parse(&decode(bytes)).with_context(name)
 }
 
 /// Whether the name of `path` ends in `.extension`, in any letter case.
 pub(crate) fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case(extension))
+}
+
+/// Reads the files that `.include` names in the assembly at `path`.
+pub(crate) fn include_loader(path: &Path) -> impl Fn(&str) -> io::Result<String> {
+    move |included| {
+        read_text(&path.parent().unwrap_or(path).join(included), PROGRAM_LIMIT_MIB)
+            .map_err(|error| io::Error::other(error.root_cause().to_string()))
+    }
 }
 
 /// Replaces a file, making its folder if need be. A reader sees the old contents or the new.

@@ -195,6 +195,8 @@ impl WaitCount {
                 immediate |= (0..).zip(bits).map(|(i, bit)| (count >> i & 1) << bit).sum::<u32>();
                 left = left.without(counter);
             }
+            // A wait for zero in all these fields is one for idleness, so the others are zero too.
+            let immediate = if immediate == u32::from(rest) { 0 } else { immediate };
             Some((processor.opcode(mnemonic)?, immediate))
         })
     }

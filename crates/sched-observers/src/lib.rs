@@ -28,6 +28,7 @@
 
 mod allocating;
 mod check;
+mod fix;
 mod flow;
 mod hazard;
 mod listing;
@@ -42,6 +43,7 @@ mod waitcnt;
 
 pub use allocating::{AllocatingObserver, Leaning, Trial};
 pub use check::{Finding, FindingKind, Severity, check};
+pub use fix::{FixError, Fixed, fix};
 pub use flow::Strictness;
 pub use hazard::HazardObserver;
 pub use listing::ListingObserver;

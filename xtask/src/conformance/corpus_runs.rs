@@ -3,7 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use wavesmith::wavesim::{Case, Order, Soffset};
+use wavesmith::{
+    isa::Program,
+    wavesim::{Case, Order, Soffset},
+};
 
 use super::Corpus;
 
@@ -15,14 +18,17 @@ pub(super) fn check(corpus: &Corpus) -> Result<String> {
     Ok(format!("{} cases give their outputs with no finding", corpus.cases.len()))
 }
 
-/// Runs a case twice, between them under both settings of everything that hardware may vary.
 fn run(folder: &Path) -> Result<()> {
     let case = Case::load(folder)?;
-    let program = case.program()?;
+    run_program(&case, &case.program()?)
+}
+
+/// Runs a case twice, between them under both settings of everything that hardware may vary.
+pub(super) fn run_program(case: &Case, program: &Program) -> Result<()> {
     for (order, soffset, preload) in
         [(Order::Parallel, Soffset::Checked, true), (Order::Seeded(1), Soffset::Unchecked, false)]
     {
-        let mut prepared = case.prepare_with(&program)?;
+        let mut prepared = case.prepare_with(program)?;
         let (launch, memory) = prepared.launch();
         let report = launch.order(order).soffset(soffset).preload(preload).run(memory)?;
         if let Some(finding) = report.findings.first() {

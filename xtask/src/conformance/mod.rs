@@ -3,6 +3,7 @@
 mod assembles;
 mod assembly;
 mod c_interface;
+mod check_and_fix;
 mod code_objects;
 mod corpus_runs;
 mod corpus_times;
@@ -11,6 +12,7 @@ mod hip;
 mod install;
 mod lds_alone;
 mod lds_measured;
+mod llc;
 mod opcode_table;
 mod rustdoc;
 
@@ -21,6 +23,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+
+pub(crate) use llc::reasons_to_wait_more;
 
 /// A check returns one line on what it covered, or an error on what differed.
 type Check = fn(&Corpus) -> Result<String>;
@@ -38,6 +42,8 @@ const CHECKS: &[(&str, Check)] = &[
     ("lds-measured", lds_measured::check),
     ("lds-alone", lds_alone::check),
     ("assembles", assembles::check),
+    ("llc", llc::check),
+    ("check-and-fix", check_and_fix::check),
     ("rustdoc", rustdoc::check),
     ("install", install::check),
 ];

@@ -2,7 +2,9 @@
 
 mod asm;
 mod attention;
+mod check;
 mod devices;
+mod fix;
 mod gemm;
 mod lds;
 mod norm;
@@ -20,6 +22,8 @@ pub(crate) enum Command {
     Rmsnorm(Box<norm::RmsNorm>),
     Tune(Box<tune::Arguments>),
     Run(run::Arguments),
+    Check(check::Arguments),
+    Fix(fix::Arguments),
     Asm(asm::Arguments),
     Lds(lds::Arguments),
     Targets(targets::Arguments),
@@ -35,6 +39,8 @@ impl Command {
             Self::Rmsnorm(arguments) => norm::rmsnorm(*arguments),
             Self::Tune(arguments) => tune::run(*arguments),
             Self::Run(arguments) => run::run(arguments),
+            Self::Check(arguments) => check::run(arguments),
+            Self::Fix(arguments) => fix::run(arguments),
             Self::Asm(arguments) => asm::run(arguments),
             Self::Lds(arguments) => lds::run(arguments),
             Self::Targets(arguments) => targets::run(arguments),

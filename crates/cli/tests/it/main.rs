@@ -1,6 +1,7 @@
 //! The `wavesmith` binary, run as a user runs it.
 
 mod asm;
+mod check;
 mod conventions;
 mod device;
 mod examples;

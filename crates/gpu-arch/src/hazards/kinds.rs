@@ -57,6 +57,8 @@ kinds! {
     /// SDWA with a `dst_sel` other than the dword; `op_sel` or `byte_sel` that moves the result
     /// off the low bits; and conversions to fp4.
     PartialWrite = "VALU that writes part of a register",
+    /// LLVM 22 takes the first source's `op_sel_hi` for a choice of the destination's half.
+    PackedHigh = "`v_fma_mixlo`, `v_fma_mixhi`, or VOP3P with `op_sel_hi` on its first source",
     Vmem = "vector memory",
     Lds = "LDS",
     ToLds = "load to LDS",
@@ -120,9 +122,13 @@ impl Opcode {
         modifier: impl Fn(crate::Modifier) -> Option<u32>,
         sgpr_offset: bool,
     ) -> Kinds {
-        use crate::Modifier::{Dpp8, DppCtrl, Gds, Lds, MatrixAFmt, MatrixBFmt};
+        use crate::Modifier::{Dpp8, DppCtrl, Gds, Lds, MatrixAFmt, MatrixBFmt, OpSelHi};
         let (class, name) = (self.class(), self.mnemonic());
         let none = Kinds::default();
+        let op_sel_hi = modifier(OpSelHi).or_else(|| Some(self.modifier(OpSelHi)?.default as u32));
+        let packed_high = op_sel_hi.is_some_and(|halves| halves & 1 != 0)
+            || name.starts_with("v_fma_mixlo")
+            || name.starts_with("v_fma_mixhi");
         match class {
             OpcodeClass::Matrix => {
                 let fp4 = |format| modifier(format) == Some(4);
@@ -153,6 +159,7 @@ impl Opcode {
                     .with(Kind::WriteLane, self.is(OpcodeFlags::WRITE_LANE))
                     .with(Kind::Permlane, self.is(OpcodeFlags::PERMUTE))
                     .with(Kind::EarlyM0Reader, name.starts_with("v_interp"))
+                    .with(Kind::PackedHigh, packed_high)
                     .with(Kind::Dpp, modifier(DppCtrl).or(modifier(Dpp8)).is_some())
                     .with(Kind::PartialWrite, self.writes_partly(modifier))
             }
@@ -214,7 +221,7 @@ impl Opcode {
         }
         let op_sel = modifier(crate::Modifier::OpSel).unwrap_or(0);
         if self.is(OpcodeFlags::PACKED) {
-            return name.starts_with("v_fma_mixlo") || name.starts_with("v_fma_mixhi");
+            return false;
         }
         if name.starts_with("v_cvt_") {
             if name.contains("_pk_fp4_") {
@@ -255,6 +262,19 @@ impl Opcode {
         (dense.cycles(a, b) / if wmma { 1 } else { 4 }) as u8
     }
 
+    /// The id of the [`Bank::Hardware`] register that it uses without naming it.
+    pub fn implicit_hardware_register(self) -> Option<(u8, Access)> {
+        const MODE: u8 = 1;
+        const TRAPSTS: u8 = 3;
+        const STATE_PRIV: u8 = 4;
+        match self.mnemonic() {
+            "s_setvskip" | "s_set_vgpr_msb" => Some((MODE, Access::Write)),
+            "s_rfe_b64" | "s_rfe_restore_b64" => Some((TRAPSTS, Access::Read)),
+            "s_setprio" | "s_sethalt" => Some((STATE_PRIV, Access::Write)),
+            _ => None,
+        }
+    }
+
     /// How an instruction with this opcode reads `operand`, unless it only writes it.
     #[inline]
     pub fn read_access(self, operand: &OperandInfo) -> Option<Access> {
@@ -265,6 +285,7 @@ impl Opcode {
             Role::Dst => return None,
             Role::InOut if accumulates => Access::Accumulator,
             Role::InOut if self.is(OpcodeFlags::ATOMIC) => Access::StoreData,
+            _ if matches!(name, OperandName::ScaleA | OperandName::ScaleB) => Access::Scale,
             _ if name == OperandName::Data => Access::StoreData,
             _ if name == OperandName::Src1 && lane_op => Access::LaneSelect,
             _ if name == OperandName::Src2 && accumulates && !self.is(OpcodeFlags::SPARSE) => {
@@ -287,11 +308,13 @@ impl Opcode {
 pub enum Access {
     /// It is written, by name or implicitly. `s_setreg` writes a [`Bank::Hardware`] register.
     Write,
-    /// A source that none of the others describes, such as matrix A or B, a scale or an address.
+    /// A source that none of the others describes, such as matrix A or B, or an address.
     /// `s_getreg` reads a [`Bank::Hardware`] register.
     Read,
     /// The addend of a matrix instruction or dot product.
     Accumulator,
+    /// The scale of matrix A or B.
+    Scale,
     /// The lane number of `v_readlane` or `v_writelane`.
     LaneSelect,
     /// The data of a store or atomic.
@@ -310,6 +333,7 @@ impl Access {
         Self::Write,
         Self::Read,
         Self::Accumulator,
+        Self::Scale,
         Self::LaneSelect,
         Self::StoreData,
         Self::Carry,

@@ -106,7 +106,8 @@ impl Relation {
 pub enum Filler {
     /// Every instruction, waits included. `s_nop n` counts n + 1 times.
     AnyInstruction,
-    /// Vector arithmetic, matrix instructions and `v_nop`.
+    /// Vector arithmetic, matrix instructions and `v_nop`. LLVM counts loads to LDS too, so only a
+    /// precaution leaves those out.
     VectorAlu,
     /// Vector arithmetic other than `v_nop`.
     WorkingVectorAlu,

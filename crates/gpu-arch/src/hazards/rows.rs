@@ -1,7 +1,7 @@
 //! The hazard rows.
 
 use super::{
-    Access::{self, Accumulator, Carry, Implicit, LaneSelect, Mask, Read, StoreData, Write},
+    Access::{self, Accumulator, Carry, Implicit, LaneSelect, Mask, Read, Scale, StoreData, Write},
     Bank::{self, Agpr, Exec, Hardware, M0, Sgpr, Vcc, Vgpr, ZeroFlag},
     Filler, Hazard,
     Kind::{self, *},
@@ -21,8 +21,8 @@ const ALL_GFX12: &[Processor] = &[Gfx1200, Gfx1201, Gfx1250];
 
 const VECTOR: &[Bank] = &[Vgpr, Agpr];
 const SCALAR: &[Bank] = &[Sgpr, Vcc, Exec, M0];
-const READS: &[Access] = &[Read, Accumulator, StoreData];
-const TOUCHES: &[Access] = &[Write, Read, Accumulator, StoreData];
+const READS: &[Access] = &[Read, Accumulator, Scale, StoreData];
+const TOUCHES: &[Access] = &[Write, Read, Accumulator, Scale, StoreData];
 
 const WAIT_STATES: &str = "CDNA manuals, 4.5";
 const CDNA1: &str = "CDNA1 manual, 7.2";
@@ -57,6 +57,11 @@ impl Party {
     }
 
     const fn multiplies(self) -> Self {
+        self.uses(&[Read, Scale], VECTOR)
+    }
+
+    /// Reads A, B or indices, which a WMMA does until its end. Scales are read at the start.
+    const fn holds(self) -> Self {
         self.uses(&[Read], VECTOR)
     }
 
@@ -137,8 +142,8 @@ const DGEMM_RESULT: Party = any(&[Dgemm]).writes(VECTOR);
 #[rustfmt::skip]
 const GENERAL: &[Hazard] = &[
     row("hardware register used after s_setreg", CDNA, any(&[SetReg]).writes(&[Hardware]), any(&[SetReg, GetReg]).uses(&[Read, Write], &[Hardware]), 2, WAIT_STATES),
-    row("s_getreg after s_setvskip", CDNA, any(&[SetVskip]), any(&[GetReg]), 2, WAIT_STATES),
-    row("s_rfe after s_setreg", CDNA, any(&[SetReg]), any(&[ReturnFromTrap]), 1, WAIT_STATES),
+    row("s_getreg after s_setvskip", CDNA, any(&[SetVskip]).writes(&[Hardware]), any(&[GetReg]).reads(&[Hardware]), 2, WAIT_STATES),
+    row("s_rfe after s_setreg", CDNA, any(&[SetReg]).writes(&[Hardware]), any(&[ReturnFromTrap]).reads(&[Hardware]), 1, WAIT_STATES),
     row("M0 used after a scalar write", CDNA, any(&[Salu]).writes(&[M0]), any(&[EarlyM0Reader, ToLds]).uses(&[Implicit], &[M0]), 1, WAIT_STATES),
     row("VALU-written vccz or execz read", CDNA, VALU.writes(&[Vcc, Exec]), VALU.reads(&[ZeroFlag]), 5, WAIT_STATES),
     row("VALU-written SGPR as lane select", CDNA, VALU.writes(SCALAR), VALU.uses(&[LaneSelect], SCALAR), 4, WAIT_STATES),
@@ -152,12 +157,13 @@ const GENERAL: &[Hazard] = &[
     row("wide store's data overwritten", CDNA1_2, any(&[WideStore]).uses(&[StoreData], VECTOR), VALU.writes(VECTOR), 1, WAIT_STATES),
     row("wide store's data overwritten", CDNA3_4, any(&[WideStore]).uses(&[StoreData], VECTOR), VALU.writes(VECTOR), 2, WAIT_STATES),
     row("wide store's data overwritten, with an SGPR offset", CDNA3_4, any(&[WideStoreAtSgpr]).uses(&[StoreData], VECTOR), VALU.writes(VECTOR), 1, LATER_LLVM).as_precaution(),
-    row("VALU-written SGPR read by VALU", CDNA3_4, VALU.writes(SCALAR), VALU.uses(&[Read, Mask, Accumulator], SCALAR), 2, WAIT_STATES),
+    row("VALU-written SGPR read by VALU", CDNA3_4, VALU.writes(SCALAR), VALU.uses(&[Read, Mask, Accumulator, Scale], SCALAR), 2, WAIT_STATES),
     row("VALU-written SGPR as carry", CDNA3_4, VALU.writes(SCALAR), VALU.uses(&[Carry], SCALAR), 2, LLVM).as_precaution(),
     row("VALU-written EXEC used by a lane access", CDNA3_4, VALU.writes(&[Exec]), any(&[ReadLane, WriteLane]).uses(&[Implicit], &[Exec]), 4, WAIT_STATES),
     row("VALU result read by v_readlane", CDNA3_4, VALU.writes(&[Vgpr]), any(&[ReadLane]).reads(&[Vgpr]), 1, WAIT_STATES),
     row("partly written register used", CDNA3_4, any(&[PartialWrite]).writes(&[Vgpr]), VALU.reads(&[Vgpr]), 1, WAIT_STATES),
     row("partly written register overwritten or used as an address", CDNA3_4, any(&[PartialWrite]).writes(&[Vgpr]), any(&[Valu, ToLds]).uses(TOUCHES, &[Vgpr]), 1, LLVM).as_precaution(),
+    row("packed result used", CDNA3_4, any(&[PackedHigh]).writes(VECTOR), any(&[Valu, ToLds]).uses(TOUCHES, VECTOR), 1, LLVM).as_precaution(),
     row("transcendental result read", CDNA3_4, any(&[Trans]).writes(&[Vgpr]), VALU.but(&[Trans]).reads(&[Vgpr]), 1, WAIT_STATES),
     row("transcendental result used as an address", CDNA3_4, any(&[Trans]).writes(&[Vgpr]), any(&[ToLds]).reads(&[Vgpr]), 1, LLVM).as_precaution(),
     row("v_permlane after v_cmpx", &[Gfx950], any(&[Cmpx]), any(&[Permlane]), 4, WAIT_STATES),
@@ -185,7 +191,7 @@ const CDNA1_MATRIX: &[Hazard] = &[
 const CDNA2_TO_4_MATRIX: &[Hazard] = &[
     row("VALU result read by an MFMA", CDNA2_TO_4, VALU.but(&[Matrix, Dot]).writes(VECTOR), MFMA.reads(VECTOR), 2, MATRIX),
     row("VALU-written EXEC used by an MFMA", CDNA2_TO_4, VALU.writes(&[Exec]), MFMA.uses(&[Implicit], &[Exec]), 4, MATRIX),
-    row("dot result read", CDNA2_TO_4, any(&[Dot]).writes(&[Vgpr]), any(&[Valu, Vmem, Lds]).uses(&[Read, StoreData], &[Vgpr]), 3, MATRIX),
+    row("dot result read", CDNA2_TO_4, any(&[Dot]).writes(&[Vgpr]), any(&[Valu, Vmem, Lds]).uses(&[Read, Scale, StoreData], &[Vgpr]), 3, MATRIX),
     row("dot result used by another opcode", CDNA2_TO_4, any(&[Dot]).writes(&[Vgpr]), any(&[Valu, Vmem, Lds]).uses(&[Accumulator, Write], &[Vgpr]), 3, MATRIX).unchained(),
 
     by_passes("MFMA result as another accumulator", &[Gfx90a], XDL_RESULT, XDL.accumulates(), [2, 4, 8, 16], CDNA2).unchained(),
@@ -199,7 +205,6 @@ const CDNA2_TO_4_MATRIX: &[Hazard] = &[
     by_passes("MFMA result read or overwritten", CDNA2_3, XDL_RESULT, VALU_OR_MEMORY.uses(TOUCHES, VECTOR), [5, 7, 11, 19], MATRIX),
     by_passes("MFMA result read or overwritten", &[Gfx950], XDL_RESULT, VALU_OR_MEMORY.uses(TOUCHES, VECTOR), [5, 8, 12, 20], CDNA4),
     by_passes("MFMA accumulator input overwritten", CDNA2_TO_4, XDL.accumulates(), VALU_OR_MEMORY.writes(VECTOR), [1, 3, 7, 15], MATRIX),
-    by_passes("sparse MFMA's indices overwritten", CDNA3_4, any(&[Sparse]).multiplies(), VALU_OR_MEMORY.writes(VECTOR), [1, 3, 7, 15], LLVM).as_precaution(),
 
     by_passes("f32 MFMA result as another accumulator", CDNA3_4, SGEMM_RESULT, any(&[Sgemm, Dgemm]).accumulates(), [2, 4, 8, 16], MATRIX).unchained(),
     by_passes("f32 MFMA result as an XDL accumulator", CDNA3_4, SGEMM_RESULT, XDL.accumulates(), [2, 4, 8, 16], CDNA3).as_precaution(),
@@ -221,33 +226,40 @@ const DENSE_WMMA: Party = XDL.but(&[Sparse, ShortWmma, FormatWmma]);
 const FORMAT_WMMA: Party = any(&[FormatWmma]).but(&[ShortWmma]);
 const SHORT_WMMA: Party = any(&[ShortWmma]);
 const REVISED_WMMA: Party = any(&[ShortWmma, FormatWmma]);
+const WIDE_TRANS: Party = any(&[Trans]).but(&[NarrowTrans]);
 const SWMMAC: Party = any(&[Sparse]);
 const COEXECUTING: Party = PLAIN_VALU.uses(TOUCHES, &[Vgpr]);
 const OVERWRITING: Party = PLAIN_VALU.writes(&[Vgpr]);
 
 #[rustfmt::skip]
 const GFX12: &[Hazard] = &[
-    row("s_getreg after s_setprio or s_sethalt", ALL_GFX12, any(&[SetPriority]), any(&[GetReg]), 1, SPECIFIC_CASES),
-    row("s_set_vgpr_msb after s_setreg", &[Gfx1250], any(&[SetReg]), any(&[SetVgprMsb]), 1, SPECIFIC_CASES),
+    row("s_getreg after s_setprio or s_sethalt", ALL_GFX12, any(&[SetPriority]).writes(&[Hardware]), any(&[GetReg]).reads(&[Hardware]), 1, SPECIFIC_CASES),
+    row("s_set_vgpr_msb after s_setreg", &[Gfx1250], any(&[SetReg]).writes(&[Hardware]), any(&[SetVgprMsb]).writes(&[Hardware]), 1, SPECIFIC_CASES),
     row("v_permlane after v_cmpx", RDNA4, any(&[Cmpx]), any(&[Permlane]), 1, LLVM).filled_by(Filler::WorkingVectorAlu),
     row("WMMA result as A, B or indices", ALL_GFX12, MFMA.writes(VECTOR), MFMA.multiplies(), 1, WMMA).in_valus(),
-    row("transcendental result read", &[Gfx1250], any(&[NarrowTrans]).writes(&[Vgpr]), VALU.but(&[NarrowTrans]).reads(&[Vgpr]), 1, SPECIFIC_CASES).in_valus(),
-    row("transcendental source overwritten", &[Gfx1250], any(&[NarrowTrans]).reads(&[Vgpr, Sgpr, Vcc]), VALU.but(&[NarrowTrans]).writes(&[Vgpr, Sgpr, Vcc]), 1, SPECIFIC_CASES).in_valus(),
+    row("transcendental result read", &[Gfx1250], any(&[NarrowTrans]).writes(&[Vgpr]), VALU.but(&[Trans]).reads(&[Vgpr]), 1, SPECIFIC_CASES).in_valus(),
+    row("transcendental source overwritten", &[Gfx1250], any(&[NarrowTrans]).reads(&[Vgpr, Sgpr, Vcc]), VALU.but(&[Trans]).writes(&[Vgpr, Sgpr, Vcc]), 1, SPECIFIC_CASES).in_valus(),
+    row("f64 transcendental result read", &[Gfx1250], WIDE_TRANS.writes(&[Vgpr]), VALU.but(&[Trans]).reads(&[Vgpr]), 1, LLVM).in_valus().as_precaution(),
+    row("f64 transcendental source overwritten", &[Gfx1250], WIDE_TRANS.reads(&[Vgpr, Sgpr, Vcc]), VALU.but(&[Trans]).writes(&[Vgpr, Sgpr, Vcc]), 1, LLVM).in_valus().as_precaution(),
+    row("transcendental result overwritten by DPP", &[Gfx1250], any(&[Trans]).writes(&[Vgpr]), any(&[Dpp]).but(&[Trans]).writes(&[Vgpr]), 1, LLVM).in_valus().as_precaution(),
+    by_passes("dense WMMA result as the address of a load to LDS", &[Gfx1250], XDL.but(&[Sparse]).writes(VECTOR), any(&[ToLds]).reads(&[Vgpr]), [4, 4, 4, 8], LLVM).in_valus().as_precaution(),
+    by_passes("sparse WMMA result as the address of a load to LDS", &[Gfx1250], SWMMAC.writes(VECTOR), any(&[ToLds]).reads(&[Vgpr]), [2, 2, 2, 4], LLVM).in_valus().as_precaution(),
+    row("transcendental result as the address of a load to LDS", &[Gfx1250], any(&[Trans]).writes(&[Vgpr]), any(&[ToLds]).reads(&[Vgpr]), 1, LLVM).in_valus().as_precaution(),
 
     by_passes("dense WMMA result as A, B or indices", &[Gfx1250], DENSE_WMMA.writes(VECTOR), XDL.multiplies(), [5, 5, 5, 9], WMMA).in_valus(),
     by_passes("dense WMMA result read or overwritten", &[Gfx1250], DENSE_WMMA.writes(VECTOR), COEXECUTING, [4, 4, 4, 8], WMMA).in_valus(),
-    by_passes("dense WMMA input overwritten", &[Gfx1250], DENSE_WMMA.multiplies(), OVERWRITING, [4, 4, 4, 8], WMMA).in_valus(),
+    by_passes("dense WMMA input overwritten", &[Gfx1250], DENSE_WMMA.holds(), OVERWRITING, [4, 4, 4, 8], WMMA).in_valus(),
     by_passes("sparse WMMA result as A, B or indices", &[Gfx1250], SWMMAC.writes(VECTOR), XDL.multiplies(), [3, 3, 3, 5], WMMA).in_valus(),
     by_passes("sparse WMMA result read or overwritten", &[Gfx1250], SWMMAC.writes(VECTOR), COEXECUTING, [2, 2, 2, 4], WMMA).in_valus(),
-    by_passes("sparse WMMA input overwritten", &[Gfx1250], SWMMAC.multiplies(), OVERWRITING, [2, 2, 2, 4], WMMA).in_valus(),
+    by_passes("sparse WMMA input overwritten", &[Gfx1250], SWMMAC.holds(), OVERWRITING, [2, 2, 2, 4], WMMA).in_valus(),
     row("f8f6f4 WMMA result as A, B or indices", &[Gfx1250], FORMAT_WMMA.writes(VECTOR), XDL.multiplies(), 5, LATER_LLVM).in_valus(),
     row("f8f6f4 WMMA result read or overwritten", &[Gfx1250], FORMAT_WMMA.writes(VECTOR), COEXECUTING, 4, LATER_LLVM).in_valus(),
-    row("f8f6f4 WMMA input overwritten", &[Gfx1250], FORMAT_WMMA.multiplies(), OVERWRITING, 4, LATER_LLVM).in_valus(),
+    row("f8f6f4 WMMA input overwritten", &[Gfx1250], FORMAT_WMMA.holds(), OVERWRITING, 4, LATER_LLVM).in_valus(),
     row("short WMMA result as A, B or indices", &[Gfx1250], SHORT_WMMA.writes(VECTOR), XDL.multiplies(), 2, LATER_LLVM).in_valus(),
     row("short WMMA result read or overwritten", &[Gfx1250], SHORT_WMMA.writes(VECTOR), COEXECUTING, 1, LATER_LLVM).in_valus(),
-    row("short WMMA input overwritten", &[Gfx1250], SHORT_WMMA.multiplies(), OVERWRITING, 1, LATER_LLVM).in_valus(),
+    row("short WMMA input overwritten", &[Gfx1250], SHORT_WMMA.holds(), OVERWRITING, 1, LATER_LLVM).in_valus(),
     by_passes("WMMA result as A, B or indices, at LLVM 22's latency", &[Gfx1250], REVISED_WMMA.writes(VECTOR), XDL.multiplies(), [5, 5, 5, 9], LLVM).in_valus().as_precaution(),
     by_passes("WMMA result read or overwritten, at LLVM 22's latency", &[Gfx1250], REVISED_WMMA.writes(VECTOR), COEXECUTING, [4, 4, 4, 8], LLVM).in_valus().as_precaution(),
-    by_passes("WMMA input overwritten, at LLVM 22's latency", &[Gfx1250], REVISED_WMMA.multiplies(), OVERWRITING, [4, 4, 4, 8], LLVM).in_valus().as_precaution(),
+    by_passes("WMMA input overwritten, at LLVM 22's latency", &[Gfx1250], REVISED_WMMA.holds(), OVERWRITING, [4, 4, 4, 8], LLVM).in_valus().as_precaution(),
     by_passes("WMMA accumulator input overwritten", &[Gfx1250], XDL.but(&[Sparse]).accumulates(), OVERWRITING, [4, 4, 4, 8], LATER_LLVM).in_valus().as_precaution(),
 ];

@@ -159,6 +159,11 @@ impl Finding {
                 (nops(1, name), format!("{name}: needs a VALU instruction after `{earlier}`"))
             }
             Lack::ClauseBreak => (nops(1, CLAUSE_RULE), format!("with XNACK, {CLAUSE_RULE}")),
+            Lack::IdleAlu => {
+                let kind = FindingKind::MissingWait { counter: Counter::VaVdst, count: 0 };
+                let message = "this status register is read while arithmetic may be running".into();
+                return Self { kind, instruction, other: None, message, help };
+            }
             Lack::Undecided { counter, count } => {
                 let wait = Pause { wait: WaitCount::of(counter, count.into()), ..Pause::default() };
                 help = format!(

@@ -22,13 +22,14 @@ const LOOKAHEAD: usize = 48;
 const JUDGED: [Counter; 5] =
     [Counter::Load, Counter::Store, Counter::Ds, Counter::Km, Counter::Async];
 
-/// The cautious trackers, following the code as written.
+/// The trackers, following the code as written. A wait that one strictness ignores may matter to
+/// the other, so both are asked.
 #[derive(Clone)]
-struct AsWritten(WaitTracker, NopTracker);
+struct AsWritten([WaitTracker; 2], NopTracker);
 
 impl Tracker for AsWritten {
     fn causes(&self, step: &Step, mut report: impl FnMut(Cause)) {
-        self.0.causes(step, &mut report);
+        self.0.iter().for_each(|waits| waits.causes(step, &mut report));
         self.1.causes(step, report);
     }
 
@@ -37,24 +38,25 @@ impl Tracker for AsWritten {
     }
 
     fn pause(&mut self, pause: &Pause) {
-        self.0.pause(pause);
+        self.0.iter_mut().for_each(|waits| waits.pause(pause));
         self.1.pause(pause);
     }
 
     fn issue(&mut self, step: &Step, index: u32) {
-        self.0.issue(step, index);
+        self.0.iter_mut().for_each(|waits| waits.issue(step, index));
         self.1.issue(step, index);
     }
 
     fn join(&mut self, other: &Self) -> bool {
-        self.0.join(&other.0) | self.1.join(&other.1)
+        self.0[0].join(&other.0[0]) | self.0[1].join(&other.0[1]) | self.1.join(&other.1)
     }
 }
 
 pub(super) fn report(program: &Program, mut solver: Solver, findings: &mut Vec<Finding>) {
     let processor = program.processor();
     let start = AsWritten(
-        WaitTracker::new(processor, Strictness::Cautious, AssumeOverlap::Nowhere),
+        [Strictness::Required, Strictness::Cautious]
+            .map(|strictness| WaitTracker::new(processor, strictness, AssumeOverlap::Nowhere)),
         NopTracker::new(program.target, Strictness::Cautious),
     );
     let states = solver.solve(&start).states;
@@ -98,12 +100,14 @@ impl Trial<'_> {
                 continue;
             };
             let without = Pause { wait: pause.wait.without(counter), ..pause };
-            let looser = (count + 1..max.into())
-                .map(|count| Pause { wait: without.wait.with(counter, count), ..pause });
-            pause = match self.is_enough(&without) {
-                true => without,
-                false => looser.take_while(|p| self.is_enough(p)).last().unwrap_or(pause),
-            };
+            let with = |count| Pause { wait: without.wait.with(counter, count), ..pause };
+            if self.is_enough(&without) {
+                pause = without;
+            } else if !self.is_enough(&with(u32::from(max) - 1)) {
+                // Otherwise any count would do, and the instruction serves as a wait state.
+                let looser = (count + 1..max.into()).map(with);
+                pause = looser.take_while(|pause| self.is_enough(pause)).last().unwrap_or(pause);
+            }
         }
         let fewer = (0..pause.nops).rev().map(|nops| Pause { nops, ..pause });
         fewer.take_while(|pause| self.is_enough(pause)).last().unwrap_or(pause)

@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use gpu_arch::OpcodeFlags;
 use isa::Program;
 
+pub(crate) use finding::assembly;
 pub use finding::{Finding, FindingKind, Severity};
 
 use crate::{
@@ -76,7 +77,7 @@ fn rank(cause: &Cause) -> (Option<(gpu_arch::Counter, bool)>, u8) {
         Lack::Wait { counter, count, .. } => (Some((counter, true)), u8::MAX - count),
         Lack::Undecided { counter, count } => (Some((counter, false)), u8::MAX - count),
         Lack::States { missing, .. } => (None, missing),
-        Lack::ClauseBreak => (None, 0),
+        Lack::ClauseBreak | Lack::IdleAlu => (None, 0),
         Lack::IdleMove(_) => (None, u8::MAX),
     }
 }

@@ -11,7 +11,7 @@ pub(crate) struct Block {
     pub(crate) steps: Range<usize>,
     /// Whether the next block may follow it.
     pub(crate) falls_through: bool,
-    /// Another block that its last instruction may jump to.
+    /// The block that its last instruction may jump to.
     pub(crate) target: Option<usize>,
 }
 
@@ -42,7 +42,9 @@ impl Graph {
         for (index, block) in fine.iter().enumerate() {
             let earlier = if continues(index) { blocks.pop() } else { None };
             let start = earlier.map_or(block.instructions.start, |earlier| earlier.steps.start);
-            let target = block.successors.iter().find(|&&next| next != index + 1);
+            let jumps = program.instructions[block.instructions.end - 1].branch_target().is_some();
+            // A jump's target comes first, and may be the next block too.
+            let target = block.successors.first().filter(|&&next| jumps || next != index + 1);
             blocks.push(Block {
                 steps: start..block.instructions.end,
                 falls_through: block.successors.contains(&(index + 1)),
@@ -56,6 +58,22 @@ impl Graph {
     pub(crate) fn successors(&self, block: usize) -> impl Iterator<Item = usize> + use<> {
         let Block { falls_through, target, .. } = self.blocks[block];
         falls_through.then_some(block + 1).into_iter().chain(target)
+    }
+
+    /// The longest runs of steps that are entered only at their start, though they may be left early.
+    /// Each comes with whether its end jumps back to its start.
+    pub(crate) fn traces(&self) -> Vec<(Range<usize>, bool)> {
+        let mut targeted = vec![false; self.blocks.len() + 1];
+        self.blocks.iter().filter_map(|block| block.target).for_each(|to| targeted[to] = true);
+        let (mut traces, mut first) = (Vec::new(), 0);
+        for (number, block) in self.blocks.iter().enumerate() {
+            let repeats = block.target == Some(first);
+            if repeats || !block.falls_through || targeted[number + 1] {
+                traces.push((self.blocks[first].steps.start..block.steps.end, repeats));
+                first = number + 1;
+            }
+        }
+        traces
     }
 
     /// Runs of blocks whose last jumps back to their first, and that hold no other loop.

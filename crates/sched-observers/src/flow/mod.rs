@@ -45,6 +45,7 @@ impl Pause {
             Lack::States { missing, .. } => self.nops = self.nops.max(missing.into()),
             Lack::IdleMove(_) => self.idle_move = true,
             Lack::ClauseBreak => self.nops = self.nops.max(1),
+            Lack::IdleAlu => self.wait.combine(idle_alu()),
             Lack::Undecided { .. } => {}
         }
     }
@@ -54,6 +55,12 @@ impl Pause {
         self.nops = self.nops.saturating_add(more.nops);
         self.idle_move |= more.idle_move;
     }
+}
+
+/// The wait for all arithmetic to be over.
+pub(crate) fn idle_alu() -> WaitCount {
+    let counters = Counter::ALL.iter().filter(|counter| counter.is_alu());
+    counters.fold(WaitCount::NONE, |wait, &counter| wait.with(counter, 0))
 }
 
 /// One reason why an instruction may not issue yet.
@@ -80,6 +87,8 @@ pub(crate) enum Lack {
     },
     IdleMove(&'static Hazard),
     ClauseBreak,
+    /// All arithmetic must be over, whatever came before: the cause has no origin.
+    IdleAlu,
     /// Two LDS accesses need this wait if their addresses overlap.
     Undecided {
         counter: Counter,

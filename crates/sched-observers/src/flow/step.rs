@@ -92,6 +92,7 @@ pub(crate) struct Step {
 struct Plain {
     kinds: Kinds,
     passes: u8,
+    hardware: Option<(u8, Access)>,
     /// Without and with a destination.
     events: [Option<Event>; 2],
 }
@@ -105,6 +106,7 @@ fn plain(opcode: Opcode) -> &'static Plain {
     table[opcode.index()].get_or_init(|| Plain {
         kinds: opcode.hazard_kinds(|_| None, false),
         passes: opcode.passes(|_| None),
+        hardware: opcode.implicit_hardware_register(),
         events: [false, true].map(|returns| Event::of(opcode, returns)),
     })
 }
@@ -189,10 +191,13 @@ impl Step {
                 self.kinds = opcode.hazard_kinds(modifier, false);
             }
         } else if self.kinds.contains(Kind::WideStore)
-            || has(&[DppCtrl, Dpp8, DstSel, OpSel, Gds, Lds])
+            || has(&[DppCtrl, Dpp8, DstSel, OpSel, OpSelHi, Gds, Lds])
         {
             let offset = instruction.operand(OperandName::Offset).and_then(Operand::register);
             self.kinds = opcode.hazard_kinds(modifier, offset.is_some());
+        }
+        if let Some((id, access)) = plain.hardware {
+            self.uses.push(Use { span: Span::hardware(id.into()), access, bank: Bank::Hardware });
         }
         if self.kinds.intersects(const { Kinds::of(&[Kind::SetReg, Kind::GetReg]) }) {
             self.add_hardware_register(instruction, opcode);

@@ -101,6 +101,8 @@ struct Exposure {
     origin: u32,
     /// Wait states since the instruction.
     age: u8,
+    /// The passes that select its distances.
+    reach: u8,
     /// The age at which its last row ends.
     lifetime: u8,
 }
@@ -121,14 +123,21 @@ pub(super) struct RowTracker {
     processor: Processor,
     table: &'static Table,
     obeyed: RowSet,
+    /// The kinds that count as [`Filler::VectorAlu`].
+    vector_fillers: Kinds,
+    /// On gfx908, LLVM 22 measures an MFMA's hazards by the longest MFMA from it on.
+    spreads_passes: bool,
     exposures: Vec<Exposure>,
 }
 
 impl RowTracker {
     pub(super) fn new(processor: Processor, strictness: Strictness) -> Self {
         let table = Table::of(processor);
-        let obeyed = if strictness == Strictness::Cautious { RowSet::MAX } else { table.required };
-        Self { processor, table, obeyed, exposures: Vec::new() }
+        let cautious = strictness == Strictness::Cautious;
+        let obeyed = if cautious { RowSet::MAX } else { table.required };
+        let vector_fillers = Kinds::of(&[Kind::Valu]).with(Kind::ToLds, !cautious);
+        let spreads_passes = cautious && processor == Processor::Gfx908;
+        Self { processor, table, obeyed, vector_fillers, spreads_passes, exposures: Vec::new() }
     }
 
     /// The wait states that a pause and `others` supply, by filler.
@@ -152,10 +161,9 @@ impl RowTracker {
         }
         let supplied = self.states(&step.pause, step.fillers);
         let mut examine = |exposure: &Exposure, rows: RowSet, span: Option<Span>| {
-            let Guarded { passes, filler, .. } = exposure.guarded;
-            let elapsed = u32::from(exposure.age) + supplied[usize::from(filler)];
+            let elapsed = u32::from(exposure.age) + supplied[usize::from(exposure.guarded.filler)];
             for hazard in members(rows).map(|row| table.rows[row]) {
-                let needed = hazard.wait_states(passes);
+                let needed = hazard.wait_states(exposure.reach);
                 let missing = u32::from(needed).saturating_sub(elapsed) as u8;
                 let lack = match hazard.filler {
                     _ if missing == 0 => continue,
@@ -200,12 +208,17 @@ impl RowTracker {
 
     #[inline]
     pub(super) fn issue(&mut self, step: &Step, origin: u32) {
-        let valu = u32::from(step.kinds.contains(Kind::Valu));
+        let valu = u32::from(step.kinds.intersects(self.vector_fillers));
         self.elapse([u32::from(step.fillers) + u32::from(step.opcode.is_some()), valu, valu]);
         let Some(opcode) = step.opcode else { return };
         let table = self.table;
         if table.dormant != 0 {
             self.wake(step.kinds);
+        }
+        let mut longest = step.passes;
+        if self.spreads_passes && step.kinds.contains(Kind::Matrix) {
+            self.exposures.iter_mut().for_each(|e| e.reach = e.reach.max(step.passes));
+            longest = u8::MAX;
         }
         let fitting = table.producers.of(step.kinds) & self.obeyed;
         if fitting == 0 {
@@ -216,7 +229,7 @@ impl RowTracker {
             let rows = rows & fitting;
             for filler in (0..FILLERS.len()).filter(|&filler| rows & table.by_filler[filler] != 0) {
                 let rows = rows & table.by_filler[filler];
-                let distances = members(rows).map(|row| table.rows[row].wait_states(step.passes));
+                let distances = members(rows).map(|row| table.rows[row].wait_states(longest));
                 let guarded = Guarded {
                     span,
                     rows: rows & !table.dormant,
@@ -226,7 +239,13 @@ impl RowTracker {
                     filler: filler as u8,
                 };
                 let lifetime = distances.max().unwrap_or(0);
-                self.exposures.push(Exposure { guarded, origin, age: 0, lifetime });
+                self.exposures.push(Exposure {
+                    guarded,
+                    origin,
+                    age: 0,
+                    reach: step.passes,
+                    lifetime,
+                });
             }
         }
     }
@@ -247,8 +266,11 @@ impl RowTracker {
         for exposure in &other.exposures {
             // Of equal exposures, the last is the youngest.
             match self.exposures.iter_mut().rfind(|own| own.guarded == exposure.guarded) {
-                Some(own) if own.age <= exposure.age => continue,
-                Some(own) => *own = *exposure,
+                Some(own) if own.age <= exposure.age && own.reach >= exposure.reach => continue,
+                Some(own) => {
+                    let (age, reach) = (own.age.min(exposure.age), own.reach.max(exposure.reach));
+                    *own = Exposure { age, reach, ..*exposure };
+                }
                 None => self.exposures.push(*exposure),
             }
             changed = true;

@@ -19,12 +19,10 @@ pub(super) struct Latencies {
 
 /// Merges the waits that `solver` has added.
 pub(super) fn merge_waits(solver: &mut Solver, processor: Processor, latencies: Latencies) {
-    for block in 0..solver.graph.blocks.len() {
-        let steps = solver.graph.blocks[block].steps.clone();
+    for (steps, repeats) in solver.graph.traces() {
         if solver.added[steps.clone()].iter().filter(|added| !added.wait.is_empty()).count() < 2 {
             continue;
         }
-        let repeats = solver.graph.blocks[block].target == Some(block);
         let times = issue_times(&solver.steps[steps.clone()], processor.generation());
         for (counter, latency) in [(Counter::Ds, latencies.lds), (Counter::Load, latencies.memory)]
         {
@@ -36,7 +34,7 @@ pub(super) fn merge_waits(solver: &mut Solver, processor: Processor, latencies: 
 
 struct Timeline<'a> {
     steps: Range<usize>,
-    /// The earliest clock at which each step issues, and lastly the block's length.
+    /// The earliest clock at which each step issues, and lastly the trace's length.
     times: &'a [i64],
     repeats: bool,
 }
@@ -73,7 +71,7 @@ fn merge_counter(
     let starts: Vec<i64> = (solver.steps[steps.clone()].iter().zip(*times))
         .filter_map(|(step, &time)| counts(step).then_some(time))
         .collect();
-    // The clock at which the block's operation `number` starts. Those before the block are negative.
+    // The clock at which the trace's operation `number` starts. Those before the trace are negative.
     let start_of = |number: i64| match starts.len() as i64 {
         total if number >= 0 || (*repeats && total > 0) => {
             starts[number.rem_euclid(total) as usize]

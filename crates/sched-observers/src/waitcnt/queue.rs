@@ -2,7 +2,7 @@
 
 use gpu_arch::{Counter, Event};
 
-use crate::flow::{Region, SlotSet, Span};
+use crate::flow::{Region, SlotSet, Span, Use};
 
 /// Which of a counter's queues an operation joins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,6 +108,16 @@ impl Queue {
         if self.registers.len() != before {
             self.busy = SlotSet::default();
             self.registers.iter().for_each(|held| self.busy.insert(held.what));
+        }
+    }
+
+    /// Ends the operations that hold any of `operands`, and so those before them.
+    pub(super) fn retire_holders<'a>(&mut self, operands: impl Iterator<Item = &'a Use>) {
+        let held = operands.filter(|operand| self.busy.touches(operand.span)).flat_map(|operand| {
+            self.registers.iter().filter(|held| held.what.overlaps(operand.span))
+        });
+        if let Some(age) = held.map(|held| self.age(held)).min() {
+            self.retire(age);
         }
     }
 

@@ -3,7 +3,9 @@
 use gpu_arch::{Counter, Event, Generation, Kind, OpcodeClass, OpcodeFlags, Processor};
 
 use super::queue::{Held, Order, Queue, Unit};
-use crate::flow::{Awaited, Cause, Lack, Pause, Region, Step, Strictness, Tracker, Use};
+use crate::flow::{
+    Awaited, Cause, Lack, Pause, Region, Span, Step, Strictness, Tracker, Use, idle_alu,
+};
 
 /// Where LDS accesses at unknown addresses are taken to overlap. Elsewhere they are undecided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +22,8 @@ pub(crate) struct WaitTracker {
     assume_overlap: AssumeOverlap,
     /// Whether the hardware may have stopped guarding VGPRs between VALU and memory instructions.
     expert_mode: bool,
+    /// Whether no operation has issued since a wait for all arithmetic.
+    alu_is_idle: bool,
     queues: Vec<Queue>,
 }
 
@@ -35,6 +39,7 @@ impl WaitTracker {
             cautious,
             assume_overlap: overlap,
             expert_mode: false,
+            alu_is_idle: false,
             queues: Vec::new(),
         }
     }
@@ -76,6 +81,11 @@ impl WaitTracker {
     fn awaited(&self, queue: &Queue, step: &Step, operand: &Use) -> Option<Awaited> {
         match queue.counter {
             Counter::X if translates(step) && queue.order != Order::None => None,
+            Counter::X if !self.cautious && (translates(step) || is_scalar_memory(step)) => {
+                // Only scalar accesses among themselves are translated out of order.
+                let both_scalar = queue.order == Order::None && is_scalar_memory(step);
+                (both_scalar && operand.writes()).then_some(Awaited::Sources)
+            }
             Counter::X | Counter::VmVsrc | Counter::Exp => {
                 operand.writes().then_some(Awaited::Sources)
             }
@@ -190,14 +200,9 @@ impl WaitTracker {
         };
         // The hardware finishes one kind of translation before it starts the other.
         self.queue(Counter::X, other).retire(0);
-        let queue = self.queue(Counter::X, own);
         // Translations are in order, so what this one overwrites has been read by the time it does.
-        let overwritten = queue.registers.iter().filter(|held| {
-            step.uses.iter().any(|operand| operand.writes() && operand.span.overlaps(held.what))
-        });
-        if let Some(age) = overwritten.map(|held| queue.age(held)).min() {
-            queue.retire(age);
-        }
+        self.queue(Counter::X, own)
+            .retire_holders(step.uses.iter().filter(|operand| operand.writes()));
         self.start((Counter::X, own), step, origin, |operand| !operand.writes());
     }
 
@@ -213,7 +218,39 @@ impl WaitTracker {
         };
         let holds =
             |operand: &Use| operand.is_vector() && operand.writes() == (counter == Counter::VaVdst);
+        if counter == Counter::VaVdst {
+            self.order_results(unit, step, origin);
+        }
         self.start((counter, Order::Unit(unit)), step, origin, holds);
+    }
+
+    /// What a vector instruction proves about the results before it. Source: LLVM after 22.
+    fn order_results(&mut self, unit: Unit, step: &Step, origin: u32) {
+        // A scaled WMMA counts twice.
+        let extra = usize::from(step.is(OpcodeFlags::SCALED));
+        for queue in self.queues.iter_mut().filter(|queue| queue.counter == Counter::VaVdst) {
+            let own = queue.order == Order::Unit(unit);
+            if !own {
+                // The hardware still orders one vector instruction after another that it depends on.
+                queue.retire_holders(step.uses.iter());
+            }
+            if unit == Unit::Matrix {
+                // A WMMA finishes after everything before it.
+                (0..extra + usize::from(!own)).for_each(|_| queue.start(origin));
+            }
+        }
+    }
+
+    /// gfx1250 reads its status registers without waiting for the arithmetic that changes them.
+    /// Source: CDNA5 manual, 5.7.2.
+    fn lacks_idle_alu(&self, step: &Step) -> bool {
+        // STATUS, STATE_PRIV, EXCP_FLAG_PRIV and EXCP_FLAG_USER.
+        let is_status = |operand: &Use| [2, 4, 17, 18].map(Span::hardware).contains(&operand.span);
+        step.kinds.contains(Kind::GetReg)
+            && self.processor == Processor::Gfx1250
+            && step.uses.iter().any(is_status)
+            && !self.alu_is_idle
+            && !idle_alu().iter().all(|(counter, _)| step.waits_for(counter, 0))
     }
 
     /// gfx908 cannot take a trap while a wave waits at a barrier with accesses in flight.
@@ -239,6 +276,10 @@ fn implied_depth(queue: &Queue, left: impl Fn(Counter) -> u8) -> Option<u8> {
     };
     let depth = counters.iter().fold(0u8, |sum, &counter| sum.saturating_add(left(counter)));
     (depth < queue.max).then_some(depth)
+}
+
+fn is_scalar_memory(step: &Step) -> bool {
+    step.class() == Some(OpcodeClass::Smem)
 }
 
 fn translates(step: &Step) -> bool {
@@ -278,6 +319,9 @@ fn races(queue: &Queue, held: &Held<Region>, step: &Step, region: &Region) -> bo
 impl Tracker for WaitTracker {
     #[inline]
     fn causes(&self, step: &Step, mut report: impl FnMut(Cause)) {
+        if self.lacks_idle_alu(step) {
+            report(Cause { origin: 0, span: None, lack: Lack::IdleAlu });
+        }
         let mut need = Pause::default();
         for queue in self.queues.iter().filter(|queue| queue.depth > 0) {
             let mut unless_met = |cause: Cause| {
@@ -309,6 +353,8 @@ impl Tracker for WaitTracker {
         if pause.wait.is_empty() {
             return;
         }
+        self.alu_is_idle |= pause.wait.get(Counter::VaVdst) == Some(0)
+            && idle_alu().iter().all(|(counter, _)| pause.wait.get(counter) == Some(0));
         for index in 0..self.queues.len() {
             let queue = &self.queues[index];
             let asked = pause.wait.get(queue.counter).map(|count| count as u8);
@@ -335,6 +381,7 @@ impl Tracker for WaitTracker {
         if self.processor.generation() == Generation::Gfx9 {
             return;
         }
+        self.alu_is_idle &= step.opcode.is_none();
         if self.processor == Processor::Gfx1250 {
             self.track_translation(step, index);
         }
@@ -345,7 +392,9 @@ impl Tracker for WaitTracker {
     }
 
     fn join(&mut self, other: &Self) -> bool {
-        let mut changed = other.expert_mode && !self.expert_mode;
+        let mut changed =
+            (other.expert_mode && !self.expert_mode) || (self.alu_is_idle && !other.alu_is_idle);
+        self.alu_is_idle &= other.alu_is_idle;
         self.expert_mode |= other.expert_mode;
         for queue in other.queues.iter().filter(|queue| queue.depth > 0) {
             changed |= self.queue(queue.counter, queue.order).join(queue);

@@ -1,0 +1,113 @@
+//! `wavesmith check` and `wavesmith fix`.
+
+use std::fs;
+
+use crate::{json_in, wavesmith_in};
+
+const FAULTY: &str = "\
+.macro fetch to
+    ds_read_b32 \\to, v0
+.endm
+    fetch v1
+    v_mov_b32 v2, v1 ; too soon
+    s_nop 3
+    s_endpgm
+";
+
+#[test]
+fn findings_read_like_a_compilers() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("a.s"), FAULTY).unwrap();
+    let output = wavesmith_in(folder.path(), &["check", "a.s", "--arch", "gfx942"]);
+    assert_eq!(output.status.code(), Some(1));
+    assert_eq!(
+        String::from_utf8(output.stdout).unwrap(),
+        "\
+a.s:5: error: v1 is used while `ds_read_b32` may still be writing it
+    v_mov_b32 v2, v1
+a.s:4: note: the earlier instruction is here
+    fetch v1
+a.s:2: note: expanded from here
+    ds_read_b32 v1, v0
+    = help: insert `s_waitcnt lgkmcnt(0)` before it
+
+a.s:6: hint: this nop is not needed
+    s_nop 3
+    = help: remove it
+
+a.s: 1 error, 0 undecided, 1 hint
+"
+    );
+}
+
+#[test]
+fn fix_changes_no_other_byte_and_satisfies_check() {
+    let folder = tempfile::tempdir().unwrap();
+    let saved = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    fs::write(folder.path().join("a.s"), saved(FAULTY)).unwrap();
+    let (status, report) = json_in(folder.path(), "fix a.s --arch gfx942 -o b.s");
+    assert_eq!((status, &report["waits"], &report["nops"]), (0, &1.into(), &0.into()));
+    let mended = FAULTY.replace("    v_mov", "    s_waitcnt lgkmcnt(0)\n    v_mov");
+    assert_eq!(fs::read_to_string(folder.path().join("b.s")).unwrap(), saved(&mended));
+    let (status, report) = json_in(folder.path(), "check b.s --arch gfx942 --no-hints");
+    assert_eq!((status, report["findings"].as_array().unwrap().len()), (0, 0));
+}
+
+#[test]
+fn a_code_object_is_checked_but_not_fixed() {
+    let folder = tempfile::tempdir().unwrap();
+    let descriptor = ".amdhsa_next_free_vgpr 4\n.amdhsa_next_free_sgpr 8\n.amdhsa_accum_offset 4";
+    let text = format!("k:\n{FAULTY}.amdhsa_kernel k\n{descriptor}\n.end_amdhsa_kernel\n");
+    fs::write(folder.path().join("a.s"), text).unwrap();
+    assert_eq!(json_in(folder.path(), "asm a.s --arch gfx942 -o a.hsaco").0, 0);
+    let (status, report) = json_in(folder.path(), "check a.hsaco");
+    let first = &report["findings"][0];
+    assert_eq!(
+        (status, &first["kind"], &first["kernel"]),
+        (1, &"missing-wait".into(), &"k".into())
+    );
+    assert_eq!(json_in(folder.path(), "fix a.hsaco -o b.s").0, 2);
+}
+
+#[test]
+fn bad_input_is_refused_and_writes_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let files: [(&[u8], &str); 3] = [
+        (b"; nothing\n", "no instructions"),
+        (b"v_frob v0\n", "v_frob"),
+        (b"s_endpgm ; \xe9\n", "UTF-8"),
+    ];
+    for (bytes, cause) in files {
+        fs::write(folder.path().join("a.s"), bytes).unwrap();
+        let (status, report) = json_in(folder.path(), "fix a.s --arch gfx942 -o b.s");
+        assert_eq!(status, 2);
+        assert!(report["error"].as_str().unwrap().contains(cause), "{report}");
+        assert!(!folder.path().join("b.s").exists());
+    }
+}
+
+#[test]
+fn fix_restores_a_stripped_gemm_with_counted_waits() {
+    let folder = tempfile::tempdir().unwrap();
+    let (run, out) = (|line: &str| json_in(folder.path(), line), folder.path().join("out"));
+    for target in ["gfx908", "gfx90a", "gfx942", "gfx950", "gfx1201", "gfx1250"] {
+        assert_eq!(run(&format!("gemm --arch {target} -o out")).0, 0, "{target}");
+        assert_eq!(run("check out/kernel.hsaco").1["errors"], 0, "{target}");
+        let is_pause = |line: &&str| {
+            ["s_wait", "s_nop", "v_nop"].iter().any(|start| line.trim_start().starts_with(start))
+        };
+        let assembly = fs::read_to_string(out.join("kernel.s")).unwrap();
+        let bare: Vec<_> = assembly.lines().filter(|line| !is_pause(line)).collect();
+        fs::write(out.join("bare.s"), bare.join("\n")).unwrap();
+        assert_eq!(run("check out/bare.s").0, 1, "{target}");
+
+        assert_eq!(run("fix out/bare.s -o out/fixed.s").0, 0, "{target}");
+        let (status, report) = run("gemm --load out/fixed.s --verify");
+        assert_eq!(status, 0, "{target}: {report:#}");
+        let fixed = fs::read_to_string(out.join("fixed.s")).unwrap();
+        assert!(fixed.lines().filter(|line| !is_pause(line)).eq(bare));
+        let waits: Vec<_> = fixed.lines().filter(|line| line.contains("s_wait")).collect();
+        let zeros = waits.iter().filter(|wait| wait.ends_with("(0)") || wait.ends_with(" 0"));
+        assert!(zeros.count() * 2 < waits.len(), "{target}: {waits:#?}");
+    }
+}

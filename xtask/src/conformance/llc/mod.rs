@@ -1,0 +1,186 @@
+//! Our waits and nops against those of `llc`, on every processor.
+//!
+//! `llc` prints bare machine IR as assembly, which we settle. Given our result, its own passes must
+//! find nothing to add. Then `check` reads what those passes make of the bare code: whatever it
+//! finds missing is a case where we wait more, and must be one of [`reasons_to_wait_more`].
+
+mod excess;
+mod sequences;
+mod templates;
+
+use std::{collections::BTreeSet, fmt::Write};
+
+use anyhow::{Context, Result, bail, ensure};
+use wavesmith::{
+    gpu_arch::{OpcodeFlags, Processor},
+    isa::{Instruction, ParseOptions, Program, WaitCount},
+    sched_observers::{FindingKind, Strictness, check as check_program, settle},
+};
+
+pub(crate) use excess::reasons_to_wait_more;
+
+use super::Corpus;
+use crate::tools;
+
+const FIRST_PASS: &str = "si-insert-waitcnts";
+const AFTER_LAST_PASS: &str = "amdgpu-lower-vgpr-encoding";
+
+pub(super) fn check(_: &Corpus) -> Result<String> {
+    let (mut counts, mut excesses) = (Vec::new(), excess::Tally::default());
+    let mut failures = String::new();
+    for &processor in Processor::ALL {
+        let sequences = sequences::all(processor);
+        ensure!(sequences.len() >= 2000, "only {} sequences for {processor}", sequences.len());
+        counts.push(format!("{processor} {}", sequences.len()));
+        let lines = sequences::function(&sequences);
+        let mut outcomes = match compile(processor, &lines, AFTER_LAST_PASS) {
+            Ok(bare) => vec![covers_every_row(&bare), never_waits_less(&bare, &lines)],
+            Err(error) => vec![Err(error)],
+        };
+        outcomes
+            .push(compile(processor, &lines, FIRST_PASS).and_then(|code| excesses.count(&code)));
+        for failure in outcomes.into_iter().filter_map(Result::err) {
+            write!(failures, "\n{processor}: {failure:#}")?;
+        }
+    }
+    ensure!(failures.is_empty(), failures);
+    Ok(format!("never less on {} sequences; more in: {}", counts.join(", "), excesses.summary()?))
+}
+
+/// What `llc` makes of a function, from one of its passes on.
+fn compile(processor: Processor, lines: &[String], start: &str) -> Result<Program> {
+    let head = "--- |\n  define amdgpu_kernel void @sequences() { ret void }\n...\n---\n\
+                name: sequences\nmachineFunctionInfo: {isEntryFunction: true}\nbody: |\n  ";
+    let mir = format!("{head}{}\n...\n", lines.join("\n  "));
+    let mut llc = tools::llvm("llc");
+    llc.args(["-mtriple=amdgcn-amd-amdhsa", "-O0", "-x=mir", "-asm-verbose=false", "-o", "-"]);
+    llc.args([format!("-mcpu={processor}"), format!("-start-before={start}")]);
+    let assembly = String::from_utf8(tools::run(&mut llc, mir.as_bytes())?)?;
+    let code = assembly.find("\ts_cbranch_scc1").zip(assembly.find("\t.section\t.rodata"));
+    let (first, end) = code.context("llc printed no code")?;
+    let module = ParseOptions::new().target(Some(processor.into())).parse(&assembly[first..end])?;
+    module.programs.into_iter().next().context("llc printed no code")
+}
+
+fn covers_every_row(bare: &Program) -> Result<()> {
+    let mut unmet: BTreeSet<_> = bare.processor().hazards().map(|hazard| hazard.name).collect();
+    for strictness in [Strictness::Required, Strictness::Cautious] {
+        for finding in check_program(bare, strictness) {
+            if let FindingKind::MissingNops { rule, .. } = finding.kind {
+                unmet.remove(rule);
+            }
+        }
+    }
+    ensure!(unmet.is_empty(), "no sequence meets these hazards: {unmet:?}");
+    Ok(())
+}
+
+/// An operation, and what holds it back.
+struct Paused<'a> {
+    index: usize,
+    operation: &'a Instruction,
+    wait: WaitCount,
+    nops: u32,
+}
+
+fn paused_operations(program: &Program) -> Vec<Paused<'_>> {
+    let (mut wait, mut nops, mut operations) = (WaitCount::NONE, 0, Vec::new());
+    for (index, operation) in program.instructions.iter().enumerate() {
+        wait.combine(operation.wait_count());
+        nops += operation.nop_count();
+        let counts = operation.opcode().is_some_and(|opcode| {
+            !(opcode.is(OpcodeFlags::NOP)
+                || WaitCount::is_made_by(opcode)
+                || opcode.mnemonic() == "s_set_vgpr_msb")
+        });
+        if counts {
+            operations.push(Paused { index, operation, wait, nops });
+            (wait, nops) = (WaitCount::NONE, 0);
+        }
+    }
+    operations
+}
+
+fn never_waits_less(bare: &Program, lines: &[String]) -> Result<()> {
+    let mut ours = bare.clone();
+    settle(&mut ours)?;
+    let ours = ours.expanded();
+    let reviewed = compile(bare.processor(), &with_pauses(lines, &ours)?, FIRST_PASS)?;
+    let (before, after) = (paused_operations(&ours), paused_operations(&reviewed));
+    let mut shortfalls = Vec::new();
+    for (own, theirs) in before.iter().zip(&after) {
+        let mut stricter = own.wait;
+        stricter.combine(theirs.wait);
+        let inserted = own.operation.opcode() != theirs.operation.opcode();
+        if inserted || stricter != own.wait || theirs.nops > own.nops {
+            shortfalls.push((own.index, theirs.index));
+        }
+        if inserted {
+            break;
+        }
+    }
+    if !shortfalls.is_empty() {
+        let shown = shortfalls.iter().take(3).map(|&(own, theirs)| {
+            format!("ours:\n{}llc's:\n{}", excerpt(&ours, own), excerpt(&reviewed, theirs))
+        });
+        bail!("we wait less in {} places\n{}", shortfalls.len(), shown.collect::<String>());
+    }
+    Ok(())
+}
+
+/// The machine IR of `settled`, whose bare operations are `lines`.
+fn with_pauses(lines: &[String], settled: &Program) -> Result<Vec<String>> {
+    let mut lines = lines.iter().peekable();
+    let mut merged = Vec::new();
+    for (index, instruction) in settled.instructions.iter().enumerate() {
+        let Some(opcode) = instruction.opcode() else { continue };
+        let name = opcode.mnemonic().to_uppercase();
+        let immediate = instruction.operands().last().and_then(|operand| operand.int());
+        let own = match (name.as_str(), immediate) {
+            ("S_SET_VGPR_MSB", _) => continue,
+            ("V_NOP", _) => Some("V_NOP_e32 implicit $exec".to_owned()),
+            ("S_WAIT_ASYNCCNT", Some(count)) => {
+                Some(format!("{name} {count}, implicit-def $asynccnt, implicit $asynccnt"))
+            }
+            ("S_WAIT_ALU", Some(fields)) => Some(format!("S_WAITCNT_DEPCTR {fields}")),
+            (_, Some(count)) if opcode.is(OpcodeFlags::NOP) || opcode.is(OpcodeFlags::WAIT) => {
+                Some(format!("{name} {count}"))
+            }
+            ("V_MOV_B32", _) if instruction.source().is_none() => {
+                let register = instruction.dsts()[0].register().context("a move to nowhere")?;
+                Some(format!("$vgpr{0} = V_MOV_B32_e32 $vgpr{0}, implicit $exec", register.base()))
+            }
+            _ => None,
+        };
+        let after_branch = merged.last().is_some_and(|last: &String| last.contains("CBRANCH"));
+        if own.is_some() && precedes_label(settled, index) {
+            // A pause in front of a loop must not follow a branch within one block.
+            merged.extend(after_branch.then(|| format!("bb.{}:", 1_000_000 + index)));
+        } else {
+            merged.extend(std::iter::from_fn(|| lines.next_if(|l| l.starts_with("bb."))).cloned());
+        }
+        merged.push(own.or_else(|| lines.next().cloned()).context("llc added an operation")?);
+    }
+    Ok(merged)
+}
+
+/// Whether only waits and nops lie between the instruction at `index` and a label.
+fn precedes_label(program: &Program, index: usize) -> bool {
+    let mut rest = program.instructions[index..].iter();
+    let next = rest.find(|next| next.wait_count().is_empty() && next.nop_count() == 0);
+    next.is_some_and(|next| next.defined_label().is_some())
+}
+
+/// The sequence that holds an instruction, with that instruction marked.
+fn excerpt(program: &Program, index: usize) -> String {
+    let instructions = &program.instructions;
+    let ends = |instruction: &Instruction| instruction.is(OpcodeFlags::END);
+    let start = instructions[..index].iter().rposition(ends).map_or(0, |end| end + 3);
+    let lines = (start.min(index)..instructions.len())
+        .take_while(|&i| i <= index || !ends(&instructions[i]));
+    let line = |i: usize| {
+        let mark = if i == index { "->" } else { "  " };
+        format!("  {mark} {}\n", instructions[i].display(&program.labels))
+    };
+    lines.map(line).collect()
+}
