@@ -3,6 +3,7 @@
 mod bench;
 mod conformance;
 mod hazards_page;
+mod mutate;
 mod sweep;
 mod targets_page;
 mod tools;
@@ -33,6 +34,7 @@ enum Task {
     },
     /// Compare the tuner with an exhaustive search on ten problems; it takes minutes
     TuneCheck,
+    Mutate(mutate::Arguments),
     /// Write docs/targets.md from what the generator accepts
     TargetsPage,
     /// Write the tables of docs/hazards.md from the hazard rows
@@ -49,6 +51,7 @@ fn main() -> Result<ExitCode> {
         Task::Conformance(arguments) => conformance::run(&arguments)?,
         Task::Sweep(arguments) => sweep::run(&arguments)?,
         Task::TuneCheck => tuning::check()?,
+        Task::Mutate(arguments) => mutate::run(&arguments)?,
         Task::TargetsPage => targets_page::write()?,
         Task::HazardsPage => hazards_page::write()?,
         Task::Opcodes => opcode_tables::update()?,

@@ -90,9 +90,11 @@ impl Float {
         let lowest = 1 - self.bias();
         let size = value.abs().min(power_of_two(200));
         let exponent = ((size.to_bits() >> 52) as i32 - 1023).max(lowest);
-        let significand = (size * power_of_two(self.mantissa as i32 - exponent)).round_ties_even();
+        // Adding 2⁵² rounds to a whole number, ties to even, without a call to the C library.
+        let shifted = size * power_of_two(self.mantissa as i32 - exponent) + power_of_two(52);
+        let significand = shifted.to_bits() - power_of_two(52).to_bits();
         // A significand that rounds up to 2.0 carries into the exponent.
-        let magnitude = (((exponent - lowest) as u64) << self.mantissa) + significand as u64;
+        let magnitude = (((exponent - lowest) as u64) << self.mantissa) + significand;
         let sign = if value.is_sign_negative() { self.sign() } else { 0 };
         match self.specials {
             Specials::Fnuz if magnitude == 0 => 0,

@@ -205,7 +205,9 @@ impl<'a> Operands<'a> {
                 let word = i64::from(i32::MIN)..=u32::MAX.into();
                 match value_type {
                     _ if inline || literal64 || !word.contains(&value) => value as u64,
-                    F64 => (value as u64) << 32,
+                    _ if value_type == F64 || ty == Type::Float(NumberFormat::F64) => {
+                        (value as u64) << 32
+                    }
                     I64 if ty == Type::Signed(64) => value as i32 as u64,
                     _ => (value as u32).into(),
                 }

@@ -136,6 +136,10 @@ impl Registers {
         &self.vector[index]
     }
 
+    pub(crate) fn rows(&self, first: usize, count: usize) -> &[Row] {
+        &self.vector[first..first + count]
+    }
+
     /// The register's undefined bits, if it has any.
     #[inline]
     pub(crate) fn shadow(&self, index: usize) -> Option<&Row> {

@@ -4,6 +4,7 @@ mod assembles;
 mod assembly;
 mod c_interface;
 mod check_and_fix;
+mod clang_kernels;
 mod code_objects;
 mod corpus_runs;
 mod corpus_times;
@@ -39,6 +40,8 @@ const CHECKS: &[(&str, Check)] = &[
     ("assembly-text", assembly::check),
     ("hip", hip::check),
     ("c-interface", c_interface::check),
+    ("clang-kernels", clang_kernels::check),
+    ("mutants", crate::mutate::check),
     ("lds-measured", lds_measured::check),
     ("lds-alone", lds_alone::check),
     ("assembles", assembles::check),
@@ -55,7 +58,7 @@ pub(crate) struct Corpus {
 }
 
 impl Corpus {
-    fn open(folder: &Path) -> Result<Self> {
+    pub(crate) fn open(folder: &Path) -> Result<Self> {
         let mut cases = Vec::new();
         for entry in
             fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))?

@@ -9,6 +9,7 @@ mod gemm_faults;
 mod generating;
 mod lds;
 mod main_loops;
+mod run;
 mod spec_files;
 mod time;
 mod tune;

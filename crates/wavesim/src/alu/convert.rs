@@ -12,7 +12,7 @@ use super::{
 use crate::operands::Operands;
 
 pub(super) fn is_packing(family: &str) -> bool {
-    ["cvt_pk", "cvt_sr", "cvt_scale", "pack", "ashr_pk", "sat_pk"]
+    ["cvt_pk", "cvt_norm", "cvt_sr", "cvt_scale", "pack", "ashr_pk", "sat_pk"]
         .iter()
         .any(|start| family.starts_with(start))
         && !family.starts_with("pack_")

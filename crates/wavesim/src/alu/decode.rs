@@ -134,11 +134,13 @@ impl<'a> Decoder<'a> {
             return Some(Input::new(self.operands.lane_bit(located)?, Type::BIT));
         }
         // The 16-bit constants of SOPK are extended as the mnemonic's type says.
-        if self.scalar && self.family.split('_').next()?.ends_with('k') && !self.to.is_float() {
-            if let Some(value) = located.operand.int() {
-                let field = Field::new(Place::Constant(value as u64), 16);
-                return Some(Input { sext: self.signed(), ..Input::new(field, ty) });
-            }
+        if self.scalar
+            && self.family.split('_').next()?.ends_with('k')
+            && !self.to.is_float()
+            && let Some(value) = located.operand.int()
+        {
+            let field = Field::new(Place::Constant(value as u64), 16);
+            return Some(Input { sext: self.signed(), ..Input::new(field, ty) });
         }
         Some(Operands::input(located, self.selected(index, ty, ty.bits())?, ty))
     }

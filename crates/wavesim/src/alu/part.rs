@@ -6,7 +6,7 @@
 use gpu_arch::NumberFormat;
 
 use super::number::{Mode, Rounding, Type, flush, narrow, sign_extend};
-use crate::registers::{Bits, Registers, Row, low_bits};
+use crate::registers::{Bits, LANES, Registers, Row, lanes_of, low_bits};
 
 /// Where an operand lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +61,28 @@ impl Field {
             Place::LaneIndex => Bits::known(lane as u64),
         };
         whole.map(|bits| bits >> self.shift & low_bits(self.bits))
+    }
+
+    /// The value in each of `lanes`, and whether any of them has an undefined bit.
+    pub(crate) fn read_lanes(self, registers: &Registers, lanes: u64) -> ([u64; LANES], bool) {
+        match self.place {
+            Place::Vector(index) if self.bits == 32 && registers.shadow(index).is_none() => {
+                (registers.row(index).map(u64::from), false)
+            }
+            Place::Scalar(_) | Place::Constant(_) => {
+                let bits = self.read(registers, 0);
+                ([bits.value; LANES], bits.undefined != 0 && lanes != 0)
+            }
+            _ => {
+                let (mut values, mut undefined) = ([0; LANES], 0);
+                for lane in lanes_of(lanes) {
+                    let bits = self.read(registers, lane);
+                    values[lane] = bits.value;
+                    undefined |= bits.undefined;
+                }
+                (values, undefined != 0)
+            }
+        }
     }
 }
 

@@ -24,6 +24,9 @@ pub(crate) struct Profile {
     uses: SmallVec<[Use; 4]>,
     produces: u64,
     consumes: u64,
+    /// Coarse sets of the registers through which it produces and consumes, to dismiss most pairs.
+    produced: u128,
+    consumed: u128,
     /// Rows that hold only across an instruction like this one.
     crosses: u64,
     /// The wait states that it supplies, for each kind of filler.
@@ -112,6 +115,9 @@ impl Rules {
                 add(access, Some((Bank::Hardware, Register::sgpr(id & 63, 1))));
             }
         }
+        if let Some((id, access)) = opcode.implicit_hardware_register() {
+            add(access, Some((Bank::Hardware, Register::sgpr(id.into(), 1))));
+        }
         let produces = uses.iter().fold(as_producer & self.always, |all, used| all | used.produces);
         let consumes = uses.iter().fold(as_consumer & self.always, |all, used| all | used.consumes);
         let passes = opcode.passes(modifier);
@@ -119,11 +125,29 @@ impl Rules {
         for row in rows_of(produces).map(|row| self.rows[row]) {
             reach[clock(row.filler)] = reach[clock(row.filler)].max(row.wait_states(passes).into());
         }
-        let (valu, nop) = (opcode.class().is_vector_alu(), opcode.is(OpcodeFlags::NOP));
+        let valu = opcode.class().is_vector_alu() || kinds.contains(Kind::ToLds);
+        let nop = opcode.is(OpcodeFlags::NOP);
         let fills = [first.instruction.nop_count().max(1), valu.into(), (valu && !nop).into()];
         let crosses = self
             .select(self.conditional, |row| row.across.is_some_and(|kind| kinds.contains(kind)));
-        Profile { opcode, passes, uses, produces, consumes, crosses, fills, reach }
+        let coarse = |rows: fn(&Use) -> u64| {
+            let indices =
+                uses.iter().filter(|used| rows(used) != 0).flat_map(|used| used.register.indices());
+            indices.fold(0, |set, index| set | 1 << (index / 2 % 128))
+        };
+        let (produced, consumed) = (coarse(|used| used.produces), coarse(|used| used.consumes));
+        Profile {
+            opcode,
+            passes,
+            uses,
+            produces,
+            consumes,
+            produced,
+            consumed,
+            crosses,
+            fills,
+            reach,
+        }
     }
 }
 
@@ -160,7 +184,9 @@ impl<'k> Window<'k> {
         let mut worst: Option<TooClose> = None;
         self.0.retain_mut(|open| {
             let rows = open.rows & profile.consumes;
-            if rows != 0 {
+            if rows & rules.always != 0
+                || rows != 0 && open.profile.produced & profile.consumed != 0
+            {
                 for row in rows_of(rows & related(rules, open.profile, profile)) {
                     let rule = rules.rows[row];
                     let needed = rule.wait_states(open.profile.passes).into();

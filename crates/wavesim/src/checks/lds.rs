@@ -148,8 +148,10 @@ impl LdsHistory {
                         continue;
                     }
                     kept.readers |= 1 << wave;
-                    if changed || cell.writers >> wave & 1 == 0 || ordered {
+                    if changed || cell.writers >> wave & 1 == 0 {
                         conflict = Some(*read);
+                    } else {
+                        kept.writers |= 1 << wave;
                     }
                 }
             }

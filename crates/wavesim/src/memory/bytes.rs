@@ -25,10 +25,6 @@ pub(crate) fn byte_mask(bytes: usize) -> u128 {
 }
 
 impl Data {
-    pub(crate) const fn known(value: u128) -> Self {
-        Self { value, undefined: 0 }
-    }
-
     /// Applies a rearrangement of bits to the value and its shadow alike.
     #[inline]
     pub(crate) fn map(self, rearrange: impl Fn(u128) -> u128) -> Self {

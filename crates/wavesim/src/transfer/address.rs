@@ -116,66 +116,61 @@ impl Addressing {
         (immediate, bytes): (i64, usize),
         (processor, soffset_reading): (Processor, Soffset),
     ) -> Addresses {
-        let mut addresses =
-            Addresses { of_lane: [0; LANES], in_range: [bytes as u8; LANES], undefined: false };
-        let mut undefined = 0;
-        let mut read = |field: Field, lane| {
-            let bits = field.read(registers, lane);
-            undefined |= bits.undefined;
-            bits.value
+        let (mut of_lane, mut in_range) = ([0; LANES], [bytes as u8; LANES]);
+        let mut undefined = false;
+        let mut read = |field: Field| {
+            let (values, spoilt) = field.read_lanes(registers, lanes);
+            undefined |= spoilt;
+            values
         };
+        let within = |aperture, address: u64| aperture | u64::from(address as u32);
         match *self {
             Self::Lds { base, offset, scale } => {
-                let base = read(base, 0).wrapping_add_signed(immediate);
-                for lane in lanes_of(lanes) {
-                    let address = base.wrapping_add(read(offset, lane) * scale) as u32;
-                    addresses.of_lane[lane] = SHARED_APERTURE | u64::from(address);
-                }
+                let base = read(base)[0].wrapping_add_signed(immediate);
+                of_lane = read(offset)
+                    .map(|offset| within(SHARED_APERTURE, base.wrapping_add(offset * scale)));
             }
             Self::Global { base, offset, signed, scale, private, .. } => {
+                let (bases, offsets) = (read(base), read(offset));
                 for lane in lanes_of(lanes) {
-                    let offset = read(offset, lane);
-                    let offset = if signed { offset as i32 as u64 } else { offset };
-                    let address = read(base, lane)
+                    let offset = if signed { offsets[lane] as i32 as u64 } else { offsets[lane] };
+                    let address = bases[lane]
                         .wrapping_add(offset.wrapping_mul(scale))
                         .wrapping_add_signed(immediate);
-                    addresses.of_lane[lane] = if private {
-                        PRIVATE_APERTURE | u64::from(address as u32)
-                    } else {
-                        address
-                    };
+                    of_lane[lane] =
+                        if private { within(PRIVATE_APERTURE, address) } else { address };
                 }
             }
-            Self::Buffer { .. } if lanes == 0 => {}
             Self::Buffer { descriptor, soffset, index, offset } => {
-                let half = |at| Field::new(Place::Scalar(descriptor + at), 64);
-                let words = u128::from(read(half(0), 0)) | u128::from(read(half(2), 0)) << 64;
-                let buffer = Descriptor::new(words, processor, index.is_some());
-                let soffset = read(soffset, 0);
+                let [low, high] =
+                    [0, 2].map(|at| read(Field::new(Place::Scalar(descriptor + at), 64))[0]);
+                let buffer = Descriptor::new(
+                    u128::from(high) << 64 | u128::from(low),
+                    processor,
+                    index.is_some(),
+                );
+                let (soffset, offsets) = (read(soffset)[0], read(offset));
+                let indices = read(index.unwrap_or(Field::constant(0)));
                 let counted = processor.buffer_descriptor().soffset_is_checked
                     || soffset_reading == Soffset::Checked;
                 for lane in lanes_of(lanes) {
-                    let index = index.map_or(0, |index| read(index, lane));
-                    let offset =
-                        u64::from((read(offset, lane) as u32).wrapping_add(immediate as u32));
+                    let offset = u64::from((offsets[lane] as u32).wrapping_add(immediate as u32));
                     if buffer.private {
                         // The scalar offset is the wave's, which interleaves its lanes.
                         let frame = (buffer.base + soffset) / registers.lanes as u64;
-                        addresses.of_lane[lane] =
-                            PRIVATE_APERTURE | u64::from((frame + offset) as u32);
+                        of_lane[lane] = within(PRIVATE_APERTURE, frame + offset);
                         continue;
                     }
-                    addresses.of_lane[lane] =
-                        buffer.base + soffset + offset + index * buffer.stride;
-                    let room = buffer.room(index, offset + if counted { soffset } else { 0 });
+                    of_lane[lane] = buffer.base + soffset + offset + indices[lane] * buffer.stride;
+                    let room =
+                        buffer.room(indices[lane], offset + if counted { soffset } else { 0 });
                     // Each dword is checked by itself, and one that straddles the limit is lost.
-                    let kept = if room >= bytes as u64 { bytes as u64 } else { room & !3 };
-                    addresses.in_range[lane] = kept as u8;
+                    in_range[lane] =
+                        if room >= bytes as u64 { bytes as u8 } else { room as u8 & !3 };
                 }
             }
         }
-        addresses.undefined = undefined != 0;
-        addresses
+        Addresses { of_lane, in_range, undefined }
     }
 }
 

@@ -26,7 +26,7 @@ pub(super) enum Request {
 
 impl Request {
     /// Performs it, and returns the old contents and whether they changed.
-    #[inline]
+    #[inline(always)]
     fn perform(self, storage: &mut Bytes, at: usize, bytes: usize) -> (Data, bool) {
         match self {
             Self::Read => (storage.load(at, bytes), false),
@@ -57,7 +57,7 @@ pub(super) struct Visit<'m> {
 
 impl<'k> Step<'_, 'k> {
     /// Accesses `bytes` bytes at a flat address, and returns what was there.
-    #[inline]
+    #[inline(always)]
     pub(super) fn access(
         &mut self,
         visit: &mut Visit<'k>,
@@ -75,7 +75,7 @@ impl<'k> Step<'_, 'k> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn access_lds(
         &mut self,
         lane: usize,
@@ -85,7 +85,7 @@ impl<'k> Step<'_, 'k> {
     ) -> Data {
         let (size, verb) = (self.group.lds.len(), request.verb());
         if at + bytes > size {
-            self.report(FindingKind::OutOfBounds, None, &|| {
+            self.report(FindingKind::OutOfBounds, None, &move || {
                 format!("lane {lane} {verb} {bytes} bytes at LDS address {at}, but the workgroup has {size} bytes of LDS")
             });
             return Data::default();
@@ -125,6 +125,7 @@ impl<'k> Step<'_, 'k> {
         }
     }
 
+    #[inline(never)]
     fn access_scratch(&mut self, lane: usize, at: usize, bytes: usize, request: Request) -> Data {
         let (size, verb) = (self.wave.scratch.len() / self.wave.registers.lanes, request.verb());
         if at + bytes > size {
@@ -136,6 +137,7 @@ impl<'k> Step<'_, 'k> {
         request.perform(&mut self.wave.scratch, lane * size + at, bytes).0
     }
 
+    #[inline(never)]
     fn access_global(
         &mut self,
         visit: &mut Visit<'k>,

@@ -1,0 +1,282 @@
+//! Executing a matrix instruction: registers to dense matrices, their product, and back.
+
+use gpu_arch::NumberFormat;
+use rustc_hash::FxHashMap;
+
+use super::{
+    Product,
+    shape::{Arrangement, ScaleSlot, Shape},
+    vector,
+};
+use crate::{
+    alu::{
+        number::{Rounding, narrow},
+        part::{Field, Place},
+    },
+    registers::{Bits, LANES, Registers, Row, low_bits},
+};
+
+/// Working space, kept between instructions.
+#[derive(Default)]
+pub(crate) struct Dense {
+    /// A and B as last decoded, by arrangement and first register. A tile's instructions use each
+    /// several times.
+    factors: [FxHashMap<(usize, usize), Factor>; 2],
+    narrow: Vec<f32>,
+    wide: [Vec<f64>; 3],
+}
+
+#[derive(Default)]
+struct Factor {
+    registers: Vec<Row>,
+    values: Vec<f32>,
+}
+
+fn decoded<'a>(
+    known: &'a mut FxHashMap<(usize, usize), Factor>,
+    arrangement: &Arrangement,
+    registers: &Registers,
+    first: usize,
+) -> &'a [f32] {
+    let factor = known.entry((std::ptr::from_ref(arrangement).addr(), first)).or_default();
+    let rows = registers.rows(first, arrangement.registers() as usize);
+    if factor.registers != rows {
+        rows.clone_into(&mut factor.registers);
+        factor.values.resize(arrangement.positions.len() * registers.lanes, 0.0);
+        arrangement.unpack(registers, first, &mut factor.values);
+    }
+    &factor.values
+}
+
+impl Product {
+    /// Leaves zeros in D, for runs that only need the instruction's timing.
+    pub(crate) fn skip(&self, registers: &mut Registers) {
+        for index in self.d..self.d + self.shape.d.registers() as usize {
+            registers.set_row(index, registers.all_lanes(), &[0; LANES], None);
+        }
+    }
+
+    pub(crate) fn run(&self, registers: &mut Registers, dense: &mut Dense) {
+        let Shape { facts, a, b, .. } = &*self.shape;
+        let [m, n, k, blocks] = [facts.m, facts.n, facts.k, facts.blocks].map(|size| size as usize);
+        let Dense { factors: [known_a, known_b], narrow: sums, wide } = dense;
+        sums.resize(m * n, 0.0);
+        wide[2].resize(blocks * m * n, 0.0);
+        let spoilt = self.undefined(registers);
+        let plain =
+            spoilt.is_none() && self.signs == [1.0; 2] && !self.absolute_c && !self.saturate;
+        let singles = plain && self.shape.d.format == NumberFormat::F32;
+        if a.values.is_empty() || blocks > 1 || self.broadcast.is_some() {
+            wide[0].resize(blocks * m * k, 0.0);
+            wide[1].resize(blocks * k * n, 0.0);
+            self.multiply_wide(registers, wide);
+        } else {
+            let of_a = decoded(known_a, a, registers, self.a);
+            let of_b = decoded(known_b, b, registers, self.b);
+            if let Some(block) = facts.scale_block {
+                self.multiply_scaled(registers, [of_a, of_b], block as usize, sums, &mut wide[2]);
+            } else {
+                multiply(of_a, k, of_b, n, sums);
+                if singles {
+                    return self
+                        .add_dwords(registers, |c, at| (f32::from_bits(c) + sums[at]).to_bits());
+                } else if plain && facts.result.is_integer() {
+                    return self
+                        .add_dwords(registers, |c, at| c.wrapping_add_signed(sums[at] as i32));
+                }
+                wide[2].iter_mut().zip(sums).for_each(|(wide, sum)| *wide = (*sum).into());
+            }
+        }
+        let sums = &wide[2];
+        if singles {
+            self.add_dwords(registers, |c, at| {
+                ((f64::from(f32::from_bits(c)) + sums[at]) as f32).to_bits()
+            });
+        } else {
+            self.accumulate(registers, sums, spoilt.as_deref());
+        }
+    }
+
+    /// Adds up the products of each `block` of K, times their scales.
+    fn multiply_scaled(
+        &self,
+        registers: &Registers,
+        [a, b]: [&[f32]; 2],
+        block: usize,
+        sums: &mut [f32],
+        totals: &mut [f64],
+    ) {
+        let (n, k) = (self.shape.facts.n as usize, self.shape.facts.k as usize);
+        let mut scales = [[[0.0; 32]; 8]; 2];
+        for (side, scales) in scales.iter_mut().enumerate() {
+            self.for_each_scale(side, registers, |slot, format, bits| {
+                scales[slot.block][slot.line] = format.decode(bits.value);
+            });
+        }
+        totals.fill(0.0);
+        for (step, start) in (0..k).step_by(block).enumerate() {
+            multiply(&a[start..], k, &b[start * n..][..block * n], n, sums);
+            let rows = totals.chunks_exact_mut(n).zip(sums.chunks_exact(n));
+            for ((totals, sums), row) in rows.zip(&scales[0][step]) {
+                for ((total, sum), column) in totals.iter_mut().zip(sums).zip(&scales[1][step]) {
+                    *total += f64::from(*sum) * (row * column);
+                }
+            }
+        }
+    }
+
+    fn for_each_scale(
+        &self,
+        side: usize,
+        registers: &Registers,
+        mut visit: impl FnMut(&ScaleSlot, NumberFormat, Bits),
+    ) {
+        let Some(scale) = self.scales.as_ref().map(|scales| &scales[side]) else { return };
+        for slot in &self.shape.scales[side] {
+            let field = scale.field.element(if scale.uniform { 0 } else { slot.byte }, 8);
+            let lane = (slot.lane + scale.first_lane) & (registers.lanes - 1);
+            visit(slot, scale.format, field.read(registers, lane));
+        }
+    }
+
+    fn source_lane(&self, side: usize, lane: usize) -> usize {
+        self.broadcast.as_ref().map_or(lane, |sources| sources[side][lane].into())
+    }
+
+    /// The general product, in double precision.
+    fn multiply_wide(&self, registers: &Registers, [of_a, of_b, sums]: &mut [Vec<f64>; 3]) {
+        let Shape { facts, a, b, .. } = &*self.shape;
+        let sides = [(a, self.a, &mut *of_a), (b, self.b, &mut *of_b)];
+        for (side, (arrangement, first, dense)) in sides.into_iter().enumerate() {
+            arrangement.for_each(vector(first), registers.lanes, |position, field, lane| {
+                let bits = field.read(registers, self.source_lane(side, lane)).value;
+                let listed = arrangement.values.get(bits as usize);
+                dense[position] =
+                    listed.map_or_else(|| arrangement.format.decode(bits), |&v| v.into());
+            });
+        }
+        let [m, n, k] = [facts.m, facts.n, facts.k].map(|size| size as usize);
+        sums.fill(0.0);
+        for (row, (sums, factors)) in sums.chunks_exact_mut(n).zip(of_a.chunks_exact(k)).enumerate()
+        {
+            for (factor, of_b) in factors.iter().zip(of_b[row / m * k * n..].chunks_exact(n)) {
+                sums.iter_mut().zip(of_b).for_each(|(sum, b)| *sum += factor * b);
+            }
+        }
+    }
+
+    /// The usual end, where C and D have 32 bits: `add` takes an element of C and its position.
+    fn add_dwords(&self, registers: &mut Registers, add: impl Fn(u32, usize) -> u32) {
+        let positions = &self.shape.c.positions;
+        // C may overlap D in part, so no row may be written before it has been read.
+        let downward = matches!(self.c.place, Place::Vector(first) if self.d > first);
+        for step in 0..positions.len() {
+            let element = if downward { positions.len() - 1 - step } else { step };
+            let mut row = match self.c.place {
+                Place::Vector(first) => *registers.row(first + element),
+                _ => [self.c.read(registers, 0).value as u32; LANES],
+            };
+            for (word, &position) in row[..registers.lanes].iter_mut().zip(&positions[element]) {
+                *word = add(*word, position.into());
+            }
+            registers.set_row(self.d + element, registers.all_lanes(), &row, None);
+        }
+    }
+
+    fn accumulate(&self, registers: &mut Registers, sums: &[f64], spoilt: Option<&[bool]>) {
+        let Shape { facts, c, d, .. } = &*self.shape;
+        let bits = d.format.bits() as usize;
+        let mut rows = vec![[[0; LANES]; 2]; d.registers() as usize];
+        for (element, positions) in c.positions.iter().enumerate() {
+            let index = if let Place::Vector(_) = self.c.place { element as u32 } else { 0 };
+            let field = self.c.element(index, c.format.bits());
+            for (lane, &position) in positions[..registers.lanes].iter().enumerate() {
+                let addend = field.read(registers, lane).value;
+                let addend = match c.format {
+                    NumberFormat::F32 => f32::from_bits(addend as u32).into(),
+                    format => format.decode(addend),
+                };
+                let addend = if self.absolute_c { addend.abs() } else { addend };
+                let [of_sum, of_addend] = self.signs.map(f64::from);
+                let total = of_sum * sums[usize::from(position)] + of_addend * addend;
+                let value = match facts.result.is_integer() && !self.saturate {
+                    true => total as i64 as u32 as u64,
+                    false => narrow(d.format, total, Rounding::NearestEven),
+                };
+                let spoilt = spoilt.is_some_and(|spoilt| spoilt[usize::from(position)]);
+                let undefined = if spoilt { low_bits(bits as u32) } else { 0 };
+                for dword in 0..bits.div_ceil(32) {
+                    let [values, shadow] = &mut rows[element * bits / 32 + dword];
+                    values[lane] |= ((value >> (32 * dword)) as u32) << (element * bits % 32);
+                    shadow[lane] |= ((undefined >> (32 * dword)) as u32) << (element * bits % 32);
+                }
+            }
+        }
+        for (index, [values, shadow]) in (self.d..).zip(&rows) {
+            registers.set_row(index, registers.all_lanes(), values, spoilt.and(Some(shadow)));
+        }
+    }
+
+    /// Which elements of D depend on undefined bits, if any may.
+    fn undefined(&self, registers: &Registers) -> Option<Vec<bool>> {
+        let Shape { facts, a, b, c, .. } = &*self.shape;
+        let tainted = |start: Field, count: u32| match start.place {
+            Place::Vector(first) => {
+                (first..first + count as usize).any(|i| registers.shadow(i).is_some())
+            }
+            _ => start.read(registers, 0).undefined != 0,
+        };
+        let mut scales = self.scales.iter().flat_map(|scales| scales.iter());
+        if !(tainted(vector(self.a), a.registers())
+            || tainted(vector(self.b), b.registers())
+            || tainted(self.c, c.registers())
+            || scales.any(|scale| tainted(scale.field, scale.field.bits.div_ceil(32))))
+        {
+            return None;
+        }
+        let [m, n, k, blocks] = [facts.m, facts.n, facts.k, facts.blocks].map(|size| size as usize);
+        let mut lines = [vec![false; blocks * m], vec![false; blocks * n]];
+        for (side, (arrangement, first)) in [(a, self.a), (b, self.b)].into_iter().enumerate() {
+            arrangement.for_each(vector(first), registers.lanes, |position, field, lane| {
+                let line =
+                    if side == 0 { position / k } else { position / (k * n) * n + position % n };
+                lines[side][line] |=
+                    field.read(registers, self.source_lane(side, lane)).undefined != 0;
+            });
+            self.for_each_scale(side, registers, |slot, _, bits| {
+                lines[side][slot.line] |= bits.undefined != 0
+            });
+        }
+        let mut spoilt = vec![false; blocks * m * n];
+        c.for_each(self.c, registers.lanes, |position, field, lane| {
+            spoilt[position] = lines[0][position / n]
+                || lines[1][position / (m * n) * n + position % n]
+                || field.read(registers, lane).undefined != 0;
+        });
+        Some(spoilt)
+    }
+}
+
+/// `sums = a * b`, where `a`'s rows are `stride` apart and `b` has `n` columns, a multiple of 16.
+///
+/// Products of 16-bit and narrower inputs are exact in single precision.
+fn multiply(a: &[f32], stride: usize, b: &[f32], n: usize, sums: &mut [f32]) {
+    // Two rows of 16 columns are as many sums as the baseline vector registers hold.
+    const WIDTH: usize = 16;
+    let (b, depth, across) = (b.as_chunks::<WIDTH>().0, b.len() / n, n / WIDTH);
+    let sums = sums.as_chunks_mut::<WIDTH>().0;
+    for (pair, sums) in sums.chunks_exact_mut(2 * across).enumerate() {
+        let [upper, lower] = [0, 1].map(|row| &a[(2 * pair + row) * stride..][..depth]);
+        for column in 0..across {
+            let mut tile = [[0.0; WIDTH]; 2];
+            for ((upper, lower), b) in upper.iter().zip(lower).zip(b.chunks_exact(across)) {
+                let b = &b[column];
+                for j in 0..WIDTH {
+                    tile[0][j] += upper * b[j];
+                    tile[1][j] += lower * b[j];
+                }
+            }
+            [sums[column], sums[across + column]] = tile;
+        }
+    }
+}
