@@ -31,15 +31,15 @@ impl Capabilities {
             DataType::all().filter(|&data_type| accepts(data_type)).collect::<Vec<_>>()
         };
         let gemm = |data_type| GemmSpec::new(processor, data_type);
-        let gemm_types = types(&|input| gemm(input).resolved().is_ok());
+        let gemm_types = types(&|input| gemm(input).is_supported());
         let pairs = gemm_types.iter().flat_map(|&a| gemm_types.iter().map(move |&b| [a, b]));
         Self {
             mixed_types: pairs
-                .filter(|&[a, b]| a < b && gemm(a).with_type_b(b).resolved().is_ok())
+                .filter(|&[a, b]| a < b && gemm(a).with_type_b(b).is_supported())
                 .collect(),
             gemm_types,
-            mx_types: types(&|input| gemm(input).with_scales(Scales::Mx).resolved().is_ok()),
-            direct_to_lds: gemm(DataType::F16).with_direct_to_lds(true).resolved().is_ok(),
+            mx_types: types(&|input| gemm(input).with_scales(Scales::Mx).is_supported()),
+            direct_to_lds: gemm(DataType::F16).with_direct_to_lds(true).is_supported(),
             transposing_reads: !processor.transposing_reads().is_empty(),
             attention_types: types(&|input| {
                 AttentionSpec::new(processor, input, 64).generate().is_ok()

@@ -124,8 +124,9 @@ fn more_than_2_to_the_24_tiles() {
 /// The simulator reports a direct load that lands on LDS which another wave has yet to read.
 #[test]
 fn direct_to_lds_with_a_k_tail_at_every_depth() {
-    for target in ["gfx942", "gfx950", "gfx1250"] {
-        for (stages, layout) in (1..=4).zip(LAYOUTS) {
+    // gfx942 has no transposing reads, so only TN can go straight into its LDS.
+    for (target, layouts) in [("gfx942", ["TN"; 4]), ("gfx950", LAYOUTS), ("gfx1250", LAYOUTS)] {
+        for (stages, layout) in (1..=4).zip(layouts) {
             passes(&format!(
                 "--arch {target} --direct-to-lds --stages {stages} --layout {layout} --tile 64x64x32 --waves 4 --size 65x63x301"
             ));

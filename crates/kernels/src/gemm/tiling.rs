@@ -20,6 +20,12 @@ impl GemmSpec {
         self.validate().and_then(|()| self.build())
     }
 
+    /// Whether the target has a way to do this, found without generating anything. The kernel may
+    /// still prove too large for its registers.
+    pub fn is_supported(&self) -> bool {
+        self.validate().is_ok() && self.plan().is_ok()
+    }
+
     /// This with every open choice filled in. It generates the same kernel.
     pub fn resolved(&self) -> Result<Self, Error> {
         self.validate()?;
