@@ -1,5 +1,7 @@
 //! A generated kernel in all its forms.
 
+use codegen::{Mapping, Options, graph::Graph};
+use gpu_arch::Target;
 use isa::{KernelDescription, Program, Summary};
 use kernels::Spec;
 use serde_json::json;
@@ -23,7 +25,23 @@ impl Kernel {
         Ok(Self { spec: Some(spec.resolved()?), ..Self::from_program(program)? })
     }
 
-    /// Encodes a program with a kernel description, such as one built from your own graph.
+    /// Generates and encodes the kernel of your own graph, on four waves.
+    /// [`Self::verify_against`] checks it.
+    pub fn from_graph(graph: &Graph, target: impl Into<Target>) -> Result<Self, Error> {
+        Self::from_graph_with(graph, target, &Mapping::default(), &Options::default())
+    }
+
+    /// [`Self::from_graph`], with your choice of waves, instruction, scheduler and the like.
+    pub fn from_graph_with(
+        graph: &Graph,
+        target: impl Into<Target>,
+        mapping: &Mapping,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        Self::from_program(graph.generate(target, mapping, options)?)
+    }
+
+    /// Encodes a program with a kernel description, such as one built by hand.
     pub fn from_program(program: Program) -> Result<Self, Error> {
         if program.kernel.is_none() {
             return Err(Error::unsupported(

@@ -1,4 +1,7 @@
 //! The facade, through its public API.
 
 mod device;
+mod graph_kernels;
+mod random_graphs;
 mod schedulers;
+mod tutorial;
