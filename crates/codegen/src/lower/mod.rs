@@ -18,7 +18,7 @@ mod tile;
 use std::rc::Rc;
 
 use gpu_arch::{RegisterFile, Target};
-use isa::{ArgType, LaunchExpr, Program};
+use isa::{ArgType, LaunchExpr, Program, VirtualRegister};
 use rustc_hash::FxHashMap;
 use tile::Tile;
 
@@ -27,7 +27,7 @@ use crate::{
     expr::{Expr, ExprId, Facts, Op, Type, ValueId, Variance},
     graph::{Graph, Node},
     layout::Layout,
-    passes::{Plan, Thrift},
+    passes::{Factor, Plan, Thrift},
     select::Selector,
 };
 
@@ -76,6 +76,9 @@ struct Lowering<'p> {
     /// What each value is in the code being emitted. A body that is emitted again binds its own anew.
     values: Vec<Option<Rc<Tile>>>,
     staged: FxHashMap<ValueId, stage::Buffers>,
+    /// The fragments of each operand that was computed in an open region. A later product takes
+    /// these rather than keep what they were computed from.
+    operands: Vec<(&'p Factor, Vec<VirtualRegister>)>,
     /// Slower waves may still be using LDS that is free here.
     lds_was_used: bool,
 }
@@ -97,6 +100,7 @@ impl<'p> Lowering<'p> {
             scratch: Vec::new(),
             values,
             staged: FxHashMap::default(),
+            operands: Vec::new(),
             lds_was_used: false,
         };
         lowering.describe_launch()?;
@@ -144,7 +148,7 @@ impl<'p> Lowering<'p> {
         homes: &[Rc<Tile>],
         mut pipeline: Option<&mut pipeline::Running<'p>>,
     ) -> Result<()> {
-        let plan = self.plan;
+        let (plan, outer_operands) = (self.plan, self.operands.len());
         for (index, node) in plan.uses.region(region) {
             match node {
                 Node::Load { result, .. } if plan.is_staged(*result) || self.is_fused(*result) => {}
@@ -180,6 +184,7 @@ impl<'p> Lowering<'p> {
                 return Err(Error::limit(Resource::KernelSize, message));
             }
         }
+        self.operands.truncate(outer_operands);
         Ok(())
     }
 

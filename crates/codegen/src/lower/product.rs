@@ -38,10 +38,13 @@ impl<'p> Lowering<'p> {
         let plan = self.plan;
         let product = &plan.products[&node];
         let mut formulas = Vec::new();
-        for factor in &product.factors {
-            let in_registers = plan.staged(factor).is_none();
-            formulas
-                .push(in_registers.then(|| self.formula(factor.term, &factor.layout)).transpose()?);
+        let mut computed = FxHashMap::default();
+        for (index, factor) in product.factors.iter().enumerate() {
+            let earlier = self.operands.iter().find(|(known, _)| known.is_like(factor));
+            let is_new = earlier.is_none() && plan.staged(factor).is_none();
+            let fragments = earlier.into_iter().flat_map(|(_, fragments)| fragments).zip(0..);
+            computed.extend(fragments.map(|(&registers, fragment)| ((index, fragment), registers)));
+            formulas.push(is_new.then(|| self.formula(factor.term, &factor.layout)).transpose()?);
         }
         let (layout, initial) =
             (&product.accumulator, self.formula(accumulator, &product.accumulator)?);
@@ -59,7 +62,6 @@ impl<'p> Lowering<'p> {
         let opcode = opcode.ok_or_else(|| {
             Error::internal(format!("no opcode `{}`", product.instruction.mnemonic))
         })?;
-        let mut computed = FxHashMap::default();
         for (slot, position) in product.slots().into_iter().zip(0..) {
             while let Some(entry) = reads.next_if(|entry| entry.slot <= position) {
                 if let Event::Read { factor, fragment, home } = entry.event {
@@ -74,7 +76,10 @@ impl<'p> Lowering<'p> {
             for ((index, factor), formula) in product.factors.iter().enumerate().zip(&formulas) {
                 let fragment = product.fragment_at(factor, slot);
                 let whole = match formula {
-                    None => fragments.read[&((node, index), fragment, tile)],
+                    None => match computed.get(&(index, fragment)) {
+                        Some(&earlier) => earlier,
+                        None => fragments.read[&((node, index), fragment, tile)],
+                    },
                     Some(formula) => *computed.entry((index, fragment)).or_insert_with(|| {
                         let elements = self.elements(
                             formula,
@@ -118,6 +123,12 @@ impl<'p> Lowering<'p> {
             );
             let instruction = self.with_formats(isa::Instruction::new(opcode, &operands), product);
             self.code.ctx.emit(instruction);
+        }
+        for (index, factor) in product.factors.iter().enumerate() {
+            if formulas[index].is_some() && plan.uses.plain(factor.term).is_none() {
+                let fragments = (0..).map_while(|fragment| computed.get(&(index, fragment)));
+                self.operands.push((factor, fragments.copied().collect()));
+            }
         }
         if pipeline.is_none() {
             self.unstage_operands(node);

@@ -198,6 +198,7 @@ impl<'g> Plan<'g> {
         if let Some(pipeline) =
             self.graph.regions[region].parent.and_then(|(node, _)| self.pipelines.get(&node))
         {
+            rest += self.carried_beside_sums(region);
             for staging in pipeline.streams.iter().map(|stream| &self.stagings[&stream.value]) {
                 rest += staging.loads()
                     + if staging.is_direct {
@@ -208,5 +209,20 @@ impl<'g> Plan<'g> {
             }
         }
         (accumulators, rest)
+    }
+
+    /// The registers of the tiles that `region` carries, but for those that end as a product's sums.
+    fn carried_beside_sums(&self, region: usize) -> u32 {
+        let graph = self.graph;
+        let body = graph.regions[region].parent.and_then(|(node, _)| graph.nodes[node].body());
+        let next = self.uses.region(region).last().map(|(_, last)| last.terms());
+        let is_sums = |term| {
+            self.uses
+                .plain(term)
+                .is_some_and(|value| self.products.contains_key(&graph.value(value).node))
+        };
+        let pairs = body.iter().flat_map(|body| &body.carried).zip(next.into_iter().flatten());
+        let others = pairs.filter(|&(_, next)| !is_sums(next) && next.shape != [1, 1]);
+        others.map(|(&value, _)| self.layouts.of_value(value).len()).sum()
     }
 }

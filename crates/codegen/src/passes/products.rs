@@ -49,6 +49,11 @@ pub(crate) struct Factor {
 }
 
 impl Factor {
+    /// Whether both have the same fragments.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        (self.term, &self.layout, self.fragment) == (other.term, &other.layout, other.fragment)
+    }
+
     pub(crate) fn fragment_registers(&self) -> u32 {
         (self.fragment * self.bits).div_ceil(32)
     }

@@ -7,12 +7,9 @@ use codegen::{
     Mapping,
     graph::{Axis, Builder, Graph, Pointer, Value},
 };
-use gpu_arch::DataType;
+use gpu_arch::{DataType, Processor};
 
 use crate::{AttentionSpec, Error};
-
-/// Queries in a wave, unless the tile says otherwise.
-const QUERIES_PER_WAVE: u32 = 32;
 
 impl AttentionSpec {
     /// The kernel's program.
@@ -24,13 +21,31 @@ impl AttentionSpec {
     /// The kernel's graph, and how it is laid onto waves.
     pub fn graph(&self) -> Result<(Graph, Mapping), Error> {
         self.validate()?;
+        let processor = self.target.processor();
+        // A wave takes a query for every two lanes, and on gfx908 all of a SIMD's registers.
+        let (per_wave, most_waves) =
+            (processor.limits().wave_size / 2, if processor == Processor::Gfx908 { 4 } else { 8 });
         let tile = self.tile.map(|tile| tile.0);
-        let waves = tile.map_or(8, |[queries, _]| (queries / QUERIES_PER_WAVE).clamp(1, 8));
-        let waves = self.waves.unwrap_or(waves);
+        let sharing = |[queries, _]: [u32; 2]| {
+            (1..=most_waves).rfind(|waves| queries % (waves * per_wave) == 0)
+        };
+        let waves =
+            self.waves.unwrap_or(tile.map_or(most_waves, |tile| sharing(tile).unwrap_or(1)));
+        let tile @ [queries, keys] = tile.unwrap_or([waves * per_wave, 64]);
         let kernel = Builder::new(self.name.as_deref().unwrap_or("attention"));
-        self.describe(&kernel, tile.unwrap_or([waves * QUERIES_PER_WAVE, 64]));
+        self.describe(&kernel, tile);
+
+        // The longest instruction leaves the most room for the softmax beside it.
+        let fitting = processor.matrix_instructions().filter(|each| {
+            (each.blocks, each.m) == (1, each.n)
+                && each.accepts(self.data_type, self.data_type)
+                && queries % (waves * each.m) == 0
+                && keys % each.m.max(each.k) == 0
+        });
+        let instruction = fitting.map(|each| [each.m, each.n, each.k]).max();
         // A wave with whole rows of scores needs no other to find their maxima.
-        Ok((kernel.finish()?, Mapping::new(waves).with_wave_grid([waves, 1])))
+        let mapping = Mapping::new(waves).with_wave_grid([waves, 1]).with_instruction(instruction);
+        Ok((kernel.finish()?, mapping))
     }
 
     fn describe<'g>(&self, kernel: &'g Builder, [queries, keys]: [u32; 2]) {
@@ -62,7 +77,7 @@ impl AttentionSpec {
         let q = q.load((first, 0), [queries, head_dim]);
         let q = (q * scale.lt(0).select(-1.0, 1.0)).cast(data_type);
         let factor = (scale.abs() * LOG2_E).max(f32::MIN_POSITIVE);
-        // A tile's scores less the new maxima, those maxima, and how much the old sums shrink.
+        // A tile's weights, the new maxima, and how much the old sums shrink.
         let score = |index: Value<'g>, highest: Value<'g>, visible: Option<Value<'g>>| {
             let mut scores = q.matmul(k.transpose().load((0, index * keys), [head_dim, keys]));
             if let Some(visible) = visible {
@@ -70,19 +85,19 @@ impl AttentionSpec {
                 scores = seen.select(scores, f32::NEG_INFINITY);
             }
             let next = scores.max_along(Axis::Columns).max(highest);
-            [scores - next, next, ((highest - next) * factor).exp2()]
+            let [weights, decay] = [scores, highest].map(|old| ((old - next) * factor).exp2());
+            [weights, next, decay]
         };
-        let accumulate = |index: Value<'g>, [scores, _, decay, total, output]: [Value<'g>; 5]| {
-            let (weights, values) =
-                ((scores * factor).exp2(), v.load((index * keys, 0), [keys, head_dim]));
-            let output = (output * decay).add_product(weights.cast(data_type), values);
-            [total * decay + weights.sum_along(Axis::Columns), output]
+        let accumulate = |index: Value<'g>, [weights, _, decay, total, output]: [Value<'g>; 5]| {
+            let total = total * decay + weights.sum_along(Axis::Columns);
+            let values = v.load((index * keys, 0), [keys, head_dim]);
+            [total, (output * decay).add_product(weights.cast(data_type), values)]
         };
         // Scoring runs one tile ahead, so that each product has the other's arithmetic to hide.
         let step = |index: Value<'g>, state: [Value<'g>; 5], visible: Option<Value<'g>>| {
-            let [scores, highest, decay] = score(index, state[1], visible);
+            let [weights, highest, decay] = score(index, state[1], visible);
             let [total, output] = accumulate(index - 1, state);
-            [scores, highest, decay, total, output]
+            [weights, highest, decay, total, output]
         };
 
         // How many keys the query in a row of the tile sees.
@@ -93,11 +108,11 @@ impl AttentionSpec {
         let end = visible(kernel.constant(queries - 1)).div_ceil(keys).max(1);
         let each_row = Some(visible(kernel.indices(Axis::Rows, queries)));
 
-        let [scores, highest, decay] =
+        let [weights, highest, decay] =
             score(kernel.constant(0), kernel.constant(f32::MIN), each_row);
         let [total, output] =
             [1, head_dim].map(|width| kernel.zeros([queries, width], DataType::F32));
-        let state = [scores, highest, decay, total, output];
+        let state = [weights, highest, decay, total, output];
         let state = kernel.range(1, unmasked).fold(state, |index, state| step(index, state, None));
         let masked = kernel.range(unmasked, end).unpipelined();
         let [total, output] =
