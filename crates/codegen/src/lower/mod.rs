@@ -8,6 +8,7 @@ mod global;
 mod lds;
 mod packing;
 mod pipeline;
+mod prepare;
 mod product;
 mod reduce;
 mod stage;
@@ -79,6 +80,8 @@ struct Lowering<'p> {
     /// The fragments of each operand that was computed in an open region. A later product takes
     /// these rather than keep what they were computed from.
     operands: Vec<(&'p Factor, Vec<VirtualRegister>)>,
+    /// The next product's sums, if the one before it has given them their initial values.
+    prepared_sums: Option<Rc<[VirtualRegister]>>,
     /// Slower waves may still be using LDS that is free here.
     lds_was_used: bool,
 }
@@ -101,6 +104,7 @@ impl<'p> Lowering<'p> {
             values,
             staged: FxHashMap::default(),
             operands: Vec::new(),
+            prepared_sums: None,
             lds_was_used: false,
         };
         lowering.describe_launch()?;

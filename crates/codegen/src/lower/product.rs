@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use gpu_arch::{DataType, Generation, Modifier, RegisterFile};
+use gpu_arch::{DataType, Generation, Modifier, Processor, RegisterFile};
 use isa::{Operand, VirtualRegister};
 use petgraph::graph::NodeIndex;
 use rustc_hash::FxHashMap;
@@ -10,12 +10,13 @@ use super::{
     packing::{Packed, pack},
     pipeline::Running,
     stage::dword,
+    tile::Formula,
 };
 use crate::{
     Error, Result,
     expr::{Expr, Type, ValueId},
     graph::Term,
-    passes::{Event, FactorId, Home, Product},
+    passes::{Event, Factor, FactorId, Home, Product},
 };
 
 /// The registers that staged fragments have been read into.
@@ -55,14 +56,19 @@ impl<'p> Lowering<'p> {
         }
         let mut reads = reads.into_iter().peekable();
 
-        let sums = self.destination(node, accumulator, layout);
-        let is_in_place = plan.uses.plain(accumulator).is_some()
-            && initial.tiles.iter().all(|(_, tile)| tile.storage.as_ref() == Some(&sums));
+        let prepared = self.prepared_sums.take();
+        let is_prepared = prepared.is_some();
+        let sums = prepared.unwrap_or_else(|| self.destination(node, accumulator, layout));
+        let is_in_place = is_prepared
+            || plan.uses.plain(accumulator).is_some()
+                && initial.tiles.iter().all(|(_, tile)| tile.storage.as_ref() == Some(&sums));
         let opcode = self.code.ctx.processor().opcode(product.instruction.mnemonic);
         let opcode = opcode.ok_or_else(|| {
             Error::internal(format!("no opcode `{}`", product.instruction.mnemonic))
         })?;
-        for (slot, position) in product.slots().into_iter().zip(0..) {
+        let slots = product.slots();
+        let mut next = if pipeline.is_some() { self.preparation(node)? } else { None };
+        for (&slot, position) in slots.iter().zip(0..) {
             while let Some(entry) = reads.next_if(|entry| entry.slot <= position) {
                 if let Event::Read { factor, fragment, home } = entry.event {
                     self.read_fragment(&mut own, factor, fragment, home, 0);
@@ -80,15 +86,9 @@ impl<'p> Lowering<'p> {
                         Some(&earlier) => earlier,
                         None => fragments.read[&((node, index), fragment, tile)],
                     },
-                    Some(formula) => *computed.entry((index, fragment)).or_insert_with(|| {
-                        let elements = self.elements(
-                            formula,
-                            &factor.layout,
-                            fragment * factor.fragment..(fragment + 1) * factor.fragment,
-                        );
-                        let words = pack(&mut self.code.exprs, &elements, factor.bits);
-                        self.code.tuple(&words)
-                    }),
+                    Some(formula) => *computed
+                        .entry((index, fragment))
+                        .or_insert_with(|| self.computed_fragment(factor, formula, fragment)),
                 };
                 let dwords = whole.count() / product.depth;
                 inputs.push(whole.part(slot.layer * dwords, dwords).into());
@@ -105,7 +105,8 @@ impl<'p> Lowering<'p> {
                 );
                 let is_zero =
                     |&id: &_| matches!(self.code.exprs.get(id), Expr::Int(0) | Expr::Float(0));
-                if elements.iter().all(is_zero) {
+                // gfx908 takes no constant for C.
+                if elements.iter().all(is_zero) && plan.target.processor() != Processor::Gfx908 {
                     addend = 0.into();
                 } else {
                     self.code.write_all(&elements, sum);
@@ -123,7 +124,11 @@ impl<'p> Lowering<'p> {
             );
             let instruction = self.with_formats(isa::Instruction::new(opcode, &operands), product);
             self.code.ctx.emit(instruction);
+            if let Some(next) = &mut next {
+                self.prepare(next, position + 1, slots.len() as u32);
+            }
         }
+        next.into_iter().for_each(|next| self.hand_over(next));
         for (index, factor) in product.factors.iter().enumerate() {
             if formulas[index].is_some() && plan.uses.plain(factor.term).is_none() {
                 let fragments = (0..).map_while(|fragment| computed.get(&(index, fragment)));
@@ -136,6 +141,18 @@ impl<'p> Lowering<'p> {
         let tile = self.held(layout, &sums, Type::Data(product.instruction.accumulator), false);
         self.bind(result, tile);
         Ok(())
+    }
+
+    pub(super) fn computed_fragment(
+        &mut self,
+        factor: &Factor,
+        formula: &Formula,
+        fragment: u32,
+    ) -> VirtualRegister {
+        let indices = fragment * factor.fragment..(fragment + 1) * factor.fragment;
+        let elements = self.elements(formula, &factor.layout, indices);
+        let words = pack(&mut self.code.exprs, &elements, factor.bits);
+        self.code.tuple(&words)
     }
 
     fn with_formats(

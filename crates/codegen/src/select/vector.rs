@@ -171,6 +171,13 @@ impl Selector {
         if halves == 0 {
             return false;
         }
+        // A literal would be read as a pair of halves.
+        for source in &mut sources[..op.arity()] {
+            if self.exprs.as_float(*source).is_some() && is_literal(self.value(*source)) {
+                let register = self.scalar_register(*source);
+                *source = self.leaf(register, *self.exprs.facts(*source));
+            }
+        }
         let is_product = op == Op::Mul;
         if is_product {
             sources[2] = self.exprs.int(0);

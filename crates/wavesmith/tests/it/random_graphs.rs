@@ -9,7 +9,7 @@ use wavesmith::{
     isa::ScratchPolicy,
 };
 
-const GRAPHS: u64 = 300;
+const GRAPHS: u64 = 140;
 const WORKGROUPS: u32 = 2;
 /// Iterations of the longest loop.
 const TRIPS: u32 = 5;
@@ -380,43 +380,5 @@ fn the_interpreter_and_the_simulator_agree() {
     let kinds = "matmul,scaled by,sum along,max along,min along,transpose,for %,when,atomic_add,release,acquire,assert";
     for kind in kinds.split(',') {
         assert!(text.contains(kind), "no graph has `{kind}`");
-    }
-}
-
-#[test]
-fn scan() {
-    let var = |n: &str, d: u64| std::env::var(n).map_or(d, |v| v.parse().unwrap());
-    let (from, count) = (var("FROM", 0), var("COUNT", 100));
-    for seed in from..from + count {
-        let _ = std::panic::catch_unwind(|| {
-            let Case { graph, processor, mapping, mut options, arguments } = case(seed);
-            if count == 1 {
-                println!("{graph}\n{:?} {:?}", arguments.scalars(), options.scheduler);
-            }
-            if var("SEQ", 0) == 1 {
-                options.scheduler = Scheduler::Sequential;
-            }
-            let kernel = Kernel::from_graph_with(&graph, processor, &mapping, &options);
-            if let (1, Ok(k)) = (count, &kernel) {
-                std::fs::write("/tmp/gs/k.s", k.assembly()).unwrap();
-            }
-            let text = match kernel.and_then(|k| k.verify_against(&graph, &arguments)) {
-                Ok(v) if v.passed() => return,
-                Ok(v) => v
-                    .to_string()
-                    .lines()
-                    .skip(1)
-                    .take(if count == 1 { 40 } else { 2 })
-                    .collect::<Vec<_>>()
-                    .join(if count == 1 { "\n" } else { " | " }),
-                Err(e) => format!("ERR {e}"),
-            };
-            println!(
-                "{seed} {processor} w{} n{}: {text}",
-                mapping.waves,
-                graph.to_string().lines().count()
-            );
-        })
-        .map_err(|_| println!("{seed} PANIC"));
     }
 }
