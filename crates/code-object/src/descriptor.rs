@@ -103,7 +103,8 @@ fn check(kernel: &KernelDescription) -> Result<(), WriteError> {
     let (processor, limits) = (descriptor.target().processor(), descriptor.target().limits());
     let within = |field, min: u32, max: u32, step: u32| {
         let value = descriptor.get(field);
-        if (min..=max).contains(&value) && value % step == 0 || !field.exists_on(processor) {
+        if (min..=max).contains(&value) && value.is_multiple_of(step) || !field.exists_on(processor)
+        {
             return Ok(());
         }
         let multiple = if step > 1 { format!("a multiple of {step} ") } else { String::new() };

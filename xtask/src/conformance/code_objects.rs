@@ -188,7 +188,10 @@ fn kernels(bytes: &[u8]) -> Result<Vec<Kernel>> {
             distance == entry_address.wrapping_sub(address).to_le_bytes(),
             "{name}.kd points elsewhere"
         );
-        ensure!(entry_address % 256 == 0 && address % 64 == 0, "{name} is misaligned");
+        ensure!(
+            entry_address.is_multiple_of(256) && address.is_multiple_of(64),
+            "{name} is misaligned"
+        );
         kernels.push(Kernel { symbols: format!("{entry}, {about}"), descriptor, code });
     }
     kernels.sort_by(|a, b| a.symbols.cmp(&b.symbols));

@@ -148,7 +148,7 @@ fn varied_operand(opcode: Opcode, field: &OperandField, rng: &mut Rng) -> Operan
         if rng.u8(..16) == 0 { base } else { base - base % alignment }
     };
     let (vector, scalar) =
-        (base(256, dwords.min(2).max(1)), base(102, dwords.next_power_of_two().min(4)));
+        (base(256, dwords.clamp(1, 2)), base(102, dwords.next_power_of_two().min(4)));
     let mut operand = match rng.choice(kinds) {
         Some(Kinds::VGPR) => Register::vgpr(vector, dwords).into(),
         Some(Kinds::AGPR) => Register::agpr(vector, dwords).into(),
