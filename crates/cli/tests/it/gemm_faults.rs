@@ -108,13 +108,13 @@ fn batches_beyond_4_gib() {
 fn more_than_2_to_the_24_tiles() {
     // 4099² tiles, the last of them 5 by 3.
     let problem = "--tile 32x32x32 --waves 1 --size 131141x131139x2";
-    let last = 4099 * 4099 - 1;
+    // The grid is 2²¹ wide, and continues along y.
+    let workgroup = |id: u32| format!(" --workgroup {}x{}x0", id % (1 << 21), id >> 21);
+    let last = workgroup(4099 * 4099 - 1);
     for order in ["--group-size 1 --chiplets 1", "--group-size 8 --chiplets 1"] {
-        assert_eq!(passes(&format!("{problem} {order} --workgroup {last}x0x0"))["elements"], 5 * 3);
+        assert_eq!(passes(&format!("{problem} {order} {last}"))["elements"], 5 * 3);
     }
-    let around = ((1 << 24) - 8..(1 << 24) + 8)
-        .map(|id| format!(" --workgroup {id}x0x0"))
-        .collect::<String>();
+    let around = ((1 << 24) - 8..(1 << 24) + 8).map(workgroup).collect::<String>();
     assert_eq!(
         passes(&format!("{problem} --group-size 8 --chiplets 8 {around}"))["elements"],
         16 * 32 * 32
