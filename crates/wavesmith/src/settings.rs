@@ -131,6 +131,9 @@ impl Settings {
         let is_gemm = self.values.contains_key("type_a");
         match (key.as_str(), value) {
             ("version", version) if version == VERSION => Ok(()),
+            ("version", version) if !version.is_u64() => {
+                refuse(format!("`version` must be a whole number without quotes, not {version}"))
+            }
             ("version", version) => refuse(format!(
                 "the spec has version {version}, and this release reads version {VERSION}; use a newer wavesmith"
             )),
