@@ -1,4 +1,5 @@
-//! Writing and reading a code object of 4,000 instructions. Target: written in well under 1 ms.
+//! Writing and reading 4,000 instructions, as a code object and as text. Target: the code object is
+//! written in well under 1 ms.
 
 use std::{fmt::Write, hint::black_box};
 
@@ -40,5 +41,15 @@ fn code_objects(criterion: &mut Criterion) {
     });
 }
 
-criterion_group!(benches, code_objects);
+fn text(criterion: &mut Criterion) {
+    let text = assembly();
+    let module = isa::parse(&text).expect("the benchmark's kernel parses");
+    criterion
+        .bench_function("assembly/parse", |bencher| bencher.iter(|| isa::parse(black_box(&text))));
+    criterion.bench_function("assembly/print", |bencher| {
+        bencher.iter(|| black_box(&module.programs[0]).to_string())
+    });
+}
+
+criterion_group!(benches, code_objects, text);
 criterion_main!(benches);

@@ -43,6 +43,8 @@ fn after_labels(text: &str) -> Cursor<'_> {
 
 /// The lines of `text`, which is shorter than 4 GiB.
 pub(super) fn split(text: &str, file: Option<&Arc<str>>) -> Result<Vec<Line>> {
+    // A lone CR ends a line too, as in LLVM. Every byte keeps its place.
+    let text = &text.replace("\r\n", " \n").replace('\r', "\n");
     let mut lines = Vec::new();
     let mut start = 0;
     for (raw, line) in blank_comments(text)?.split('\n').zip(1..) {

@@ -172,7 +172,7 @@ fn float(cursor: &mut Cursor) -> Result<Option<f64>> {
         let exponent = end + 1 + usize::from(matches!(sign, b'+' | b'-'));
         end = if digits(exponent) > exponent { digits(exponent) } else { end };
     }
-    if end == whole || text.bytes().nth(end).is_some_and(syntax::is_symbol_byte) {
+    if end == whole || text.as_bytes().get(end).copied().is_some_and(syntax::is_symbol_byte) {
         return Ok(None);
     }
     let Some(value) = ahead.take(end).parse().ok().filter(|value: &f64| value.is_finite()) else {

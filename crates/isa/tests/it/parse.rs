@@ -72,6 +72,7 @@ fn saving_habits_change_nothing() {
     for sample in SAMPLES {
         let variants = [
             sample.replace('\n', "\r\n"),
+            sample.replace('\n', "\r"),
             sample.replace('\n', "  \n\n"),
             format!("\u{feff}{}", sample.trim_end()),
             sample.replace('\n', " ; é\n"),
