@@ -46,7 +46,7 @@ pub(crate) unsafe fn read(values: *const Value, count: usize) -> Result<ArgValue
         0 => &[],
         _ if values.is_null() => return Err(null("values")),
         // SAFETY: the caller vouches for it.
-        ..=MAX_VALUES => unsafe { slice::from_raw_parts(values, count) },
+        1..=MAX_VALUES => unsafe { slice::from_raw_parts(values, count) },
         _ => {
             return Err(Status::BadCall
                 .because(format_args!("{count} values exceed the limit of {MAX_VALUES}")));

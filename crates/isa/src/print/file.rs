@@ -132,7 +132,7 @@ fn write_metadata(
             yaml(&kind)
         )?;
         if let Some(space) = &argument.address_space {
-            write!(out, ", .address_space: {space}")?;
+            write!(out, ", .address_space: {}", yaml(space))?;
         }
         out.push_str(" }\n");
     }

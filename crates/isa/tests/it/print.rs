@@ -111,3 +111,11 @@ fn names_and_comments_stay_text() {
         assert_eq!(read.kernel.as_ref().unwrap().arguments[0].name, text);
     }
 }
+
+#[test]
+fn an_address_space_stays_text() {
+    let text = crate::ROCROLLER.replace(".address_space:  global", ".address_space: gl{obal");
+    let printed = parse(&text).unwrap().programs[0].to_string();
+    assert!(printed.contains(r#".address_space: !str "gl\U0000007bobal""#), "{printed}");
+    assert_eq!(parse(&printed).unwrap().programs[0].to_string(), printed);
+}
