@@ -17,7 +17,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Generate a GEMM and verify it: `wavesmith gemm --verify ARGS`
+    /// Generate a GEMM and verify it: `wavesmith gemm --verify -o out ARGS`
     #[command(disable_help_flag = true)]
     GenKernel {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
@@ -45,7 +45,9 @@ enum Task {
 
 fn main() -> Result<ExitCode> {
     match Task::parse() {
-        Task::GenKernel { arguments } => return Ok(wavesmith(&["gemm", "--verify"], arguments)),
+        Task::GenKernel { arguments } => {
+            return Ok(wavesmith(&["gemm", "--verify", "-o", "out"], arguments));
+        }
         Task::Wavesmith { arguments } => return Ok(wavesmith(&[], arguments)),
         Task::Bench(arguments) => bench::run(&arguments)?,
         Task::Conformance(arguments) => conformance::run(&arguments)?,
