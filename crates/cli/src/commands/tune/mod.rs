@@ -59,12 +59,13 @@ pub(crate) struct Arguments {
     /// Write the best kernel, or the library, to this folder
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
+    // Before `spec`, which takes `--arch` out of the matches.
+    #[command(flatten)]
+    gpu: NamedGpu,
     #[command(flatten)]
     spec: SpecFlags,
     #[command(flatten)]
     kernel: KernelFlags,
-    #[command(flatten)]
-    gpu: NamedGpu,
 }
 
 /// The product that `--arch` names. The other commands keep only its processor.
