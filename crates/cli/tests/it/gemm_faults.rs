@@ -116,9 +116,10 @@ fn more_than_2_to_the_24_tiles() {
     }
     let around = ((1 << 24) - 8..(1 << 24) + 8).map(workgroup).collect::<String>();
     assert_eq!(
-        passes(&format!("{problem} --group-size 8 --chiplets 8 {around}"))["elements"],
+        passes(&format!("{problem} --group-size 8 --chiplets 1 {around}"))["elements"],
         16 * 32 * 32
     );
+    passes(&format!("{problem} --chiplets 8 {around} {last}"));
 }
 
 /// The simulator reports a direct load that lands on LDS which another wave has yet to read.

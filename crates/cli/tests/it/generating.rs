@@ -74,8 +74,8 @@ fn requests_past_a_limit_are_refused() {
         ("gemm --alpha nan --verify", "finite"),
         ("gemm --type i8 --alpha 0.5 --verify", "whole number"),
         ("gemm --epilogue relu(acc) --beta 1", "does not use `beta`"),
-        ("attention --heads 3 --kv-heads 2 --verify", "evenly"),
-        ("attention --seq 1000000 --verify", "multiply-adds"),
+        ("attention --head-dim 64 --heads 3 --kv-heads 2 --verify", "evenly"),
+        ("attention --head-dim 64 --seq 1000000 --verify", "multiply-adds"),
         ("softmax --type i8", "f32, f16 or bf16"),
     ] {
         let (status, object) = json(line);
