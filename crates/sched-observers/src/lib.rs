@@ -42,7 +42,7 @@ mod vgpr_indexing;
 mod waitcnt;
 
 pub use allocating::{AllocatingObserver, Leaning, Trial};
-pub use check::{Finding, FindingKind, Severity, check};
+pub use check::{Finding, FindingKind, Severity, check, check_without_hints};
 pub use fix::{FixError, Fixed, fix};
 pub use flow::Strictness;
 pub use hazard::HazardObserver;

@@ -22,6 +22,15 @@ use crate::{
 ///
 /// Each error is reported once: what follows it is judged as if it had been mended.
 pub fn check(program: &Program, strictness: Strictness) -> Vec<Finding> {
+    examine(program, strictness, true)
+}
+
+/// [`check`], without the search for needless waits and nops, which takes most of its time.
+pub fn check_without_hints(program: &Program, strictness: Strictness) -> Vec<Finding> {
+    examine(program, strictness, false)
+}
+
+fn examine(program: &Program, strictness: Strictness, with_hints: bool) -> Vec<Finding> {
     let processor = program.processor();
     let (mut solver, ambiguous) = decode(program, Graph::new(program));
     let mut findings = Vec::new();
@@ -36,7 +45,9 @@ pub fn check(program: &Program, strictness: Strictness) -> Vec<Finding> {
     let ends = untargeted.map(|block| block.steps.end - 1);
     let jumps = ends.filter(|&index| program.instructions[index].is(OpcodeFlags::INDIRECT));
     findings.extend(jumps.map(Finding::indirect_jump));
-    hints::report(program, solver, &mut findings);
+    if with_hints {
+        hints::report(program, solver, &mut findings);
+    }
     findings.sort_by_key(|finding| (finding.instruction, finding.severity()));
     findings
 }

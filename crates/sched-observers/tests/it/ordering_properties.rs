@@ -5,7 +5,7 @@ use gpu_arch::{Generation, Processor, RegisterFile};
 use isa::{Instruction, InstructionStatus, Program};
 use sched_observers::{
     HazardObserver, Observer, SettleOptions, Severity, Strictness, VgprIndexingObserver,
-    WaitcntObserver, check, fix, settle_with,
+    WaitcntObserver, check_without_hints, fix, settle_with,
 };
 
 use crate::support::{options, parse};
@@ -57,7 +57,10 @@ fn cases() -> impl Iterator<Item = (Processor, Rng)> {
 }
 
 fn errors(program: &Program, strictness: Strictness) -> usize {
-    check(program, strictness).iter().filter(|found| found.severity() == Severity::Error).count()
+    check_without_hints(program, strictness)
+        .iter()
+        .filter(|found| found.severity() == Severity::Error)
+        .count()
 }
 
 fn peek(observers: &[Box<dyn Observer>], instruction: &Instruction) -> InstructionStatus {

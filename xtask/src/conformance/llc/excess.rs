@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use wavesmith::{
     gpu_arch::{Counter, OpcodeClass, OpcodeFlags, Processor},
     isa::{Instruction, Program},
-    sched_observers::{Finding, FindingKind, Severity, Strictness, check},
+    sched_observers::{Finding, FindingKind, Severity, Strictness, check_without_hints},
 };
 
 use super::excerpt;
@@ -135,7 +135,7 @@ impl Tally {
     pub(super) fn count(&mut self, theirs: &Program) -> Result<()> {
         let mut unexplained: BTreeMap<String, Vec<Finding>> = BTreeMap::new();
         let code = &theirs.instructions;
-        for finding in check(theirs, Strictness::Cautious) {
+        for finding in check_without_hints(theirs, Strictness::Cautious) {
             let Some(other) = finding.other.filter(|_| finding.severity() == Severity::Error)
             else {
                 continue;

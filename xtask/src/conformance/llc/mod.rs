@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use wavesmith::{
     gpu_arch::{OpcodeFlags, Processor},
     isa::{Instruction, ParseOptions, Program, WaitCount},
-    sched_observers::{FindingKind, Strictness, check as check_program, settle},
+    sched_observers::{FindingKind, Strictness, check_without_hints, settle},
 };
 
 pub(crate) use excess::reasons_to_wait_more;
@@ -65,7 +65,7 @@ fn compile(processor: Processor, lines: &[String], start: &str) -> Result<Progra
 fn covers_every_row(bare: &Program) -> Result<()> {
     let mut unmet: BTreeSet<_> = bare.processor().hazards().map(|hazard| hazard.name).collect();
     for strictness in [Strictness::Required, Strictness::Cautious] {
-        for finding in check_program(bare, strictness) {
+        for finding in check_without_hints(bare, strictness) {
             if let FindingKind::MissingNops { rule, .. } = finding.kind {
                 unmet.remove(rule);
             }
