@@ -7,10 +7,12 @@ use super::{
     Value,
     source::{NodeId, Source},
 };
-use crate::{Error, Result};
+use crate::{Error, Resource, Result};
 
 /// Pressure is also kept as the maximum over runs of this many nodes, to span a window quickly.
 const RUN: usize = 32;
+/// Liveness takes a bit for each block and dword. This is far above real use.
+const MAX_LIVENESS_BITS: usize = 1 << 27;
 
 /// The nodes from the first to the last that need a value in its place.
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +51,17 @@ impl Lifetimes {
         check_labels(program, source)?;
         let graph = ControlFlowGraph::new(program);
         let exposure = Exposure::new(&graph, source, values)?;
+        let blocks = graph.blocks().len();
+        let crossing =
+            (0..values.len()).filter(|&id| exposure.exposed[id] || exposure.several_blocks[id]);
+        let dwords: usize = crossing.map(|id| exposure.dwords(id).len()).sum();
+        if blocks.saturating_mul(dwords) > MAX_LIVENESS_BITS {
+            let message = format!(
+                "{blocks} blocks with {dwords} dwords of values that cross them; the product may be at \
+                 most {MAX_LIVENESS_BITS}, so unroll less"
+            );
+            return Err(Error::limit(Resource::KernelSize, message));
+        }
         let mut of = exposure.lifetimes.clone();
         let spans = loop_spans(&graph);
         let holds = hold_through_loops(&mut of, &spans, &exposure.live_in(&graph, source));

@@ -65,6 +65,7 @@ impl Kind {
         match opcode.class() {
             _ if opcode.is(OpcodeFlags::BARRIER) => Self::Barrier,
             _ if opcode.flags().intersects(unseen_effects) => Self::Control,
+            _ if opcode.implicit_writes().contains(ImplicitRegisters::MODE) => Self::Control,
             // A wait that the caller wrote counts the operations before it.
             _ if !instruction.attached_wait().is_empty() => Self::Control,
             OpcodeClass::Matrix => Self::Matrix,

@@ -65,7 +65,8 @@ fn requests_beyond_the_target_are_unsupported() {
 
 #[test]
 fn faults_of_the_emitter_name_their_cause() {
-    let cases: [(&str, fn(&mut Context)); 17] = [
+    type Build = fn(&mut Context);
+    let cases: [(&str, Build); 17] = [
         ("`lost` is read, but never written", |ctx| {
             let lost = ctx.named_register("lost", Scalar, 1);
             ctx.copy(Register::M0, lost);
@@ -120,6 +121,23 @@ fn faults_of_the_emitter_name_their_cause() {
             "{cause}: {error}"
         );
     }
+}
+
+#[test]
+fn a_kernel_of_countless_loops_is_refused() {
+    let error = refusal(Processor::Gfx942, |ctx| {
+        for index in 0..1000 {
+            let (value, top) = (ctx.register(Vector, 200), ctx.label(&format!("top{index}")));
+            ctx.copy(value.part(0, 1), 0);
+            ctx.place(top);
+            ctx.copy(value.part(1, 1), value.part(0, 1));
+            ctx.branch_if(codegen::Condition::Scc, top);
+        }
+    });
+    assert!(
+        matches!(error, Error::LimitExceeded { resource: Resource::KernelSize, .. }),
+        "{error}"
+    );
 }
 
 #[test]
