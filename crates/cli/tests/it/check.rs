@@ -106,7 +106,9 @@ fn fix_restores_a_stripped_gemm_with_counted_waits() {
         assert_eq!(status, 0, "{target}: {report:#}");
         let fixed = fs::read_to_string(out.join("fixed.s")).unwrap();
         assert!(fixed.lines().filter(|line| !is_pause(line)).eq(bare));
-        let waits: Vec<_> = fixed.lines().filter(|line| line.contains("s_wait")).collect();
+        // The fields of `s_wait_alu` that apply here have no counts.
+        let on_memory = |line: &&str| line.contains("s_wait") && !line.contains("s_wait_alu");
+        let waits: Vec<_> = fixed.lines().filter(on_memory).collect();
         let zeros = waits.iter().filter(|wait| wait.ends_with("(0)") || wait.ends_with(" 0"));
         assert!(zeros.count() * 2 < waits.len(), "{target}: {waits:#?}");
     }
