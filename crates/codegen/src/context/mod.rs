@@ -272,6 +272,12 @@ impl Context {
         self.emit(Marker::Fence.instruction());
     }
 
+    /// Starts or ends code whose source order is good already. The priority and cooperative policies
+    /// leave it as it is, which takes much less time. Starts and ends nest, and each is a fence.
+    pub fn keep_order(&mut self, keep: bool) {
+        self.emit(if keep { Marker::BeginKept } else { Marker::EndKept }.instruction());
+    }
+
     /// Runs `build`, and returns what it emits instead of appending it.
     pub fn capture(&mut self, build: impl FnOnce(&mut Self)) -> Vec<Instruction> {
         let outer = self.take_emitted();

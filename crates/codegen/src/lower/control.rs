@@ -119,6 +119,9 @@ impl<'p> Lowering<'p> {
                     && is_innermost
                     && plan.thrift == crate::passes::Thrift::Generous,
             );
+            if pipeline.is_some() {
+                this.code.ctx.keep_order(true);
+            }
             this.code.ctx.place(again);
             let value = this.code.leaf(counter, this.index_facts(index));
             this.bind_scalar(index, value);
@@ -126,6 +129,9 @@ impl<'p> Lowering<'p> {
             this.code.ctx.op("s_add_i32", &operands![counter, counter, 1]);
             this.code.ctx.op("s_cmp_lt_i32", &operands![counter, end]);
             this.code.ctx.branch_if(Condition::Scc, again);
+            if pipeline.is_some() {
+                this.code.ctx.keep_order(false);
+            }
             this.code.close_scope();
             Ok(())
         })?;

@@ -72,6 +72,7 @@ impl Lowering<'_> {
             let is_off = self.is_switched_off(source);
             nothing_to_fetch = self.code.exprs.binary(Op::And, nothing_to_fetch, is_off);
         }
+        self.code.ctx.keep_order(true);
         self.either("store", &[nothing_to_fetch, all_regular], |this, case| {
             let kinds = [
                 "Store whole vectors; there is nothing to load.",
@@ -94,6 +95,7 @@ impl Lowering<'_> {
                 &mut fetches,
             );
         });
+        self.code.ctx.keep_order(false);
         Ok(())
     }
 

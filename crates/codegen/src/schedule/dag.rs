@@ -68,7 +68,9 @@ impl Dag {
             readers: Lists(Vec::with_capacity(4 * count)),
             areas: Default::default(),
         };
-        for region in source.regions.iter().filter(|region| region.len() > 1) {
+        let reordered =
+            |region: &&Range<NodeId>| region.len() > 1 && !source.nodes[region.start as usize].kept;
+        for region in source.regions.iter().filter(reordered) {
             builder.add_region(region.clone(), instructions);
         }
         let mut dag = builder.edges.dag;

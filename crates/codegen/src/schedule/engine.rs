@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use gpu_arch::Processor;
 use isa::{Instruction, InstructionStatus, Program, Value as Named, VirtualRegister};
-use sched_observers::{Decoded, Observers, ScheduleError, Trial, lead_in};
+use sched_observers::{
+    Decoded, Observer, Observers, ScheduleError, SupportedInstructionObserver, Trial, lead_in,
+};
 
 use super::{
     Job, Value, Weights,
@@ -137,6 +139,13 @@ impl<'a> Engine<'a> {
         let source = self.state.plan.source;
         for region in &source.regions {
             let nodes = &source.nodes[region.start as usize..region.end as usize];
+            if nodes[0].kept {
+                while self.state.find_oldest(region.end) {
+                    self.state.peeked.clear();
+                    self.commit(self.state.oldest)?;
+                }
+                continue;
+            }
             for (id, node) in region.clone().zip(nodes) {
                 if node.kind != Kind::Comment
                     && self.state.progress[id as usize].predecessors_left == 0
@@ -216,7 +225,9 @@ impl<'a> Engine<'a> {
         let slots = lead_in(instruction, status) + status.stall_cycles + status.additional_cycles;
         state.now = state.now.saturating_add(slots + executes);
         let written = (instruction.attached_wait(), instruction.attached_nops());
-        state.observers.commit_placed(instruction, decoded, status);
+        if !node.kept {
+            state.observers.commit_placed(instruction, decoded, status);
+        }
         if node.kind == Kind::Matrix {
             state.shadow = state.now..state.now;
         }
@@ -303,6 +314,9 @@ impl State<'_> {
             }
         }
         let decoded = if status.is_out_of_registers() {
+            Decoded::default()
+        } else if self.plan.source.nodes[id as usize].kept {
+            SupportedInstructionObserver::new(self.processor).peek(instruction, &mut status);
             Decoded::default()
         } else {
             self.observers.peek_placed(instruction, &mut status)

@@ -25,7 +25,7 @@ impl Nesting {
                 self.streams += 1;
             }
             (Marker::EndStream, None) => self.in_stream = false,
-            (Marker::Fence | Marker::Release, _) => {}
+            _ => {}
         }
         Ok(())
     }

@@ -59,10 +59,19 @@ pub(crate) enum Marker {
     EndStream,
     /// The values among its extra sources are no longer wanted.
     Release,
+    BeginKept,
+    EndKept,
 }
 
 impl Marker {
-    const ALL: [Self; 4] = [Self::Fence, Self::BeginStream, Self::EndStream, Self::Release];
+    const ALL: [Self; 6] = [
+        Self::BeginKept,
+        Self::EndKept,
+        Self::Fence,
+        Self::BeginStream,
+        Self::EndStream,
+        Self::Release,
+    ];
 
     fn token(self) -> Operand {
         Operand::memory(u32::MAX - self as u32)
@@ -95,7 +104,11 @@ pub(crate) fn run(
     values: &mut [Value],
     mut diagnostics: Option<&mut Diagnostics>,
 ) -> Result<[u32; 3]> {
-    let source = Source::new(program, values, job.entry_length)?;
+    let mut source = Source::new(program, values, job.entry_length)?;
+    let by_cost = matches!(job.options.scheduler, Scheduler::Priority | Scheduler::Cooperative);
+    if !by_cost || !job.observers.is_empty() || diagnostics.is_some() || job.options.keep_statuses {
+        source.nodes.iter_mut().for_each(|node| node.kept = false);
+    }
     let lifetimes = Lifetimes::new(program, &source, values)?;
     let budget = Budget::new(job, program.target, lifetimes.peaks());
     if diagnostics.is_none() {

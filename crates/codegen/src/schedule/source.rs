@@ -94,6 +94,8 @@ pub(super) struct Node {
     /// It is vector arithmetic that is ordered only by its virtual registers and by EXEC, as most
     /// instructions are. What writes MODE is `Control`.
     pub(super) is_plain_vector: bool,
+    /// Its region stays in source order, and gets only registers.
+    pub(super) kept: bool,
     /// Where its references end, and the next node's start.
     references_end: u32,
 }
@@ -143,6 +145,7 @@ impl Source {
         };
         let mut nesting = Nesting::default();
         let mut region_start = 0;
+        let (mut kept_depth, mut kept) = (0u32, false);
         let mut cut = |at: NodeId, regions: &mut Vec<_>| {
             if at > region_start {
                 regions.push(std::mem::replace(&mut region_start, at)..at);
@@ -155,7 +158,9 @@ impl Source {
             };
             let mut fenced = false;
             while let Some((_, marker)) = markers.next_if(|&(before, _)| before == id) {
-                fenced |= marker == Marker::Fence;
+                fenced |= matches!(marker, Marker::Fence | Marker::BeginKept | Marker::EndKept);
+                kept_depth += u32::from(marker == Marker::BeginKept);
+                kept_depth = kept_depth.saturating_sub((marker == Marker::EndKept).into());
                 nesting.mark(marker).map_err(culprit)?;
             }
             let in_entry = (id as usize) < entry_length;
@@ -166,6 +171,7 @@ impl Source {
                 // Whatever precedes an open lock could not finish its region once that lock is taken.
                 cut(section, &mut source.regions);
                 cut(id, &mut source.regions);
+                kept = kept_depth > 0;
             }
             if alone {
                 cut(id + 1, &mut source.regions);
@@ -188,6 +194,7 @@ impl Source {
                 });
             source.nodes.push(Node {
                 kind,
+                kept,
                 stream,
                 section,
                 enclosed,

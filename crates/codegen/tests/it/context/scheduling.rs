@@ -90,6 +90,22 @@ fn loads_run_ahead_as_far_as_the_registers_allow() {
 }
 
 #[test]
+fn kept_code_stays_in_source_order_and_still_gets_its_waits() {
+    let mut rig = Rig::new(Processor::Gfx942, Options::default());
+    rig.ctx.keep_order(true);
+    for index in 0..3 {
+        let value = rig.ctx.register(Vector, 1);
+        rig.ctx.buffer_load(value, 4, rig.input_at().offset(4 * index));
+        rig.report(value);
+    }
+    rig.ctx.keep_order(false);
+    let program = rig.check(ArgValues::new(), |thread| (0..3).map(|i| input(thread + i)).collect());
+    let accesses: Vec<_> =
+        mnemonics(&program).into_iter().filter(|m| m.starts_with("buffer")).collect();
+    assert_eq!(accesses, ["buffer_load_dword", "buffer_store_dword"].repeat(3));
+}
+
+#[test]
 fn running_ahead_does_not_cost_occupancy() {
     let program = serial_copies(Options::default(), 200);
     assert!(program.kernel.unwrap().descriptor.vgprs() <= 64);
