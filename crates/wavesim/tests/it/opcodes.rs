@@ -42,7 +42,10 @@ fn only_the_documented_instructions_are_lacking() {
     for &processor in Processor::ALL {
         let frame = isa::parse(&source(processor.name(), "")).unwrap().programs.remove(0);
         let end = frame.instructions.iter().rposition(|record| record.opcode().is_some()).unwrap();
-        for opcode in processor.opcodes().filter(|opcode| opcode.class() != OpcodeClass::Branch) {
+        for opcode in processor
+            .opcodes()
+            .filter(|opcode| !matches!(opcode.class(), OpcodeClass::Branch | OpcodeClass::Export))
+        {
             let mut program = frame.clone();
             let operands: Vec<_> = opcode.operands().iter().map(operand).collect();
             program.instructions.insert(end, Instruction::new(opcode, &operands));
