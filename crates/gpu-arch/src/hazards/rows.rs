@@ -16,7 +16,6 @@ const CDNA1_2: &[Processor] = &[Gfx908, Gfx90a];
 const CDNA2_3: &[Processor] = &[Gfx90a, Gfx942];
 const CDNA2_TO_4: &[Processor] = &[Gfx90a, Gfx942, Gfx950];
 const CDNA3_4: &[Processor] = &[Gfx942, Gfx950];
-const RDNA4: &[Processor] = &[Gfx1200, Gfx1201];
 const ALL_GFX12: &[Processor] = &[Gfx1200, Gfx1201, Gfx1250];
 
 const VECTOR: &[Bank] = &[Vgpr, Agpr];
@@ -227,6 +226,8 @@ const FORMAT_WMMA: Party = any(&[FormatWmma]).but(&[ShortWmma]);
 const SHORT_WMMA: Party = any(&[ShortWmma]);
 const REVISED_WMMA: Party = any(&[ShortWmma, FormatWmma]);
 const WIDE_TRANS: Party = any(&[Trans]).but(&[NarrowTrans]);
+/// LLVM 22 takes this operand for a destination.
+const LDS_ADDRESS: Party = any(&[ToLds]).uses(&[StoreData], &[Vgpr]);
 const SWMMAC: Party = any(&[Sparse]);
 const COEXECUTING: Party = PLAIN_VALU.uses(TOUCHES, &[Vgpr]);
 const OVERWRITING: Party = PLAIN_VALU.writes(&[Vgpr]);
@@ -235,7 +236,7 @@ const OVERWRITING: Party = PLAIN_VALU.writes(&[Vgpr]);
 const GFX12: &[Hazard] = &[
     row("s_getreg after s_setprio or s_sethalt", ALL_GFX12, any(&[SetPriority]).writes(&[Hardware]), any(&[GetReg]).reads(&[Hardware]), 1, SPECIFIC_CASES),
     row("s_set_vgpr_msb after s_setreg", &[Gfx1250], any(&[SetReg]).writes(&[Hardware]), any(&[SetVgprMsb]).writes(&[Hardware]), 1, SPECIFIC_CASES),
-    row("v_permlane after v_cmpx", RDNA4, any(&[Cmpx]), any(&[Permlane]), 1, LLVM).filled_by(Filler::WorkingVectorAlu),
+    row("v_permlane after v_cmpx", ALL_GFX12, any(&[Cmpx]), any(&[Permlane]), 1, LLVM).filled_by(Filler::WorkingVectorAlu),
     row("WMMA result as A, B or indices", ALL_GFX12, MFMA.writes(VECTOR), MFMA.multiplies(), 1, WMMA).in_valus(),
     row("transcendental result read", &[Gfx1250], any(&[NarrowTrans]).writes(&[Vgpr]), VALU.but(&[Trans]).reads(&[Vgpr]), 1, SPECIFIC_CASES).in_valus(),
     row("transcendental source overwritten", &[Gfx1250], any(&[NarrowTrans]).reads(&[Vgpr, Sgpr, Vcc]), VALU.but(&[Trans]).writes(&[Vgpr, Sgpr, Vcc]), 1, SPECIFIC_CASES).in_valus(),
@@ -244,6 +245,9 @@ const GFX12: &[Hazard] = &[
     row("transcendental result overwritten by DPP", &[Gfx1250], any(&[Trans]).writes(&[Vgpr]), any(&[Dpp]).but(&[Trans]).writes(&[Vgpr]), 1, LLVM).in_valus().as_precaution(),
     by_passes("dense WMMA result as the address of a load to LDS", &[Gfx1250], XDL.but(&[Sparse]).writes(VECTOR), any(&[ToLds]).reads(&[Vgpr]), [4, 4, 4, 8], LLVM).in_valus().as_precaution(),
     by_passes("sparse WMMA result as the address of a load to LDS", &[Gfx1250], SWMMAC.writes(VECTOR), any(&[ToLds]).reads(&[Vgpr]), [2, 2, 2, 4], LLVM).in_valus().as_precaution(),
+    by_passes("dense WMMA input as the LDS address of a load", &[Gfx1250], XDL.but(&[Sparse]).holds(), LDS_ADDRESS, [4, 4, 4, 8], LLVM).in_valus().as_precaution(),
+    by_passes("sparse WMMA input as the LDS address of a load", &[Gfx1250], SWMMAC.holds(), LDS_ADDRESS, [2, 2, 2, 4], LLVM).in_valus().as_precaution(),
+    row("transcendental source as the LDS address of a load", &[Gfx1250], any(&[Trans]).reads(&[Vgpr]), LDS_ADDRESS, 1, LLVM).in_valus().as_precaution(),
     row("transcendental result as the address of a load to LDS", &[Gfx1250], any(&[Trans]).writes(&[Vgpr]), any(&[ToLds]).reads(&[Vgpr]), 1, LLVM).in_valus().as_precaution(),
 
     by_passes("dense WMMA result as A, B or indices", &[Gfx1250], DENSE_WMMA.writes(VECTOR), XDL.multiplies(), [5, 5, 5, 9], WMMA).in_valus(),

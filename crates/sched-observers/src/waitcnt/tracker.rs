@@ -59,7 +59,17 @@ impl WaitTracker {
     fn distrusts_counts(&self, counter: Counter) -> bool {
         let mut busy =
             self.queues.iter().filter(|queue| queue.counter == counter && queue.depth > 0);
-        self.cautious && busy.nth(1).is_some()
+        self.cautious && (busy.nth(1).is_some() || self.shares_flat_access(counter))
+    }
+
+    /// Whether a gfx9 flat access may still hold up the other of its two counters.
+    fn shares_flat_access(&self, counter: Counter) -> bool {
+        let mut unordered = self.queues.iter().filter(|queue| queue.order == Order::None);
+        unordered.any(|queue| match (counter, queue.counter) {
+            (Counter::Load, Counter::Ds) => queue.regions.iter().any(|held| held.what.is_lds()),
+            (Counter::Ds, Counter::Load) => queue.depth > 0,
+            _ => false,
+        })
     }
 
     /// The loosest wait that ends the operation holding this.
@@ -416,6 +426,7 @@ impl Tracker for WaitTracker {
             .queues
             .iter()
             .any(|queue| queue.counter == counter && queue.depth > 0 && queue.order == Order::None);
+        let mixed = mixed || self.shares_flat_access(counter);
         if let Some(count) = counts.min().or(mixed.then_some(0)) {
             pause.wait.require(counter, count.into());
         }

@@ -12,7 +12,7 @@ use std::{collections::BTreeSet, fmt::Write};
 
 use anyhow::{Context, Result, bail, ensure};
 use wavesmith::{
-    gpu_arch::{OpcodeFlags, Processor},
+    gpu_arch::{Generation, OpcodeClass, OpcodeFlags, Processor},
     isa::{Instruction, ParseOptions, Program, WaitCount},
     sched_observers::{FindingKind, Strictness, check_without_hints, settle},
 };
@@ -80,13 +80,20 @@ struct Paused<'a> {
     index: usize,
     operation: &'a Instruction,
     wait: WaitCount,
+    /// `wait`, without what stands before a label or a branch and so serves no operand of its own.
+    own_wait: WaitCount,
     nops: u32,
 }
 
 fn paused_operations(program: &Program) -> Vec<Paused<'_>> {
     let (mut wait, mut nops, mut operations) = (WaitCount::NONE, 0, Vec::new());
+    let mut own_wait = WaitCount::NONE;
     for (index, operation) in program.instructions.iter().enumerate() {
         wait.combine(operation.wait_count());
+        own_wait.combine(operation.wait_count());
+        if operation.defined_label().is_some() || operation.class() == Some(OpcodeClass::Branch) {
+            own_wait = WaitCount::NONE;
+        }
         nops += operation.nop_count();
         let counts = operation.opcode().is_some_and(|opcode| {
             !(opcode.is(OpcodeFlags::NOP)
@@ -94,8 +101,8 @@ fn paused_operations(program: &Program) -> Vec<Paused<'_>> {
                 || opcode.mnemonic() == "s_set_vgpr_msb")
         });
         if counts {
-            operations.push(Paused { index, operation, wait, nops });
-            (wait, nops) = (WaitCount::NONE, 0);
+            operations.push(Paused { index, operation, wait, own_wait, nops });
+            (wait, own_wait, nops) = (WaitCount::NONE, WaitCount::NONE, 0);
         }
     }
     operations
@@ -110,9 +117,13 @@ fn never_waits_less(bare: &Program, lines: &[String]) -> Result<()> {
     let mut shortfalls = Vec::new();
     for (own, theirs) in before.iter().zip(&after) {
         let mut stricter = own.wait;
-        stricter.combine(theirs.wait);
+        // `llc` drains counters in front of some loops for speed, which nothing depends on.
+        stricter.combine(theirs.own_wait);
         let inserted = own.operation.opcode() != theirs.operation.opcode();
-        if inserted || stricter != own.wait || theirs.nops > own.nops {
+        if inserted
+            || stricter != own.wait
+            || (theirs.nops > own.nops && !confuses_mfmas(&ours, own.index))
+        {
             shortfalls.push((own.index, theirs.index));
         }
         if inserted {
@@ -126,6 +137,21 @@ fn never_waits_less(bare: &Program, lines: &[String]) -> Result<()> {
         bail!("we wait less in {} places\n{}", shortfalls.len(), shown.collect::<String>());
     }
     Ok(())
+}
+
+/// Whether paths join shortly before an instruction, in a sequence with several MFMAs. There `llc` 22
+/// may apply one MFMA's requirement at another's distance.
+fn confuses_mfmas(program: &Program, index: usize) -> bool {
+    const LONGEST_HAZARD: usize = 20;
+    let within = |each: &&Instruction| !each.is(OpcodeFlags::END);
+    let (before, after) = program.instructions.split_at(index);
+    let before = before.iter().rev().take_while(within);
+    let sequence = before.clone().chain(after.iter().take_while(within));
+    // Every sequence opens with a label and a branch of its own.
+    let inside = before.clone().count().saturating_sub(2);
+    program.processor().generation() == Generation::Gfx9
+        && before.take(inside.min(LONGEST_HAZARD)).any(|each| each.defined_label().is_some())
+        && sequence.filter(|each| each.class() == Some(OpcodeClass::Matrix)).count() > 1
 }
 
 /// The machine IR of `settled`, whose bare operations are `lines`.

@@ -47,10 +47,16 @@ pub(super) fn all(processor: Processor) -> Vec<Sequence> {
     }
     // Some rows hold for too few pairs to leave to chance.
     let named = |name: &str| typical.iter().find(|mir| mir.contains(name));
-    for producer in ["V_CMP_EQ_U32_e64", "S_SETVSKIP"].into_iter().filter_map(named) {
+    for producer in ["V_CMP_EQ_U32_e64", "V_CMPX", "V_EXP", "F64_16X16X4", "S_SETVSKIP"]
+        .into_iter()
+        .filter_map(named)
+    {
         sequences.extend(typical.iter().flat_map(|consumer| maker.every_link(producer, consumer)));
     }
     sequences.extend(typical.iter().map(|first| maker.linked(first, None, RETURN_FROM_TRAP)));
+    if let Some(to_lds) = named("ASYNC_TO_LDS") {
+        sequences.extend(typical.iter().flat_map(|producer| maker.every_link(producer, to_lds)));
+    }
     let parts = ["V_MOV_B32", "GLOBAL_STORE_DWORD", "V_FMA_F64"].map(named);
     if let [Some(valu), Some(store), Some(fma)] = parts {
         let high = if processor == Processor::Gfx1250 { 256 } else { 0 };
