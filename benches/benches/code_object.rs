@@ -3,7 +3,7 @@
 
 use std::{fmt::Write, hint::black_box};
 
-use criterion::{Criterion, criterion_group, criterion_main};
+use criterion::Criterion;
 use wavesmith::{code_object, isa};
 
 /// The mix of a GEMM's main loop, 400 times over.
@@ -51,5 +51,9 @@ fn text(criterion: &mut Criterion) {
     });
 }
 
-criterion_group!(benches, code_objects, text);
-criterion_main!(benches);
+fn main() {
+    let mut criterion = Criterion::default().configure_from_args();
+    code_objects(&mut criterion);
+    text(&mut criterion);
+    criterion.final_summary();
+}

@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 
-use criterion::{Criterion, criterion_group, criterion_main};
+use criterion::Criterion;
 use wavesmith::Kernel;
 
 fn generation(criterion: &mut Criterion) {
@@ -13,5 +13,8 @@ fn generation(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(all, generation);
-criterion_main!(all);
+fn main() {
+    let mut criterion = Criterion::default().configure_from_args();
+    generation(&mut criterion);
+    criterion.final_summary();
+}

@@ -1,6 +1,6 @@
 //! `Context::finish` alone: under each policy, and at ten times the length.
 
-use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
+use criterion::{BatchSize, Criterion, Throughput};
 use wavesmith::{
     Processor,
     codegen::{BufferAccess, Context, LdsAccess, Options, Scheduler},
@@ -48,5 +48,8 @@ fn scheduling(criterion: &mut Criterion) {
     group.finish();
 }
 
-criterion_group!(all, scheduling);
-criterion_main!(all);
+fn main() {
+    let mut criterion = Criterion::default().configure_from_args();
+    scheduling(&mut criterion);
+    criterion.final_summary();
+}

@@ -1,6 +1,6 @@
 //! Verifying a GEMM in the simulator, with every check on.
 
-use criterion::{Criterion, SamplingMode, criterion_group, criterion_main};
+use criterion::{Criterion, SamplingMode};
 use wavesmith::{DataType, GemmProblem, GemmSpec, Kernel, Processor};
 
 fn verification(criterion: &mut Criterion) {
@@ -16,5 +16,8 @@ fn verification(criterion: &mut Criterion) {
     group.finish();
 }
 
-criterion_group!(all, verification);
-criterion_main!(all);
+fn main() {
+    let mut criterion = Criterion::default().configure_from_args();
+    verification(&mut criterion);
+    criterion.final_summary();
+}

@@ -1,4 +1,4 @@
-// A gated feed-forward layer in one kernel: `y = silu(x·gateᵀ) * (x·upᵀ)`.
+//! A gated feed-forward layer in one kernel: `y = silu(x·gateᵀ) * (x·upᵀ)`.
 
 use wavesmith::{
     DataType::{F16, F32},

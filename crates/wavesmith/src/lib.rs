@@ -49,3 +49,7 @@ pub use simulator::Simulator;
 pub use tuner;
 pub use verify::{Run, Verification, VerifyOptions};
 pub use wavesim;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;

@@ -164,8 +164,11 @@ mod tests {
     #[test]
     fn a_value_read_in_a_loop_lives_throughout_it() {
         let text = "v_mov_b32 v0, 1\ntop:\nv_mov_b32 v1, v0\nv_mov_b32 v2, v1\ns_cbranch_scc1 top\ns_endpgm";
-        let program =
-            &ParseOptions::new().target(Processor::Gfx942.into()).parse(text).unwrap().programs[0];
+        let program = &ParseOptions::new()
+            .target(wavesmith::Target::from(Processor::Gfx942))
+            .parse(text)
+            .unwrap()
+            .programs[0];
         let live = live_before(program, &ControlFlowGraph::new(program), RegisterFile::Vector);
         let real = live
             .iter()

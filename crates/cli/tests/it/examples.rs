@@ -39,7 +39,7 @@ fn the_examples_in_the_manual_run() {
     let blocks = |text: &str, language: &str| -> String {
         text.split("```").filter_map(|block| block.strip_prefix(language)).collect()
     };
-    for page in ["command-line.md", "spec-files.md"] {
+    for page in ["../README.md", "command-line.md", "spec-files.md"] {
         assert!(run_examples(&blocks(&read(page), "sh")) >= 4, "{page}");
     }
     let settings = wavesmith::Settings::parse(&blocks(&read("spec-files.md"), "toml")).unwrap();

@@ -236,7 +236,8 @@ impl Selector {
         }
         let (mut rest, mut offset) = (words, 0);
         while let Some(&word) = rest.first() {
-            let is_aligned = dst.file() == RegisterFile::Vector && (dst.offset() + offset) % 2 == 0;
+            let is_aligned =
+                dst.file() == RegisterFile::Vector && (dst.offset() + offset).is_multiple_of(2);
             if let (true, Some(&pair)) = (is_aligned, rest.first_chunk())
                 && self.write_paired(pair, dst.part(offset, 2))
             {

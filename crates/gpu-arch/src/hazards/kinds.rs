@@ -125,7 +125,7 @@ impl Opcode {
         use crate::Modifier::{Dpp8, DppCtrl, Gds, Lds, MatrixAFmt, MatrixBFmt, OpSelHi};
         let (class, name) = (self.class(), self.mnemonic());
         let none = Kinds::default();
-        let op_sel_hi = modifier(OpSelHi).or_else(|| Some(self.modifier(OpSelHi)?.default as u32));
+        let op_sel_hi = modifier(OpSelHi).or_else(|| Some(self.modifier(OpSelHi)?.default));
         let packed_high = op_sel_hi.is_some_and(|halves| halves & 1 != 0)
             || name.starts_with("v_fma_mixlo")
             || name.starts_with("v_fma_mixhi");
