@@ -194,7 +194,8 @@ impl<'g> Value<'g> {
     }
 
     /// It converted to `ty`. Floats round to nearest even; to an integer they truncate, saturating
-    /// at i32's limits. Integers narrow by dropping bits.
+    /// at i32's limits. Integers narrow by dropping bits. Clamp before converting to a float of 8
+    /// bits, as what overflows one is unspecified.
     #[must_use]
     pub fn cast(self, ty: DataType) -> Self {
         self.builder.build(|draft| draft.cast(self.term, Type::Data(ty)))

@@ -260,7 +260,7 @@ fn either(a: Number, b: Number) -> Number {
     }
 }
 
-/// Floats of 8 bits saturate.
+/// What overflows a float of 8 bits depends on the hardware's mode.
 pub(super) fn convert(a: Number, ty: Type, processor: Processor) -> Number {
     let Type::Data(data) = ty else { return Undetermined };
     match a {
@@ -273,10 +273,11 @@ pub(super) fn convert(a: Number, ty: Type, processor: Processor) -> Number {
                 Undetermined
             }
         }
-        _ => {
-            let format = held_format(data, processor);
-            let limit = if data.bits() <= 8 { format.max() } else { f64::INFINITY };
-            a.map(|x| format.round(x.clamp(-limit, limit)))
+        Float { low, high, .. }
+            if data.bits() <= 8 && high.max(-low) > data.format(processor).max() =>
+        {
+            Undetermined
         }
+        _ => a.map(|x| held_format(data, processor).round(x)),
     }
 }
