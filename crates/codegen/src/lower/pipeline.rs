@@ -142,7 +142,12 @@ impl<'p> Lowering<'p> {
             filling[early..]
                 .iter()
                 .for_each(|&(event, tile)| this.happen(&mut running, event, tile, tile));
-            this.steady_state(&mut running, after, index, body, &homes)
+            this.steady_state(&mut running, after, index, body, &homes)?;
+            if running.feeds.iter().any(|feed| !feed.has_descriptor) {
+                // The last loads name only slices, which a later barrier on part of a buffer could miss.
+                this.synchronise(&values);
+            }
+            Ok(())
         })?;
         values.into_iter().for_each(|value| self.return_buffers(value));
         Ok((homes, trips))

@@ -79,7 +79,7 @@ impl Lowering<'_> {
     }
 
     /// A barrier for all the buffers of `values`.
-    fn synchronise(&mut self, values: &[ValueId]) {
+    pub(super) fn synchronise(&mut self, values: &[ValueId]) {
         let regions: Vec<_> = values.iter().map(|value| region(self.staged[value].block)).collect();
         self.code.ctx.barrier(&regions);
     }

@@ -65,7 +65,7 @@ impl Lowering<'_> {
         let sources = self.fused_windows(term);
         let is_regular = self.is_regular(target, &layout);
         let all_regular = self.all_regular(is_regular, &sources, &layout);
-        // Loads that are switched off, like a GEMM's C, cost time even when they fetch nothing.
+        // Loads that are switched off cost time even when they fetch nothing.
         let mut nothing_to_fetch =
             if sources.is_empty() { self.code.exprs.boolean(false) } else { is_regular };
         for (_, source) in &sources {

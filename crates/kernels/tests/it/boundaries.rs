@@ -37,6 +37,7 @@ fn kernels_name_no_opcode_or_register() {
     assert_only_in("codegen", "kernels", |word| {
         ["Opcode", "Instruction", "Operand", "Register", "VirtualRegister", "Context"]
             .contains(&word)
-            || Processor::ALL.iter().any(|processor| processor.opcode(word).is_some())
+            // The one mnemonic without an underscore, `exp`, is also the name of a function.
+            || word.contains('_') && Processor::ALL.iter().any(|processor| processor.opcode(word).is_some())
     });
 }

@@ -94,7 +94,8 @@ fn simplified_expressions_keep_their_values_and_bounds() {
         let Pool { graph, parameters, entries, .. } = pool;
         let named = |name: &str| {
             let index = graph.parameters.iter().position(|parameter| parameter.name == name)?;
-            parameters[index].as_integer().map(i128::from)
+            let bits = (parameters[index].value() as f32).to_bits();
+            Some(parameters[index].as_integer().map_or(bits.into(), i128::from))
         };
         let memory = Memory { buffers: Vec::new() };
         let mut machine = Machine::new(&graph, PROCESSOR, parameters.clone(), memory);
