@@ -53,7 +53,7 @@ pub(crate) fn pad(bytes: &mut Vec<u8>, alignment: usize, word: u32) {
 }
 
 impl Draft {
-    fn new(program: &Program) -> Result<Self, WriteError> {
+    pub(crate) fn new(program: &Program) -> Result<Self, WriteError> {
         let machine = Machine { processor: program.processor(), wave_size: program.wave_size() };
         let count = program.instructions.len();
         let code = Code { bytes: Vec::with_capacity(8 * count + 16), alignment: KERNEL_ALIGNMENT };
@@ -153,7 +153,7 @@ impl Draft {
     }
 
     /// Fills in the branches' offsets, and tells whether all of them fit.
-    fn resolve(&mut self) -> bool {
+    pub(crate) fn resolve(&mut self) -> bool {
         for branch in &self.branches {
             let dwords = (self.destination(branch) as i64 - branch.end as i64) / 4;
             let Ok(offset) = i16::try_from(dwords) else { return false };

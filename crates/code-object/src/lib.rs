@@ -41,6 +41,16 @@ pub fn encode(program: &Program) -> Result<Vec<u8>, WriteError> {
     Ok(assemble::assemble(program)?.bytes)
 }
 
+/// `program` with the relays that [`encode`] gives its long branches, if it has any. Only that form
+/// prints as text that other assemblers accept.
+///
+/// # Errors
+/// As [`encode`].
+pub fn with_relays(program: &Program) -> Result<Option<Program>, WriteError> {
+    let mut draft = assemble::Draft::new(program)?;
+    (!draft.resolve()).then(|| relay::with_relays(program, &draft)).transpose()
+}
+
 /// The fragment that some machine code holds, at the target's default wave size.
 ///
 /// # Errors

@@ -9,7 +9,7 @@ use crate::{
     check::assembly,
     flow::{Graph, Pause, Strictness, Tracker},
     hazard::{NopTracker, SgprTracker, has_sgpr_hazard},
-    settle::{decode, idle_move},
+    settle::{decode, idle_valu},
     waitcnt::{AssumeOverlap, WaitTracker},
 };
 
@@ -52,14 +52,14 @@ pub enum FixError {
 struct Insertion {
     pause: Pause,
     /// The move that `pause` may ask for.
-    idle_move: Option<Instruction>,
+    idle_valu: Option<Instruction>,
     in_body: bool,
     location: SourceLocation,
 }
 
 impl Insertion {
     fn lines(&self, processor: Processor) -> Vec<String> {
-        let idle = self.idle_move.iter().map(|idle| idle.display(&Labels::default()).to_string());
+        let idle = self.idle_valu.iter().map(|idle| idle.display(&Labels::default()).to_string());
         assembly(&self.pause, processor).into_iter().chain(idle).collect()
     }
 }
@@ -141,7 +141,7 @@ fn plan(
         let body = location.body.as_ref().filter(|_| !opens_expansion);
         let insertion = Insertion {
             pause,
-            idle_move: pause.idle_move.then(|| idle_move(instruction, processor)).flatten(),
+            idle_valu: pause.idle_valu.then(|| idle_valu(processor)).flatten(),
             in_body: body.is_some(),
             location: location.clone(),
         };

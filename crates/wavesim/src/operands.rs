@@ -139,7 +139,8 @@ impl<'a> Operands<'a> {
     /// The whole of an operand that holds values of type `ty`, or the half that it names.
     pub(crate) fn field(&self, located: &Located, ty: Type) -> Option<Field> {
         let Some(register) = located.register else {
-            let bits = if located.info.dwords > 1 { 64 } else { 32 };
+            let is_wide = located.info.dwords > 1 || located.info.value_type == ValueType::F64;
+            let bits = if is_wide { 64 } else { 32 };
             return Some(Field::new(Place::Constant(self.constant(located, ty)?), bits));
         };
         let place = match register {

@@ -8,6 +8,9 @@ use serde_json::json;
 
 use crate::{Error, settings::VERSION};
 
+/// Only in longer code can a branch need relays, which the assembly must then show too.
+const BRANCH_REACH_BYTES: usize = 128 << 10;
+
 /// A kernel that is ready to be saved, verified or launched.
 #[derive(Clone, Debug)]
 pub struct Kernel {
@@ -50,6 +53,9 @@ impl Kernel {
         }
         let code_object = code_object::write(&program)?;
         tracing::info!(bytes = code_object.len(), "encoded");
+        let is_long = code_object.len() > BRANCH_REACH_BYTES;
+        let relayed = if is_long { code_object::with_relays(&program)? } else { None };
+        let program = relayed.unwrap_or(program);
         Ok(Self { spec: None, program, code_object })
     }
 

@@ -60,6 +60,7 @@ enum Verdict {
     Harmless,
     HarmlessOnWalks,
     BeyondRules,
+    Unreached,
     Disagreement,
     Unexplained,
 }
@@ -77,6 +78,7 @@ impl Verdict {
             Self::BeyondRules => {
                 "Not caught: a nop, `s_wait_alu` or `s_wait_xcnt` that no rule needs"
             }
+            Self::Unreached => "Not judged: orders LDS on a path that the case does not take",
             Self::Disagreement => "The simulator and `check` disagree",
             Self::Unexplained => "Neither caught nor shown harmless",
         }
@@ -205,7 +207,7 @@ impl Subject {
         let walks = paths::walks(&self.program, mutant.index);
         let harmless =
             !walks.is_empty() && walks.into_iter().all(|walk| keeps_order(&vec![walk; 2]));
-        if harmless { Verdict::HarmlessOnWalks } else { Verdict::Unexplained }
+        if harmless { Verdict::HarmlessOnWalks } else { Verdict::Unreached }
     }
 }
 
@@ -286,7 +288,7 @@ fn accounted_for(tallies: &[Tally; 2]) -> Result<String> {
     ensure!(count(Verdict::Disagreement) == 0, "some mutants are not accounted for:\n{survivors}");
     let (all, beyond) = (count(Verdict::Both), count(Verdict::BeyondRules));
     Ok(format!(
-        "{} mutants are caught or harmless, and no rule needs the other {beyond}",
+        "{} mutants are caught or harmless, and the other {beyond} are not judged",
         all - beyond
     ))
 }

@@ -153,9 +153,8 @@ impl Finding {
                 );
                 (nops(missing, hazard.name), message)
             }
-            Lack::IdleMove(&Hazard { name, .. }) => {
-                help =
-                    "insert a `v_mov_b32` of a register onto itself; `v_nop` does not count".into();
+            Lack::IdleValu(&Hazard { name, .. }) => {
+                help = "insert `v_cmp_eq_u32 null, 0, 0`; `v_nop` does not count".into();
                 (nops(1, name), format!("{name}: needs a VALU instruction after `{earlier}`"))
             }
             Lack::ClauseBreak => (nops(1, CLAUSE_RULE), format!("with XNACK, {CLAUSE_RULE}")),

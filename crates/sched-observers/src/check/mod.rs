@@ -89,6 +89,6 @@ fn rank(cause: &Cause) -> (Option<(gpu_arch::Counter, bool)>, u8) {
         Lack::Undecided { counter, count } => (Some((counter, false)), u8::MAX - count),
         Lack::States { missing, .. } => (None, missing),
         Lack::ClauseBreak | Lack::IdleAlu => (None, 0),
-        Lack::IdleMove(_) => (None, u8::MAX),
+        Lack::IdleValu(_) => (None, u8::MAX),
     }
 }

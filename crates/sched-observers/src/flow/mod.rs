@@ -30,12 +30,12 @@ pub(crate) struct Pause {
     pub(crate) wait: WaitCount,
     pub(crate) nops: u16,
     /// A vector move that changes nothing, where `v_nop` would not count.
-    pub(crate) idle_move: bool,
+    pub(crate) idle_valu: bool,
 }
 
 impl Pause {
     pub(crate) fn is_empty(&self) -> bool {
-        self.nops == 0 && !self.idle_move && self.wait.is_empty()
+        self.nops == 0 && !self.idle_valu && self.wait.is_empty()
     }
 
     /// Makes it also supply what `cause` lacks.
@@ -43,7 +43,7 @@ impl Pause {
         match cause.lack {
             Lack::Wait { counter, count, .. } => self.wait.require(counter, count.into()),
             Lack::States { missing, .. } => self.nops = self.nops.max(missing.into()),
-            Lack::IdleMove(_) => self.idle_move = true,
+            Lack::IdleValu(_) => self.idle_valu = true,
             Lack::ClauseBreak => self.nops = self.nops.max(1),
             Lack::IdleAlu => self.wait.combine(idle_alu()),
             Lack::Undecided { .. } => {}
@@ -53,7 +53,7 @@ impl Pause {
     pub(crate) fn append(&mut self, more: &Self) {
         self.wait.combine(more.wait);
         self.nops = self.nops.saturating_add(more.nops);
-        self.idle_move |= more.idle_move;
+        self.idle_valu |= more.idle_valu;
     }
 }
 
@@ -85,7 +85,7 @@ pub(crate) enum Lack {
         needed: u8,
         missing: u8,
     },
-    IdleMove(&'static Hazard),
+    IdleValu(&'static Hazard),
     ClauseBreak,
     /// All arithmetic must be over, whatever came before: the cause has no origin.
     IdleAlu,

@@ -111,7 +111,7 @@ impl Solver {
             state.causes(step, |cause| entry.cure_early(&cause, &mut pause));
             state.advance(step, &Pause::default(), index as u32);
         }
-        Pause { idle_move: false, ..pause }
+        Pause { idle_valu: false, ..pause }
     }
 
     fn steps_of(&self, blocks: &Range<usize>) -> Range<usize> {

@@ -40,7 +40,7 @@ impl Tracker for NopTracker {
     }
 
     fn pause(&mut self, pause: &Pause) {
-        if pause.nops > 0 || pause.idle_move || pause.wait.iter().next().is_some() {
+        if pause.nops > 0 || pause.idle_valu || pause.wait.iter().next().is_some() {
             self.rows.pause(pause);
             self.clause.iter_mut().for_each(Clause::end);
         }

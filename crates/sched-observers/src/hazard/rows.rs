@@ -148,8 +148,8 @@ impl RowTracker {
             Generation::Gfx9 => pause.wait.iter().next().is_some().into(),
             _ => Instruction::wait(pause.wait).executed_count(self.processor),
         };
-        let (nops, idle_move) = (u32::from(pause.nops), u32::from(pause.idle_move));
-        [waits + u32::from(others) + nops + idle_move, nops + idle_move, idle_move]
+        let (nops, idle_valu) = (u32::from(pause.nops), u32::from(pause.idle_valu));
+        [waits + u32::from(others) + nops + idle_valu, nops + idle_valu, idle_valu]
     }
 
     #[inline]
@@ -167,7 +167,7 @@ impl RowTracker {
                 let missing = u32::from(needed).saturating_sub(elapsed) as u8;
                 let lack = match hazard.filler {
                     _ if missing == 0 => continue,
-                    Filler::WorkingVectorAlu => Lack::IdleMove(hazard),
+                    Filler::WorkingVectorAlu => Lack::IdleValu(hazard),
                     _ => Lack::States { hazard, needed, missing },
                 };
                 report(Cause { origin: exposure.origin, span, lack });

@@ -2,7 +2,7 @@
 
 mod merge;
 
-use gpu_arch::{Processor, RegisterFile};
+use gpu_arch::Processor;
 use isa::{Instruction, Operand, Program};
 
 use crate::{
@@ -118,9 +118,8 @@ fn attach(program: &mut Program, solver: &Solver) {
             let (instruction, added) = (&mut program.instructions[index], &solver.added[index]);
             instruction.add_wait(added.wait);
             instruction.add_nops(added.nops.into());
-            if let Some(idle) = added.idle_move.then(|| idle_move(instruction, processor)).flatten()
-            {
-                // The move goes between the instruction's label and wait, and its operation.
+            if let Some(idle) = added.idle_valu.then(|| idle_valu(processor)).flatten() {
+                // It goes between the instruction's label and wait, and its operation.
                 let mut parts = Program::new(program.target);
                 parts.instructions.push(instruction.clone());
                 let mut parts = parts.expanded().instructions;
@@ -134,10 +133,8 @@ fn attach(program: &mut Program, solver: &Solver) {
     }
 }
 
-/// A move of one of the vector sources of `before` onto itself.
-pub(crate) fn idle_move(before: &Instruction, processor: Processor) -> Option<Instruction> {
-    let mut sources = before.srcs().iter().filter_map(|source| source.register());
-    let source = sources.find(|source| source.file() == Some(RegisterFile::Vector))?;
-    let register = Operand::from(source.part(0, 1));
-    Some(Instruction::new(processor.opcode("v_mov_b32")?, &[register, register]))
+/// A vector instruction that is not discarded like `v_nop`, yet touches no register. A move of a
+/// register onto itself would depend on the VGPR banks in effect, and have hazards of its own.
+pub(crate) fn idle_valu(processor: Processor) -> Option<Instruction> {
+    Some(Instruction::new(processor.opcode("v_cmp_eq_u32")?, &[Operand::NULL, 0.into(), 0.into()]))
 }

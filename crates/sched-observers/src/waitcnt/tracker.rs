@@ -84,7 +84,7 @@ impl WaitTracker {
             waits.into_iter().flatten().fold(self.depth(counter), |left, wait| left.min(wait as u8))
         };
         step.waits_for(queue.counter, count)
-            || implied_depth(queue, left).is_some_and(|depth| depth <= count)
+            || implied_depth(queue, self.cautious, left).is_some_and(|depth| depth <= count)
     }
 
     /// What `operand` of `step` must wait for in `queue`, if they share a register.
@@ -276,10 +276,12 @@ fn is_partial(queue: &Queue) -> bool {
 
 /// A bound on a partial queue's depth, as an operation that is over has read its sources. `left`
 /// bounds the other counters.
-fn implied_depth(queue: &Queue, left: impl Fn(Counter) -> u8) -> Option<u8> {
+fn implied_depth(queue: &Queue, cautious: bool, left: impl Fn(Counter) -> u8) -> Option<u8> {
     let counters: &[Counter] = match queue.order {
         _ if !is_partial(queue) => return None,
         Order::None => return (left(Counter::Km) == 0).then_some(0),
+        // LLVM draws no conclusion about translations while a store is pending.
+        _ if cautious && queue.counter == Counter::X && left(Counter::Store) > 0 => return None,
         Order::Unit(Unit::Lds) => &[Counter::Ds],
         Order::Unit(Unit::Flat) => &[Counter::Load, Counter::Store, Counter::Async],
         _ => &[Counter::Load, Counter::Store, Counter::Sample, Counter::Bvh],
@@ -370,7 +372,7 @@ impl Tracker for WaitTracker {
             let asked = pause.wait.get(queue.counter).map(|count| count as u8);
             let trusted =
                 asked.filter(|&count| count == 0 || !self.distrusts_counts(queue.counter));
-            let implied = implied_depth(queue, |counter| self.depth(counter));
+            let implied = implied_depth(queue, self.cautious, |counter| self.depth(counter));
             if let Some(count) = trusted.into_iter().chain(implied).min() {
                 let queue = &mut self.queues[index];
                 if count < queue.max {

@@ -160,7 +160,7 @@ fn rdna4_awaits_sgprs_that_a_vector_instruction_has_read() {
          + s_wait_alu depctr_sa_sdst(0)
          v_mov_b32 v1, s3
          v_cmpx_eq_u32 v0, v1
-         + v_mov_b32 v3, v3
+         + v_cmp_eq_u32 null, 0, 0
          v_permlane16_b32 v2, v3, s8, s9",
     );
 }

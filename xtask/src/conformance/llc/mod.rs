@@ -172,9 +172,8 @@ fn with_pauses(lines: &[String], settled: &Program) -> Result<Vec<String>> {
             (_, Some(count)) if opcode.is(OpcodeFlags::NOP) || opcode.is(OpcodeFlags::WAIT) => {
                 Some(format!("{name} {count}"))
             }
-            ("V_MOV_B32", _) if instruction.source().is_none() => {
-                let register = instruction.dsts()[0].register().context("a move to nowhere")?;
-                Some(format!("$vgpr{0} = V_MOV_B32_e32 $vgpr{0}, implicit $exec", register.base()))
+            ("V_CMP_EQ_U32", _) if instruction.source().is_none() => {
+                Some("$sgpr_null = V_CMP_EQ_U32_e64 0, 0, implicit $exec".to_owned())
             }
             _ => None,
         };
