@@ -68,6 +68,17 @@ pub(super) fn all(processor: Processor) -> Vec<Sequence> {
             sequences.push(triple);
         }
     }
+    if let (Processor::Gfx950, Some(filler)) = (processor, named("V_MOV_B32")) {
+        // The longest hazard, missed by one wait state.
+        let fillers = vec![maker.fill(filler, &maker.apart(filler, 2)); 19];
+        for matrix in matrices.iter().filter(|mir| mir.contains("32X32X4")) {
+            for mut sequence in readers.clone().flat_map(|reader| maker.every_link(matrix, reader))
+            {
+                sequence.splice(1..1, fillers.iter().cloned());
+                sequences.push(sequence);
+            }
+        }
+    }
     sequences.extend((0..RANDOM_SEQUENCES).map(|_| maker.random(&typical)));
     sequences
 }
