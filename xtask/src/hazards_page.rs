@@ -34,9 +34,10 @@ fn row(hazard: &Hazard) -> String {
         Relation::Chained => "; chained",
         Relation::Unchained => "; unless chained",
         Relation::Always | Relation::Overlap => "",
+        other => unreachable!("the page has no words for {other:?}"),
     };
     let across = hazard.across.map(|kind| format!("; across {}", kind.description()));
-    let distance = match hazard.distances.map(|distance| distance.to_string()) {
+    let distance = match [2, 4, 8, 16].map(|passes| hazard.wait_states(passes).to_string()) {
         [first, rest @ ..] if rest.iter().all(|other| *other == first) => first,
         each => each.join(" / "),
     };
@@ -44,6 +45,7 @@ fn row(hazard: &Hazard) -> String {
         Filler::AnyInstruction => "",
         Filler::VectorAlu => " VALU",
         Filler::WorkingVectorAlu => " VALU, not `v_nop`",
+        other => unreachable!("the page has no words for {other:?}"),
     };
     format!(
         "| {}{} | {processors} | {} | {}{relation}{} | {distance}{filler} | {} |\n",

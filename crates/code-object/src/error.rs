@@ -114,9 +114,3 @@ pub enum ReadError {
     #[error("the branch at offset {0:#x} does not lead to an instruction of its kernel")]
     Branch(usize),
 }
-
-impl From<object::read::Error> for ReadError {
-    fn from(error: object::read::Error) -> Self {
-        Self::Corrupt(error.to_string())
-    }
-}

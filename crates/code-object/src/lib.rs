@@ -1,8 +1,7 @@
 //! AMDGPU machine code and HSA code objects, written and read without LLVM.
 //!
 //! ```
-//! use gpu_arch::Processor;
-//! use isa::{Instruction, KernelDescription, Program};
+//! use code_object::isa::{Instruction, KernelDescription, Processor, Program};
 //!
 //! let target = Processor::Gfx942.into();
 //! let mut program = Program::new(target);
@@ -27,6 +26,7 @@ mod relay;
 pub use error::{InstructionError, ReadError, WriteError};
 use gpu_arch::Target;
 pub use instruction::Misfit;
+pub use isa;
 use isa::{Module, Program};
 
 /// The most machine code that is written or read. The largest real kernels have under 1 MiB.

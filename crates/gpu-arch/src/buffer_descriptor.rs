@@ -4,14 +4,15 @@ use crate::Processor;
 
 /// A run of bits in a buffer descriptor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DescriptorField {
+#[non_exhaustive]
+pub struct BufferField {
     /// Its lowest bit.
     pub shift: u32,
     /// Its width, which is zero if the processor lacks the field.
     pub bits: u32,
 }
 
-impl DescriptorField {
+impl BufferField {
     /// The field's value in `descriptor`.
     pub const fn get(self, descriptor: u128) -> u64 {
         ((descriptor >> self.shift) & ((1 << self.bits) - 1)) as u64
@@ -23,15 +24,15 @@ impl DescriptorField {
 #[non_exhaustive]
 pub struct BufferDescriptorFormat {
     /// The address of the first byte.
-    pub base: DescriptorField,
+    pub base: BufferField,
     /// Bytes per record; zero in a raw buffer.
-    pub stride: DescriptorField,
+    pub stride: BufferField,
     /// The limit: bytes, in a raw buffer.
-    pub num_records: DescriptorField,
+    pub num_records: BufferField,
     /// The data format. Zero marks an unbound buffer.
-    pub format: DescriptorField,
+    pub format: BufferField,
     /// Which bounds check applies.
-    pub bounds_mode: DescriptorField,
+    pub bounds_mode: BufferField,
     /// The constant bits of the last dword of a raw, bounds-checked buffer.
     pub raw_last_word: u32,
     /// The scalar offset certainly counts in the bounds check. On gfx9 the manuals say that it does
@@ -39,11 +40,11 @@ pub struct BufferDescriptorFormat {
     pub soffset_is_checked: bool,
 }
 
-const fn field(high: u32, low: u32) -> DescriptorField {
-    DescriptorField { shift: low, bits: high + 1 - low }
+const fn field(high: u32, low: u32) -> BufferField {
+    BufferField { shift: low, bits: high + 1 - low }
 }
 
-const ABSENT: DescriptorField = DescriptorField { shift: 0, bits: 0 };
+const ABSENT: BufferField = BufferField { shift: 0, bits: 0 };
 
 const GFX9: BufferDescriptorFormat = BufferDescriptorFormat {
     base: field(47, 0),

@@ -2,6 +2,7 @@
 
 /// A coordinate of a matrix operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Axis {
     /// The first coordinate.
     Row,
@@ -13,6 +14,7 @@ pub enum Axis {
 
 /// One digit of a lane or element index: a step in it moves `stride` along `axis`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Digit {
     /// The digit's radix.
     pub size: u32,

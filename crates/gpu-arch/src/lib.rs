@@ -10,6 +10,7 @@
 //! ```
 
 mod buffer_descriptor;
+mod codec;
 #[cfg(feature = "opcodes")]
 mod counters;
 mod data_path;
@@ -25,7 +26,8 @@ mod opcodes;
 mod products;
 mod target;
 
-pub use buffer_descriptor::{BufferDescriptorFormat, DescriptorField};
+pub use buffer_descriptor::{BufferDescriptorFormat, BufferField};
+pub use codec::Codec;
 #[cfg(feature = "opcodes")]
 pub use counters::{Count, Counter, Event};
 pub use data_path::{DirectToLds, TransposingRead};
@@ -38,8 +40,8 @@ pub use matrix::{MatrixInstruction, MatrixOperand};
 pub use number_format::NumberFormat;
 #[cfg(feature = "opcodes")]
 pub use opcodes::{
-    Bits, Codec, DualHalf, Encoding, Form, ImplicitRegisters, Layout, Modifier, ModifierField,
-    Opcode, OpcodeClass, OpcodeFlags, OperandField, OperandInfo, OperandKinds, OperandName, Role,
+    Bits, DualHalf, Encoding, Form, ImplicitRegisters, Layout, Modifier, ModifierField, Opcode,
+    OpcodeClass, OpcodeFlags, OperandField, OperandInfo, OperandKinds, OperandName, Role,
     ValueType,
 };
 pub use products::Product;

@@ -2,7 +2,8 @@
 
 use crate::Processor;
 
-/// A file of registers that a kernel allocates from.
+/// A file of registers that a kernel allocates from. There are these three and no more, so a table
+/// with an entry for each is an array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum RegisterFile {
     /// SGPRs: one value per wave.

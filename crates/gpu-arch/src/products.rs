@@ -49,10 +49,13 @@ impl Product {
         product("MI455X", Gfx1250, 256, 8, 2400, 23300),
     ];
 
-    /// The product called `name`, whatever its letter case, spaces and hyphens.
+    /// The product called `name`, whatever its letter case, spaces and hyphens, with or without
+    /// the brand that HIP puts first: `AMD Instinct MI300X`.
     pub fn named(name: &str) -> Option<&'static Self> {
-        let name = name.replace([' ', '-', '_'], "");
-        Self::ALL.iter().find(|product| product.name.eq_ignore_ascii_case(&name))
+        let name = name.replace([' ', '-', '_'], "").to_ascii_uppercase();
+        let brands = ["AMD", "INSTINCT", "RADEON"].iter();
+        let name = brands.fold(&*name, |name, brand| name.strip_prefix(brand).unwrap_or(name));
+        Self::ALL.iter().find(|product| product.name == name)
     }
 
     /// The products built on `processor`.

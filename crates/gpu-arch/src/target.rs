@@ -239,7 +239,8 @@ mod tests {
     #[test]
     fn spellings_print_as_llvm_target_ids() {
         assert_eq!(canonical("mi300x").unwrap(), "gfx942");
-        assert_eq!(canonical("RX 9070 XT").unwrap(), "gfx1201");
+        assert_eq!(canonical("AMD Radeon RX 9070 XT").unwrap(), "gfx1201");
+        assert_eq!(canonical("Instinct MI250X").unwrap(), "gfx90a");
         assert_eq!(canonical("GFX90A:XNACK-:sramecc+").unwrap(), "gfx90a:sramecc+:xnack-");
     }
 

@@ -29,5 +29,6 @@ pub use buffer::Buffer;
 pub use device::Device;
 pub use error::HipError;
 pub use function::Function;
+pub use gpu_arch;
 pub use runtime::Hip;
 pub use stream::Stream;

@@ -13,10 +13,20 @@ use crate::{Instruction, Program, Value, syntax::is_symbol_byte};
 pub struct Block {
     /// Its indices in [`Program::instructions`].
     pub instructions: Range<usize>,
+    successors: SmallVec<[usize; 2]>,
+    predecessors: SmallVec<[usize; 2]>,
+}
+
+impl Block {
     /// The blocks that may run next: a branch's target, then the block that follows in the text.
-    pub successors: SmallVec<[usize; 2]>,
+    pub fn successors(&self) -> &[usize] {
+        &self.successors
+    }
+
     /// The blocks that may run just before.
-    pub predecessors: SmallVec<[usize; 2]>,
+    pub fn predecessors(&self) -> &[usize] {
+        &self.predecessors
+    }
 }
 
 /// A cycle of blocks.
@@ -80,7 +90,7 @@ impl ControlFlowGraph {
     }
 
     /// The block that holds the instruction at `index`.
-    pub fn block_of(&self, index: usize) -> usize {
+    fn block_of(&self, index: usize) -> usize {
         self.blocks.partition_point(|block| block.instructions.end <= index)
     }
 

@@ -112,7 +112,7 @@ fields! {
 impl DescriptorField {
     /// The user SGPRs that a kernel can ask for, in the order given, with their sizes in dwords.
     /// Preloaded arguments follow them.
-    pub const USER_SGPRS: [(Self, u32); 7] = [
+    pub const USER_SGPRS: &'static [(Self, u32)] = &[
         (Self::UserSgprPrivateSegmentBuffer, 4),
         (Self::UserSgprDispatchPtr, 2),
         (Self::UserSgprQueuePtr, 2),

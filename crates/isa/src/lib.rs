@@ -1,8 +1,7 @@
 //! AMDGPU instructions and programs, with assembly text in and out.
 //!
 //! ```
-//! use gpu_arch::{Processor, Target};
-//! use isa::{Counter, Instruction, ParseOptions, Register, WaitCount, operands};
+//! use isa::{Counter, Instruction, ParseOptions, Processor, Register, Target, WaitCount, operands};
 //!
 //! let gpu = Processor::Gfx942;
 //! let text = ".set SUM, 4 \n ds_read_b32 v[SUM], v0 offset:8*2  ; a fragment";
@@ -42,7 +41,7 @@ mod wait;
 
 pub use cfg::{Block, ControlFlowGraph, Loop};
 pub use descriptor::{DescriptorField, KernelDescriptor};
-pub use gpu_arch::{Counter, Encoding, Modifier, Opcode};
+pub use gpu_arch::{self, Counter, Encoding, Modifier, Opcode, Processor, Target};
 pub use instruction::{
     AddressPattern, Allocation, BodyLocation, Dependency, Directive, Instruction, LockOperation,
     ModelledAddresses, SourceLocation, Text,

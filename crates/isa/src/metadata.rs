@@ -106,7 +106,7 @@ impl Metadata {
     }
 
     /// Fills in the arguments and workgroup size of each of `kernels` that it lists.
-    pub fn describe_all<'a>(&self, kernels: impl IntoIterator<Item = &'a mut KernelDescription>) {
+    pub fn describe<'a>(&self, kernels: impl IntoIterator<Item = &'a mut KernelDescription>) {
         let by_name: rustc_hash::FxHashMap<_, _> =
             self.kernels.iter().map(|entry| (entry.kernel_name(), entry)).collect();
         for kernel in kernels {
@@ -114,11 +114,6 @@ impl Metadata {
                 entry.describe(kernel);
             }
         }
-    }
-
-    /// Fills in the arguments and workgroup size of `kernel`, if it is listed.
-    pub fn describe(&self, kernel: &mut KernelDescription) {
-        self.describe_all([kernel]);
     }
 }
 

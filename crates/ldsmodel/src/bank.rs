@@ -4,7 +4,6 @@ use crate::{Direction, Error, Evidence, Lds, Op, Rule};
 
 /// What one wave's instruction costs the LDS, in clock cycles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Cost {
     /// Cycles for which the banks are busy: one per phase, plus conflicts and misalignment.
@@ -21,7 +20,6 @@ pub struct Cost {
     /// The weakest rule that this answer rests on.
     pub evidence: Evidence,
     /// The 64 KiB segment of a gfx1250 access.
-    #[cfg_attr(feature = "serde", serde(skip))]
     pub(crate) segment: u8,
 }
 

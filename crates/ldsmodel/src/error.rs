@@ -8,7 +8,7 @@ use crate::{Lds, Op};
 pub enum Error {
     /// The GPU's name is not known.
     #[error("{0}; the LDS model also knows gfx1100")]
-    Target(#[from] gpu_arch::TargetError),
+    Target(gpu_arch::TargetError),
     /// The GPU has no waves of this size.
     #[error("{lds} has no waves of {lanes} lanes; use {}", lds.wave_size())]
     WaveSize {

@@ -9,7 +9,6 @@ use crate::{
 
 /// What one phase wants from one bank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct BankUse {
     /// The bank.
@@ -22,7 +21,6 @@ pub struct BankUse {
 
 /// Lanes that are served together.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Phase {
     /// The immediate offset of the access, in bytes.

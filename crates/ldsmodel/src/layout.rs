@@ -6,7 +6,6 @@ use std::fmt;
 ///
 /// `address = row * row_bytes + row / pad_every * pad + (byte ^ ((row >> shift & mask) * unit))`
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Layout {
     /// Bytes of data in a row.

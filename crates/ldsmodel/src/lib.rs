@@ -39,6 +39,7 @@ pub use bank::Cost;
 pub use error::Error;
 pub use explain::{BankUse, Explanation, Phase};
 pub use expression::lane_addresses;
+pub use gpu_arch;
 pub use layout::Layout;
 pub use op::{Direction, Op};
 pub use queue::{Delay, Queue, Service, Unit};

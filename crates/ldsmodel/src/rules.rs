@@ -6,8 +6,7 @@ use crate::{Direction, Error, Lds, Op, target::Design};
 
 /// How well a rule is known, from weakest to strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
 pub enum Evidence {
     /// Carried over from a similar operation or GPU.
     Assumed,

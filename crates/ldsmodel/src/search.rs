@@ -72,7 +72,6 @@ impl<'a> Pattern<'a> {
 
 /// The best layout of a tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Choice {
     /// The layout.

@@ -111,6 +111,6 @@ impl FromStr for Lds {
         if text.trim().eq_ignore_ascii_case("gfx1100") {
             return Ok(Self::GFX1100);
         }
-        Ok(Self::new(text.parse::<Target>()?.processor()))
+        Ok(Self::new(text.parse::<Target>().map_err(Error::Target)?.processor()))
     }
 }

@@ -78,7 +78,7 @@ pub(crate) fn initial_registers(run: &Run, id: [u32; 3], wave: usize) -> Registe
 
     let mut next = 0;
     for (field, dwords) in
-        DescriptorField::USER_SGPRS.into_iter().filter(|(field, _)| descriptor.enabled(*field))
+        DescriptorField::USER_SGPRS.iter().copied().filter(|(field, _)| descriptor.enabled(*field))
     {
         let value: u128 = match field {
             UserSgprPrivateSegmentBuffer => ADD_TID,

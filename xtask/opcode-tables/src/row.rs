@@ -6,6 +6,7 @@ use crate::classify;
 use crate::form::Form;
 use crate::library::OperandDescriptor;
 use crate::sample::Sample;
+use crate::template::is_number;
 
 /// Mirrors `gpu_arch::OperandInfo`.
 pub(crate) struct Operand {
@@ -143,7 +144,7 @@ fn alu_operands(mnemonic: &str, sample: &Sample) -> Vec<Operand> {
     let destinations = if half.is_some() || is_relative { 1 } else { descriptor.definitions };
     let (destination_fields, source_fields) = sample.operands.split_at(destinations);
 
-    let printed = source_fields.iter().filter(|placed| !placed.codec.is_number()).count();
+    let printed = source_fields.iter().filter(|placed| !is_number(placed.codec)).count();
     let sources = descriptor.operands[descriptor.definitions.max(destinations)..].iter();
     let sources = sources.filter(|operand| operand.takes_registers() || operand.is_literal());
     let (mut tied, mut sources): (Vec<&OperandDescriptor>, Vec<_>) =
@@ -168,7 +169,7 @@ fn alu_operands(mnemonic: &str, sample: &Sample) -> Vec<Operand> {
     }
     let mut names = ["Src0", "Src1", "Src2", "ScaleA", "ScaleB"].into_iter();
     for placed in source_fields {
-        operands.push(if placed.codec.is_number() {
+        operands.push(if is_number(placed.codec) {
             Operand::new(
                 if placed.name.is_empty() { "Immediate" } else { placed.name },
                 "Src",

@@ -7,7 +7,7 @@ use gpu_arch::Processor;
 
 use crate::assembler::identify_lines;
 use crate::library::{Descriptor, Disassembler, Llvm};
-use crate::template::{Bits, Codec, Template};
+use crate::template::{Bits, Codec, Template, is_number};
 use crate::text::{Text, register};
 
 /// Follows every probe, so that an instruction that wants a literal finds one.
@@ -240,7 +240,7 @@ fn place_operands(
             let [at] = reading.text.changed_operands(&after.text)[..] else { continue };
             let is_expected = match register(&after.text.operands[at]) {
                 Some((file, base, _)) => files.contains(file) && base == first,
-                None => codec.is_number(),
+                None => is_number(codec),
             };
             if is_expected && after.text.mnemonic == reading.text.mnemonic && placed[at].is_none() {
                 placed[at] = Some(Placed { name: slot.name, codec, bits: slot.bits });

@@ -2,6 +2,8 @@
 //!
 //! Which of them an opcode really has, and all plain modifiers, are learned from LLVM.
 
+pub(crate) use gpu_arch::Codec;
+
 /// Adjacent bits of an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Bits {
@@ -28,27 +30,9 @@ impl Bits {
     }
 }
 
-/// How a field holds an operand. The names are those of `gpu_arch::Codec`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Codec {
-    Source,
-    Vector,
-    ScalarPair,
-    ScalarQuad,
-    DualDst,
-    Unsigned,
-    Signed,
-    Attribute,
-    Label,
-    Literal,
-    Vcc,
-    Off,
-}
-
-impl Codec {
-    pub(crate) fn is_number(self) -> bool {
-        matches!(self, Self::Unsigned | Self::Attribute)
-    }
+/// Whether a field holds a plain number.
+pub(crate) fn is_number(codec: Codec) -> bool {
+    matches!(codec, Codec::Unsigned | Codec::Attribute)
 }
 
 /// A field that may hold an operand.

@@ -52,7 +52,8 @@ fn live_before(program: &Program, graph: &ControlFlowGraph, file: RegisterFile) 
     let (blocks, mut before) = (graph.blocks(), vec![Live::default(); program.instructions.len()]);
     let mut pending: Vec<_> = (0..blocks.len()).collect();
     while let Some(block) = pending.pop().map(|index| &blocks[index]) {
-        let entries = block.successors.iter().map(|&next| before[blocks[next].instructions.start]);
+        let entries =
+            block.successors().iter().map(|&next| before[blocks[next].instructions.start]);
         let (mut live, earlier) =
             (entries.fold(Live::default(), Live::union), before[block.instructions.start]);
         for index in block.instructions.clone().rev() {
@@ -60,7 +61,7 @@ fn live_before(program: &Program, graph: &ControlFlowGraph, file: RegisterFile) 
             before[index] = live;
         }
         if live != earlier {
-            pending.extend(&block.predecessors);
+            pending.extend(block.predecessors());
         }
     }
     before

@@ -15,8 +15,8 @@ use crate::instruction::Decoder;
 type File<'a> = ElfFile64<'a, LittleEndian>;
 type Symbol<'a> = ElfSymbol64<'a, 'a, LittleEndian>;
 
-fn corrupt(what: impl Into<String>) -> ReadError {
-    ReadError::Corrupt(what.into())
+fn corrupt(what: impl ToString) -> ReadError {
+    ReadError::Corrupt(what.to_string())
 }
 
 pub(crate) fn read(bytes: &[u8]) -> Result<Module, ReadError> {
@@ -30,7 +30,7 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Module, ReadError> {
     let mut aligned = vec![0_u64; bytes.len().div_ceil(8)];
     let aligned = &mut object::bytes_of_slice_mut(&mut aligned)[..bytes.len()];
     aligned.copy_from_slice(bytes);
-    let file = File::parse(&*aligned)?;
+    let file = File::parse(&*aligned).map_err(corrupt)?;
     let target = target(&file)?;
     let metadata = metadata(&file)?.unwrap_or_default();
 
@@ -42,7 +42,7 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Module, ReadError> {
     let mut by_name = FxHashMap::default();
     let mut name_budget = 16 * bytes.len();
     for symbol in symbols.iter().filter(|symbol| symbol.section_index().is_some()) {
-        let name = symbol.name()?;
+        let name = symbol.name().map_err(corrupt)?;
         name_budget =
             name_budget.checked_sub(name.len()).ok_or_else(|| corrupt("symbol names overlap"))?;
         by_name.insert(name, symbol);
@@ -78,7 +78,7 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Module, ReadError> {
         program.kernel = Some(kernel);
         programs.push(program);
     }
-    metadata.describe_all(programs.iter_mut().filter_map(|program| program.kernel.as_mut()));
+    metadata.describe(programs.iter_mut().filter_map(|program| program.kernel.as_mut()));
     Ok(Module::new(target, programs))
 }
 
@@ -95,10 +95,12 @@ fn target(file: &File) -> Result<Target, ReadError> {
 
 fn metadata(file: &File) -> Result<Option<Metadata>, ReadError> {
     let Some(section) = file.section_by_name(".note") else { return Ok(None) };
-    let Some(mut notes) = section.elf_section_header().notes(LittleEndian, file.data())? else {
+    let Some(mut notes) =
+        section.elf_section_header().notes(LittleEndian, file.data()).map_err(corrupt)?
+    else {
         return Ok(None);
     };
-    while let Some(note) = notes.next()? {
+    while let Some(note) = notes.next().map_err(corrupt)? {
         if note.name() == NOTE_OWNER && note.n_type(LittleEndian) == NOTE_METADATA {
             let mut deserializer = rmp_serde::Deserializer::from_read_ref(note.desc());
             deserializer.set_max_depth(32);
@@ -112,9 +114,10 @@ fn metadata(file: &File) -> Result<Option<Metadata>, ReadError> {
 /// The bytes from a symbol to the end of its section.
 fn contents<'a>(file: &File<'a>, symbol: &Symbol) -> Result<&'a [u8], ReadError> {
     let outside = || corrupt("a symbol lies outside its section");
-    let section = file.section_by_index(symbol.section_index().ok_or_else(outside)?)?;
+    let section =
+        file.section_by_index(symbol.section_index().ok_or_else(outside)?).map_err(corrupt)?;
     let start = symbol.address().checked_sub(section.address()).ok_or_else(outside)?;
-    section.data()?.get(start as usize..).ok_or_else(outside)
+    section.data().map_err(corrupt)?.get(start as usize..).ok_or_else(outside)
 }
 
 /// A kernel's code. Hand-written assembly often gives no size; it then runs up to the next kernel.

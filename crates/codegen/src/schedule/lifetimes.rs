@@ -154,7 +154,7 @@ fn check_labels(program: &Program, source: &Source) -> Result<()> {
 fn loop_spans(graph: &ControlFlowGraph) -> Vec<Span> {
     let blocks = graph.blocks();
     let back_edges = blocks.iter().enumerate().flat_map(|(from, block)| {
-        block.successors.iter().filter(move |&&to| to <= from).map(move |&to| (block, to))
+        block.successors().iter().filter(move |&&to| to <= from).map(move |&to| (block, to))
     });
     back_edges
         .map(|(latch, header_block)| Span {
@@ -300,7 +300,7 @@ impl<'a> Exposure<'a> {
         let mut changed = true;
         while std::mem::take(&mut changed) {
             for (index, block) in blocks.iter().enumerate().rev() {
-                for &successor in &block.successors {
+                for &successor in block.successors() {
                     for word in 0..words {
                         let own = index * words + word;
                         let new = live[successor * words + word] & !written[own] & !live[own];

@@ -27,9 +27,8 @@ pub struct Hazard {
     pub relation: Relation,
     /// If set, the rule holds only when an instruction of this kind lies between the two.
     pub across: Option<Kind>,
-    /// The wait states needed after a producer of 2, 4, 8 and 16 passes. They are all equal unless
-    /// the producer is a matrix instruction.
-    pub distances: [u8; 4],
+    /// The wait states needed after a producer of 2, 4, 8 and 16 passes.
+    distances: [u8; 4],
     /// What counts as a wait state.
     pub filler: Filler,
     /// Whether only one source asks for this, while another allows less. Generated code obeys such
@@ -41,6 +40,7 @@ pub struct Hazard {
 
 impl Hazard {
     /// The wait states needed after a producer that takes `passes` (see [`crate::Opcode::passes`]).
+    /// They depend on that only if the producer is a matrix instruction.
     pub const fn wait_states(&self, passes: u8) -> u8 {
         self.distances[match passes {
             0..=2 => 0,
@@ -79,6 +79,7 @@ impl Party {
 
 /// How the producer's and the consumer's operands must be related for a [`Hazard`] to hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Relation {
     /// Operands do not matter.
     Always,
@@ -103,6 +104,7 @@ impl Relation {
 
 /// What counts as a wait state between producer and consumer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Filler {
     /// Every instruction, waits included. `s_nop n` counts n + 1 times.
     AnyInstruction,

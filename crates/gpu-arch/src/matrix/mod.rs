@@ -11,6 +11,7 @@ use crate::{
 
 /// An operand of `D = A·B + C`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum MatrixOperand {
     /// M rows by K columns.
     A,

@@ -3,6 +3,7 @@
 //! An instruction of up to 16 bytes is handled as one little-endian `u128`, called its word.
 
 use super::{Encoding, Modifier, OperandKinds, generated};
+use crate::Codec;
 
 /// One way to encode an opcode. An opcode has a form for each encoding, and for each choice that
 /// changes its operands: `offen`, a scalar base, an atomic's return, a matrix format.
@@ -109,36 +110,6 @@ impl Bits {
     pub const fn largest(self) -> u32 {
         (1 << self.1) - 1
     }
-}
-
-/// How a field holds its operand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Codec {
-    /// The source numbering: scalar registers, constants from 128, vector registers from 256.
-    Source,
-    /// The number of a vector register. Under SDWA, the alternate bit makes it a source.
-    Vector,
-    /// The number of a scalar register, halved.
-    ScalarPair,
-    /// The number of a scalar register, quartered.
-    ScalarQuad,
-    /// VOPD's second destination, without the low bit, which is opposite to the first's.
-    DualDst,
-    /// A number.
-    Unsigned,
-    /// A two's complement number.
-    Signed,
-    /// An attribute, with its channel above its number.
-    Attribute,
-    /// A signed count of dwords from the next instruction.
-    Label,
-    /// No field: the operand is the literal after the instruction.
-    Literal,
-    /// No field: the operand is VCC.
-    Vcc,
-    /// No field: the operand is `off`.
-    Off,
 }
 
 /// Where a form keeps an operand.

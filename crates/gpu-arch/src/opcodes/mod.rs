@@ -14,7 +14,7 @@ mod table;
 use std::fmt;
 
 pub use encoding::Encoding;
-pub use form::{Bits, Codec, DualHalf, Form, Layout, ModifierField, OperandField};
+pub use form::{Bits, DualHalf, Form, Layout, ModifierField, OperandField};
 pub use modifier::Modifier;
 pub use operand::{OperandInfo, OperandKinds, OperandName, Role, ValueType};
 pub use properties::{ImplicitRegisters, OpcodeClass, OpcodeFlags};

@@ -44,7 +44,7 @@ pub(super) fn link(mut file: Assembler) -> Result<Module> {
         resolve(program, &file)?;
     }
     programs.retain(|program| program.kernel.is_some() || program.instructions.iter().any(is_code));
-    file.metadata.describe_all(programs.iter_mut().filter_map(|program| program.kernel.as_mut()));
+    file.metadata.describe(programs.iter_mut().filter_map(|program| program.kernel.as_mut()));
     Ok(Module::new(file.target, programs))
 }
 

@@ -15,6 +15,7 @@ use crate::{Instruction, Labels, Program};
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Verbosity {
     /// Only the code.
     None,

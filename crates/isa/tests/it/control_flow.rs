@@ -26,7 +26,8 @@ after:
 #[test]
 fn edges_follow_branches_and_long_jumps() {
     let graph = ControlFlowGraph::new(&fragment(Gfx942, NESTED));
-    let successors: Vec<_> = graph.blocks().iter().map(|block| block.successors.to_vec()).collect();
+    let successors: Vec<_> =
+        graph.blocks().iter().map(|block| block.successors().to_vec()).collect();
     assert_eq!(successors, [&[5, 1][..], &[2], &[2, 3], &[1, 4], &[], &[6], &[4]]);
     // The jump back to `exit` closes no cycle.
     let loops: Vec<_> =

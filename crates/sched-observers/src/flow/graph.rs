@@ -28,7 +28,7 @@ impl Graph {
         // A label that nothing jumps to, such as one for debug information, starts no block here.
         let continues = |index: usize| {
             index > 0
-                && fine[index].predecessors[..] == [index - 1]
+                && fine[index].predecessors() == [index - 1]
                 && program.instructions[fine[index].instructions.start - 1].class()
                     != Some(OpcodeClass::Branch)
         };
@@ -44,10 +44,10 @@ impl Graph {
             let start = earlier.map_or(block.instructions.start, |earlier| earlier.steps.start);
             let jumps = program.instructions[block.instructions.end - 1].branch_target().is_some();
             // A jump's target comes first, and may be the next block too.
-            let target = block.successors.first().filter(|&&next| jumps || next != index + 1);
+            let target = block.successors().first().filter(|&&next| jumps || next != index + 1);
             blocks.push(Block {
                 steps: start..block.instructions.end,
-                falls_through: block.successors.contains(&(index + 1)),
+                falls_through: block.successors().contains(&(index + 1)),
                 target: target.map(|&target| numbers[target]),
             });
         }

@@ -48,6 +48,7 @@ fn clock(filler: Filler) -> usize {
         Filler::AnyInstruction => 0,
         Filler::VectorAlu => 1,
         Filler::WorkingVectorAlu => 2,
+        other => unreachable!("no clock counts {other:?}"),
     }
 }
 
