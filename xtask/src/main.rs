@@ -62,5 +62,5 @@ fn main() -> Result<ExitCode> {
 }
 
 fn wavesmith(first: &[&str], rest: Vec<OsString>) -> ExitCode {
-    cli::run(["wavesmith"].iter().chain(first).map(OsString::from).chain(rest)).into()
+    cli::run(["wavesmith"].iter().chain(first).map(OsString::from).chain(rest))
 }

@@ -2,6 +2,7 @@
  * sizes out. It needs no HIP. Link with -lwavesmith_capi.
  *
  * Every function may be called from any thread, and one kernel may be shared between threads.
+ * Later releases add functions and status codes; the structs below never change.
  * SPDX-License-Identifier: MIT */
 
 #ifndef WAVESMITH_H

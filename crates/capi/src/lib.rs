@@ -1,5 +1,7 @@
 //! The C interface of wavesmith. `include/wavesmith.h` declares it and gives each contract.
 //!
+//! That header is the stable interface. The Rust items here only implement it.
+//!
 //! ```
 //! use std::{ffi::CStr, ptr};
 //! use wavesmith_capi::*;

@@ -1,13 +1,14 @@
 //! Reading users' files within a size limit, and replacing files atomically.
 
 use std::{
+    collections::HashMap,
     fs::{self, File},
     io::{self, Read, Write},
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
-use tempfile::NamedTempFile;
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::TempPath;
 use wavesmith::{
     Target, code_object,
     isa::{Module, ParseOptions},
@@ -27,6 +28,7 @@ pub(crate) fn read(path: &Path, limit_mib: u64) -> Result<Vec<u8>> {
         "{} is larger than the limit of {limit_mib} MiB",
         path.display()
     );
+    tracing::info!(path = %path.display(), bytes = bytes.len(), "read");
     Ok(bytes)
 }
 
@@ -55,9 +57,10 @@ pub(crate) fn module(path: &Path, bytes: &[u8], target: Option<Target>) -> Resul
     ParseOptions::new().target(target).loader(&include).parse(&decode(bytes)).with_context(name)
 }
 
-/// Whether the name of `path` ends in `.extension`, in any letter case.
-pub(crate) fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case(extension))
+/// Whether the name of `path` has one of these extensions, in any letter case.
+pub(crate) fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension()
+        .is_some_and(|ending| extensions.iter().any(|known| ending.eq_ignore_ascii_case(known)))
 }
 
 /// Reads the files that `.include` names in the assembly at `path`.
@@ -70,38 +73,63 @@ pub(crate) fn include_loader(path: &Path) -> impl Fn(&str) -> io::Result<String>
 
 /// Replaces a file, making its folder if need be. A reader sees the old contents or the new.
 pub(crate) fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
-    write_all(&[(path.to_owned(), contents.as_ref())])
+    write_all(&[(path.to_owned(), contents.as_ref())]).map(drop)
 }
 
-/// Replaces several files, none of them before all have been written out.
-pub(crate) fn write_all(files: &[(PathBuf, impl AsRef<[u8]>)]) -> Result<()> {
+/// Replaces several files, none of them before all have been written out, and gives their names.
+pub(crate) fn write_all(files: &[(PathBuf, impl AsRef<[u8]>)]) -> Result<Vec<String>> {
     let cannot_write = |path: &Path| format!("cannot write {}", path.display());
-    let mut staged = Vec::new();
+    let (mut seen, mut names) = (HashMap::new(), Vec::new());
+    let (mut staged, mut streams) = (Vec::new(), Vec::new());
     for (path, contents) in files {
+        let contents = contents.as_ref();
         // Renaming would replace a link, device or pipe instead of writing through it.
-        let destination = fs::canonicalize(path).unwrap_or_else(|_| path.clone());
-        if path.exists() && !path.is_file() {
-            fs::write(path, contents).with_context(|| cannot_write(path))?;
-        } else {
-            staged.push((
-                stage(&destination, contents.as_ref()).with_context(|| cannot_write(path))?,
-                destination,
-            ));
+        let destination = fs::canonicalize(path).or_else(|_| std::path::absolute(path));
+        let destination = destination.with_context(|| cannot_write(path))?;
+        if let Some(earlier) = seen.insert(destination.clone(), contents) {
+            ensure!(earlier == contents, "two outputs would go to {}; rename one", path.display());
+            continue;
         }
+        ensure!(!path.is_dir(), "{}: it is a folder", cannot_write(path));
+        if path.symlink_metadata().is_ok() && !path.is_file() {
+            streams.push((path, contents));
+        } else {
+            let file = stage(&destination, contents).with_context(|| cannot_write(path))?;
+            staged.push((file, destination));
+        }
+        names.push(path.display().to_string());
+    }
+    for (path, contents) in streams {
+        ignore_closed_pipe(fs::write(path, contents)).with_context(|| cannot_write(path))?;
     }
     for (file, path) in staged {
         file.persist(&path)
             .map_err(|failure| failure.error)
             .with_context(|| cannot_write(&path))?;
+        tracing::info!(path = %path.display(), "wrote");
     }
-    Ok(())
+    Ok(names)
 }
 
-fn stage(path: &Path, contents: &[u8]) -> io::Result<NamedTempFile> {
-    let folder = path.parent().unwrap_or(Path::new(""));
+/// A reader that has seen enough, such as `head`, is no fault.
+pub(crate) fn ignore_closed_pipe(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(
+        |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) },
+    )
+}
+
+/// A file beside `path`, with the permissions of the one that it will replace.
+fn stage(path: &Path, contents: &[u8]) -> Result<TempPath> {
+    let folder = path.parent().unwrap_or(path);
+    if let Some(file) = folder.ancestors().find(|ancestor| ancestor.is_file()) {
+        bail!("{} is a file, not a folder", file.display());
+    }
     fs::create_dir_all(folder)?;
     // `File::create_new` gives ordinary permissions, where a temporary file's would be private.
     let mut file = tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?;
+    if let Ok(old) = path.metadata() {
+        file.as_file().set_permissions(old.permissions())?;
+    }
     file.write_all(contents)?;
-    Ok(file)
+    Ok(file.into_temp_path())
 }

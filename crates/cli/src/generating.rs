@@ -5,88 +5,19 @@ use std::{
     time::Instant,
 };
 
-use anyhow::{Context, Result};
-use serde::Serialize;
+use anyhow::{Context, Result, anyhow};
 use serde_json::json;
-use wavesmith::{
-    DataType, Kernel, Problem, Settings, Spec, Target, VerifyOptions,
-    codegen::{Cost, Scheduler},
-    kernels::Extents,
-};
+use wavesmith::{Kernel, Problem, Settings, Spec, VerifyOptions, kernels::Extents};
 
 use crate::{
     Status, device, files,
-    output::{Outcome, bad, good, heading},
+    output::{Outcome, bad, good, heading, note},
     report,
+    rocroller::Solution,
+    spec::SpecFlags,
     summary::{self, row},
     timing,
 };
-
-/// Flags for the keys that every spec has.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Kernel")]
-pub(crate) struct SpecFlags {
-    /// Read settings from a TOML spec file, a kernel.json or a rocRoller YAML file; flags override it
-    #[arg(long, value_name = "FILE")]
-    pub(crate) config: Option<PathBuf>,
-    /// The GPU: gfx942, MI300X, gfx942:sramecc+:xnack-, ... [default: gfx942]
-    #[arg(long, value_name = "GPU")]
-    pub(crate) arch: Option<Target>,
-    /// The type of the inputs; `wavesmith targets` lists them [default: f16]
-    #[arg(long = "type", value_name = "TYPE")]
-    data_type: Option<DataType>,
-    /// Waves in a workgroup, 1 to 8
-    #[arg(long, value_name = "N")]
-    waves: Option<u32>,
-    /// The kernel's symbol
-    #[arg(long)]
-    name: Option<String>,
-    /// sequential, round-robin, random, cooperative or priority [default: priority]
-    #[arg(long, value_name = "NAME")]
-    scheduler: Option<Scheduler>,
-    /// The scheduler's cost function [default: linear-weighted]
-    #[arg(long, value_name = "NAME")]
-    cost: Option<Cost>,
-    /// Seeds the random scheduler and the test data [default: 0]
-    #[arg(long, value_name = "N")]
-    seed: Option<u64>,
-}
-
-/// Sets `key` if its flag was given.
-pub(crate) fn set(settings: &mut Settings, key: &str, flag: Option<impl Serialize>) -> Result<()> {
-    Ok(flag.map_or(Ok(()), |value| settings.set(key, value))?)
-}
-
-/// The text of a spec file.
-pub(crate) fn read_spec_file(path: &Path) -> Result<String> {
-    files::read_text(path, Settings::MAX_BYTES as u64 >> 20)
-}
-
-impl SpecFlags {
-    /// The defaults of `kernel`, overridden by `--config` and then by these flags.
-    pub(crate) fn settings(&self, kernel: &str) -> Result<Settings> {
-        let mut settings = Settings::new(kernel)?;
-        if let Some(path) = &self.config {
-            settings.read(&read_spec_file(path)?).with_context(|| path.display().to_string())?;
-        }
-        set(&mut settings, "arch", self.arch)?;
-        self.apply(&mut settings).map(|()| settings)
-    }
-
-    /// Sets all but the target.
-    pub(crate) fn apply(&self, settings: &mut Settings) -> Result<()> {
-        set(settings, "type", self.data_type)?;
-        set(settings, "waves", self.waves)?;
-        set(settings, "name", self.name.as_ref())?;
-        set(settings, "scheduler", self.scheduler)?;
-        set(settings, "cost", self.cost)?;
-        set(settings, "seed", self.seed)
-    }
-
-    pub(crate) fn seed(&self) -> u64 {
-        self.seed.unwrap_or(0)
-    }
-}
 
 /// Flags that say what to do with the kernel.
 #[derive(clap::Args)]
@@ -104,7 +35,7 @@ pub(crate) struct Actions {
     /// Write a page with resources, timeline, liveness, LDS banks and the listing with stalls
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
-    /// Write the kernel graph, as Graphviz if FILE ends in .dot and otherwise as text
+    /// Write the kernel graph, as Graphviz if FILE ends in .dot or .gv, and otherwise as text
     #[arg(long, value_name = "FILE")]
     graph: Option<PathBuf>,
     /// Verify and time the kernel on this GPU, whose target becomes the default; see `devices`
@@ -116,6 +47,10 @@ pub(crate) struct Actions {
     /// Write the kernel, seeded inputs and the expected output as a case for `wavesmith run`
     #[arg(long, value_name = "DIR")]
     save_case: Option<PathBuf>,
+    /// Use this assembly or code object, such as an edited kernel.s, in place of the generated code;
+    /// the spec is that of --config, or of the kernel.json beside it
+    #[arg(long, value_name = "FILE")]
+    load: Option<PathBuf>,
 }
 
 /// The problems that a command's flags describe. They differ only in their default sizes.
@@ -135,10 +70,24 @@ pub(crate) struct Generated {
 }
 
 impl Generated {
-    pub(crate) fn new(settings: &Settings) -> Result<Self> {
-        let (spec, start) = (settings.spec()?, Instant::now());
+    fn new(settings: &Settings) -> Result<Self> {
+        let spec = settings.spec()?;
+        tracing::debug!(spec = %json!(spec), "asked for");
+        let start = Instant::now();
         let kernel = Kernel::generate(spec)?;
         Ok(Self { kernel, milliseconds: start.elapsed().as_secs_f64() * 1e3 })
+    }
+
+    /// Puts the code in the file at `path` in place of the generated code.
+    fn load(&mut self, path: &Path) -> Result<()> {
+        let bytes = files::read(path, files::PROGRAM_LIMIT_MIB)?;
+        let module = files::module(path, &bytes, Some(self.spec().target()))?;
+        let program = module.programs.into_iter().find(|program| program.kernel.is_some());
+        let program = program.with_context(|| format!("{} holds no kernel", path.display()))?;
+        // Only the words are kept: code that cannot be encoded is no fault of the generator's here.
+        let loaded = self.kernel.with_program(program);
+        self.kernel = loaded.map_err(|error| anyhow!("cannot load {}: {error}", path.display()))?;
+        Ok(())
     }
 
     /// The spec, with the generator's choices filled in.
@@ -172,11 +121,35 @@ pub(crate) fn kernel_files(kernel: &Kernel, folder: &Path) -> Vec<(PathBuf, Vec<
     ]
 }
 
+/// Where `--load` first looks for the `kernel.json` of the code at `path`.
+pub(crate) fn manifest_beside(path: &Path) -> PathBuf {
+    path.with_extension("kernel.json")
+}
+
 impl Actions {
-    /// `settings`, for the GPU of `--device` if they name none.
-    pub(crate) fn targeted(&self, mut settings: Settings) -> Result<Settings> {
+    /// The kernel of [`SpecFlags::settings`], as `--device` and `--load` affect it.
+    pub(crate) fn generate(
+        &self,
+        kernel: &str,
+        spec: &mut SpecFlags,
+        rocroller: &Solution,
+        own: impl FnOnce(&mut Settings) -> Result<()>,
+    ) -> Result<Generated> {
+        if let Some(code) = self.load.as_ref().filter(|_| spec.config.is_none()) {
+            let beside = [manifest_beside(code), code.with_file_name("kernel.json")];
+            spec.config = beside.into_iter().find(|path| path.exists());
+            if spec.config.is_none() {
+                note(format_args!(
+                    "no kernel.json is beside {}, so the flags must describe it",
+                    code.display()
+                ));
+            }
+        }
+        let mut settings = spec.settings(kernel, rocroller, own)?;
         self.device.map_or(Ok(()), |index| device::default_target(index, &mut settings))?;
-        Ok(settings)
+        let mut generated = Generated::new(&settings)?;
+        self.load.as_ref().map_or(Ok(()), |path| generated.load(path))?;
+        Ok(generated)
     }
 
     /// Verifies, times and saves a kernel as asked, and sums it up. `to_write` holds any further
@@ -208,8 +181,11 @@ impl Actions {
         }
         if let Some(path) = &self.graph {
             let graph = spec.graph()?;
-            let text =
-                if files::has_extension(path, "dot") { graph.to_dot() } else { graph.to_string() };
+            let text = if files::has_extension(path, &["dot", "gv"]) {
+                graph.to_dot()
+            } else {
+                graph.to_string()
+            };
             to_write.push((path.clone(), text.into()));
         }
         if let Some(index) = self.device.filter(|_| outcome.status == Status::Fine) {
@@ -223,8 +199,7 @@ impl Actions {
             to_write.extend(files.into_iter().map(|(name, bytes)| (folder.join(name), bytes)));
         }
 
-        files::write_all(&to_write)?;
-        let written: Vec<_> = to_write.iter().map(|(path, _)| path.display().to_string()).collect();
+        let written = files::write_all(&to_write)?;
         if !written.is_empty() {
             row(&mut outcome.text, "wrote", written.join(", "));
         }

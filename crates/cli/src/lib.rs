@@ -1,8 +1,10 @@
 //! The `wavesmith` command: arguments, files and reports.
 //!
 //! ```
-//! assert_eq!(cli::run(["wavesmith", "targets", "--json"]), cli::Status::Fine);
+//! assert_eq!(cli::run(["wavesmith", "targets", "--json"]), std::process::ExitCode::SUCCESS);
 //! ```
+//!
+//! Programs that generate kernels want the `wavesmith` crate instead.
 
 mod commands;
 mod device;
@@ -11,12 +13,15 @@ mod generating;
 mod output;
 mod report;
 mod rocroller;
+mod spec;
 mod summary;
 mod timing;
+mod words;
 
-use std::{ffi::OsString, io::IsTerminal};
+use std::{ffi::OsString, process::ExitCode};
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
+#[doc(hidden)]
 pub use output::Status;
 use tracing::Level;
 
@@ -42,24 +47,34 @@ struct Arguments {
     verbose: u8,
 }
 
+impl Arguments {
+    fn read(words: Vec<OsString>) -> Result<Self, clap::Error> {
+        let command = Self::command();
+        let words = words::join_values(&command, words);
+        Self::from_arg_matches_mut(&mut command.try_get_matches_from(words)?)
+    }
+}
+
 /// Runs one command line, whose first word is the program's name, and prints its result.
-pub fn run(words: impl IntoIterator<Item = impl Into<OsString>>) -> Status {
-    let words = rocroller::join_switch_values(words.into_iter().map(Into::into));
-    match Arguments::try_parse_from(&words) {
+pub fn run(words: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
+    let words: Vec<OsString> = words.into_iter().map(Into::into).collect();
+    let as_json = words.iter().any(|word| word == "--json");
+    let status = match Arguments::read(words) {
         Ok(arguments) => {
             start_logging(arguments.verbose);
             output::print(arguments.command.run(), arguments.json)
         }
-        Err(error) => output::print_usage(error, words.iter().any(|word| word == "--json")),
-    }
+        Err(error) => output::print_usage(error, as_json),
+    };
+    ExitCode::from(status as u8)
 }
 
-/// As [`run`] with `--json`, but gives the object instead of printing it.
+/// As [`run`] with `--json`, but gives the object instead of printing it. This is for `xtask`.
+#[doc(hidden)]
 pub fn run_for_json(
     words: impl IntoIterator<Item = impl Into<OsString>>,
 ) -> (Status, serde_json::Value) {
-    let words = rocroller::join_switch_values(words.into_iter().map(Into::into));
-    let result = Arguments::try_parse_from(words)
+    let result = Arguments::read(words.into_iter().map(Into::into).collect())
         .map_err(output::usage_error)
         .and_then(|arguments| arguments.command.run());
     let outcome = result.unwrap_or_else(|error| output::Outcome::of_error(&error));
@@ -77,8 +92,7 @@ fn start_logging(verbosity: u8) {
     let _ = tracing_subscriber::fmt()
         .with_max_level(level)
         .with_timer(tracing_subscriber::fmt::time::uptime())
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_writer(std::io::stderr)
+        .with_writer(anstream::stderr)
         .log_internal_errors(false)
         .try_init();
 }

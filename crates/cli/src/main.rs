@@ -1,5 +1,5 @@
 //! The `wavesmith` command.
 
 fn main() -> std::process::ExitCode {
-    cli::run(std::env::args_os()).into()
+    cli::run(std::env::args_os())
 }

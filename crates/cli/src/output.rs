@@ -1,13 +1,11 @@
 //! What a command prints, and its exit status.
 
-use std::{
-    fmt::Display,
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::{fmt::Display, io::Write};
 
 use clap::builder::styling::{AnsiColor, Style};
 use serde_json::{Value, json};
+
+use crate::files::ignore_closed_pipe;
 
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,12 +16,6 @@ pub enum Status {
     KernelAtFault,
     /// Exit status 2: a bad request or input.
     RequestAtFault,
-}
-
-impl From<Status> for ExitCode {
-    fn from(status: Status) -> Self {
-        Self::from(status as u8)
-    }
 }
 
 /// A command's result in both forms.
@@ -90,12 +82,12 @@ pub(crate) fn print(result: anyhow::Result<Outcome>, as_json: bool) -> Status {
     });
     let text = if as_json { format!("{:#}\n", outcome.json) } else { outcome.text };
     let mut stdout = anstream::stdout();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+    match ignore_closed_pipe(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())) {
+        Err(error) => {
             to_stderr(&bad("error:"), format_args!("cannot write to standard output: {error}"));
             Status::RequestAtFault
         }
-        _ => outcome.status,
+        Ok(()) => outcome.status,
     }
 }
 

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use wavesmith::{
     isa::Program,
+    kernels::Extents,
     wavesim::{
         Case, Launch,
         timing::{InstructionTime, Profile, Timing},
@@ -74,7 +75,8 @@ impl Flags {
             outcome.json["extrapolated_cycles"] = cycles.into();
         }
         if let Some(path) = &self.report {
-            let launch = format!("{:?} workgroups of {:?} threads", case.grid, case.workgroup);
+            let launch =
+                format!("{} workgroups of {} threads", Extents(case.grid), Extents(case.workgroup));
             files::write(
                 path,
                 report::page(program, &timing, case.dynamic_lds_bytes, vec![("launch", launch)]),

@@ -49,7 +49,7 @@ impl Capabilities {
     }
 
     /// Each capability as a label and a few words.
-    pub fn rows(&self) -> [(&'static str, String); 7] {
+    pub fn rows(&self) -> Vec<(&'static str, String)> {
         let names = |types: &[DataType]| match types {
             [] => "no".to_owned(),
             _ => types.iter().map(|data_type| data_type.name()).collect::<Vec<_>>().join(" "),
@@ -57,7 +57,7 @@ impl Capabilities {
         let yes_or_no = |able| if able { "yes" } else { "no" }.to_owned();
         let mixable =
             DataType::all().filter(|data_type| self.mixed_types.as_flattened().contains(data_type));
-        [
+        vec![
             ("GEMM", names(&self.gemm_types)),
             ("mixed A and B", names(&mixable.collect::<Vec<_>>())),
             ("MX scales", names(&self.mx_types)),

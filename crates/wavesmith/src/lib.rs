@@ -52,4 +52,6 @@ pub use wavesim;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
-struct Readme;
+#[doc = include_str!("../../../docs/assembly.md")]
+#[doc = include_str!("../../../docs/checking.md")]
+struct Manual;

@@ -80,26 +80,32 @@ impl Settings {
         if text.len() > Self::MAX_BYTES {
             return refuse(format!("a spec has at most {} bytes", Self::MAX_BYTES));
         }
-        let table = if text.trim_start().starts_with('{') {
+        let is_json = text.trim_start().starts_with('{');
+        let table = if is_json {
             serde_json::from_str(text).map_err(|error| error.to_string())
         } else {
             toml::from_str(text).map_err(|error: toml::de::Error| {
                 let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
                 let line = before.iter().filter(|&&byte| byte == b'\n').count();
-                let content = text.lines().nth(line).unwrap_or_default().trim();
+                let content = text.lines().nth(line).unwrap_or_default();
+                let content = content.trim().replace(char::is_control, " ");
                 format!("line {}, `{content:.60}`: {}", line + 1, error.message())
             })
         };
         let mut table: Map<_, _> = table.map_err(Error::Settings)?;
-        if let Some(Value::Object(mut spec)) = table.remove("spec") {
-            spec.extend(table.remove_entry("version"));
-            table = spec;
+        // The other keys of a `kernel.json` describe what was generated.
+        match is_json.then(|| table.remove("spec")).flatten() {
+            None => Ok(table),
+            Some(Value::Object(mut spec)) => {
+                spec.extend(table.remove_entry("version"));
+                Ok(spec)
+            }
+            Some(_) => refuse("`spec` holds no settings; only a kernel that was generated from a spec can be generated again".to_owned()),
         }
-        Ok(table)
     }
 
     /// Sets the keys of one file, whose order does not matter and of which no two may clash.
-    pub fn set_all(&mut self, table: Map<String, Value>) -> Result<(), Error> {
+    fn set_all(&mut self, table: Map<String, Value>) -> Result<(), Error> {
         if table.is_empty() {
             return refuse("the spec has no settings".to_owned());
         }
@@ -127,7 +133,9 @@ impl Settings {
 
     /// Sets one key, replacing its value. A key of the `[options]` table may be named alone.
     pub fn set(&mut self, key: &str, value: impl Serialize) -> Result<(), Error> {
-        let (key, value) = (normalise(key), json!(value));
+        let key = normalise(key);
+        let value =
+            serde_json::to_value(value).or_else(|error| refuse(format!("`{key}`: {error}")))?;
         let is_gemm = self.values.contains_key("type_a");
         match (key.as_str(), value) {
             ("version", version) if version == VERSION => Ok(()),
@@ -260,7 +268,8 @@ impl Settings {
     }
 }
 
-/// The one of `known` that `word` is most likely a misspelling of.
+/// The one of `known` that `word` is most likely a misspelling of. The command shares this.
+#[doc(hidden)]
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
     let scored =

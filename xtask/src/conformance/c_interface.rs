@@ -1,4 +1,5 @@
-//! A threaded C program, on the shared and the static library, under AddressSanitizer's leak check.
+//! A threaded C program, on the shared and the static library, under AddressSanitizer's leak check;
+//! and one that launches a kernel on the stand-in for HIP.
 
 use std::{collections::BTreeSet, env, fs, process::Command};
 
@@ -52,6 +53,13 @@ pub(super) fn check(_: &Corpus) -> Result<String> {
         "a leak goes unnoticed"
     );
 
+    let mut host = Command::new("gcc");
+    host.args(["-Wall", "-Werror", "-D__HIP_PLATFORM_AMD__", "-I"]).arg(package.join("include"));
+    host.arg(package.join("examples/launch.c")).arg(&shared).arg(stand_in_hip::library());
+    run(host.arg("-o").arg(&program), b"")?;
+    let printed = String::from_utf8(run(&mut Command::new(&program), b"")?)?;
+    ensure!(printed == "16\n", "half of 1·4 + 2·5 + 3·6 is not {printed}");
+
     let symbols = String::from_utf8(run(
         Command::new("nm").args(["-D", "--defined-only"]).arg(&shared),
         b"",
@@ -70,7 +78,7 @@ pub(super) fn check(_: &Corpus) -> Result<String> {
         exported.symmetric_difference(&declared)
     );
     Ok(format!(
-        "C and C++ hosts generate from several threads without a leak; {} functions match the header",
+        "C and C++ hosts generate from several threads without a leak; one launches; {} functions match the header",
         declared.len()
     ))
 }

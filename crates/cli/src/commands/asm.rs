@@ -11,7 +11,7 @@ use crate::{files, output::Outcome};
 /// Assemble kernels into a loadable code object, without LLVM
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  wavesmith asm kernel.s -o kernel.hsaco\n  \
-                        wavesmith asm kernel.s --arch gfx950 -o kernel.hsaco")]
+                        wavesmith asm kernel.s --arch MI300X -o kernel.hsaco")]
 pub(crate) struct Arguments {
     /// Assembly, with an .amdhsa_kernel block for each kernel
     file: PathBuf,
@@ -39,6 +39,6 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
     let (target, size) = (module.target, object.len());
     let kernels: Vec<_> = module.programs.iter().filter_map(Program::name).collect();
     let text = format!("{}: {} for {target}, {size} bytes\n", output.display(), kernels.join(", "));
-    let json = json!({ "output": output, "target": target, "kernels": kernels, "bytes": size });
+    let json = json!({ "output": output.to_string_lossy(), "target": target, "kernels": kernels, "bytes": size });
     Ok(Outcome::new(text, json))
 }

@@ -4,8 +4,11 @@ use anyhow::Result;
 use wavesmith::{AttentionProblem, kernels::Extents};
 
 use crate::{
-    generating::{Actions, Generated, Problems, SpecFlags, set},
+    generating::{Actions, Problems},
     output::Outcome,
+    rocroller::Solution,
+    spec::{SpecFlags, set},
+    words::Switch,
 };
 
 const EXAMPLES: &str = "\
@@ -23,7 +26,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "N")]
     head_dim: Option<u32>,
     /// Let each query see only the keys up to its own, counting from the end
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, switch())]
     causal: Option<bool>,
     /// Queries in a workgroup, and keys in one trip of its loop
     #[arg(long, value_name = "QxK")]
@@ -57,11 +60,14 @@ struct ProblemFlags {
     scale: Option<f32>,
 }
 
-pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
-    let mut settings = arguments.actions.targeted(arguments.spec.settings("attention")?)?;
-    set(&mut settings, "head_dim", arguments.head_dim)?;
-    set(&mut settings, "causal", arguments.causal)?;
-    set(&mut settings, "tile", arguments.tile)?;
+pub(crate) fn run(mut arguments: Arguments) -> Result<Outcome> {
+    let own = |settings: &mut _| {
+        set(settings, "head_dim", arguments.head_dim)?;
+        set(settings, "causal", arguments.causal)?;
+        set(settings, "tile", arguments.tile)
+    };
+    let generated =
+        arguments.actions.generate("attention", &mut arguments.spec, &Solution::default(), own)?;
 
     let ProblemFlags { batch, heads, kv_heads, seq, seq_k, scale } = arguments.problem;
     let problem = |default_seq| {
@@ -75,5 +81,5 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
     };
     let problems =
         Problems { checked: problem(333), timed: problem(4096), seed: arguments.spec.seed() };
-    arguments.actions.run(&Generated::new(&settings)?, problems, Vec::new())
+    arguments.actions.run(&generated, problems, Vec::new())
 }

@@ -19,6 +19,9 @@ use crate::{
     output::{Outcome, bad, good, heading},
 };
 
+/// The most findings of one severity that are described. The rest are only counted.
+const MOST_LISTED: usize = 1000;
+
 /// Find missing and needless waits and nops, without running anything
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  wavesmith check kernel.s\n  wavesmith check kernel.hsaco\n  \
@@ -97,8 +100,15 @@ impl Report {
         for program in &module.programs {
             let listing = Listing { file, text, program };
             for finding in check(program, strictness).into_iter().filter(&shown) {
-                report.add(&listing, &finding).context("cannot word a finding")?;
+                let count = &mut report.counts[finding.severity() as usize];
+                *count += 1;
+                if *count <= MOST_LISTED {
+                    report.add(&listing, &finding).context("cannot word a finding")?;
+                }
             }
+        }
+        if report.counts.iter().any(|&count| count > MOST_LISTED) {
+            writeln!(report.text, "only the first {MOST_LISTED} of each severity are listed")?;
         }
         Ok(report)
     }
@@ -127,7 +137,6 @@ impl Report {
         object["help"] = finding.help.as_str().into();
         object["other"] = finding.other.map(|other| listing.describe(other)).into();
         self.findings.push(object);
-        self.counts[severity as usize] += 1;
         Ok(())
     }
 }

@@ -9,7 +9,11 @@ use crate::output::Outcome;
 /// List the GPUs that the HIP runtime finds
 #[derive(clap::Args)]
 #[command(after_help = "\
-Each number can be given to a generating command's --device, to verify and time a kernel there.")]
+Examples:
+  wavesmith devices
+  wavesmith softmax --device 0
+
+A generating command's --device takes one of the numbers, and verifies and times the kernel there.")]
 pub(crate) struct Arguments {}
 
 pub(crate) fn run(_: Arguments) -> Result<Outcome> {

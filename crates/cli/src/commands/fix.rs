@@ -47,7 +47,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
     let (waits, nops) = (count(fixed.waits, "wait"), count(fixed.nops, "nop"));
     let text = format!("{}{}: inserted {waits} and {nops}\n", undecided.text, output.display());
     let json = json!({
-        "output": output,
+        "output": output.to_string_lossy(),
         "waits": fixed.waits,
         "nops": fixed.nops,
         "findings": undecided.findings,

@@ -4,8 +4,10 @@ use anyhow::Result;
 use wavesmith::{RowsProblem, Spec, kernels::Extents};
 
 use crate::{
-    generating::{Actions, Generated, Problems, SpecFlags, set},
+    generating::{Actions, Problems},
     output::Outcome,
+    rocroller::Solution,
+    spec::{SpecFlags, set},
 };
 
 /// Generate a softmax along each row of a matrix
@@ -60,10 +62,13 @@ struct Rows {
 }
 
 impl Rows {
-    fn run(self, kernel: &str, finish: impl FnOnce(RowsProblem) -> RowsProblem) -> Result<Outcome> {
-        let mut settings = self.actions.targeted(self.spec.settings(kernel)?)?;
-        set(&mut settings, "cols", self.cols)?;
-        let generated = Generated::new(&settings)?;
+    fn run(
+        mut self,
+        kernel: &str,
+        finish: impl FnOnce(RowsProblem) -> RowsProblem,
+    ) -> Result<Outcome> {
+        let own = |settings: &mut _| set(settings, "cols", self.cols);
+        let generated = self.actions.generate(kernel, &mut self.spec, &Solution::default(), own)?;
         let cols = match generated.spec() {
             Spec::Softmax(spec) => spec.cols,
             Spec::RmsNorm(spec) => spec.cols,

@@ -22,7 +22,7 @@ use crate::{
 /// Run a kernel in the simulator, with every check on
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  wavesmith run --init kernel.s my-case     draft a case, then edit my-case/launch.json
+  wavesmith run --init kernel.s draft    # then edit draft/launch.json
   wavesmith run my-case --save results
   wavesmith run my-case --time
   wavesmith run my-case --seed 7 --one-at-a-time")]
@@ -125,7 +125,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
             "--save would overwrite the case's own files; name another folder"
         );
         saved = write_into(to, &prepared.results()?)?;
-        saved.iter().try_for_each(|path| writeln!(text, "saved {}", path.display()))?;
+        saved.iter().try_for_each(|path| writeln!(text, "saved {path}"))?;
     }
     let json = json!({
         "kernel": case.kernel,
@@ -174,10 +174,9 @@ fn describe(case: &Case, report: &Report, outputs: &[Comparison], passed: bool) 
     Ok(text)
 }
 
-fn write_into(folder: &Path, contents: &[(String, Vec<u8>)]) -> Result<Vec<PathBuf>> {
+fn write_into(folder: &Path, contents: &[(String, Vec<u8>)]) -> Result<Vec<String>> {
     let placed: Vec<_> = contents.iter().map(|(name, bytes)| (folder.join(name), bytes)).collect();
-    files::write_all(&placed)?;
-    Ok(placed.into_iter().map(|(path, _)| path).collect())
+    files::write_all(&placed)
 }
 
 /// `--init`.
@@ -236,5 +235,8 @@ fn draft(file: &Path, arguments: &Arguments) -> Result<Outcome> {
         "set the grid and the arguments in launch.json, then: wavesmith run {}",
         folder.display()
     )?;
-    Ok(Outcome::new(text, json!({ "kernel": name, "case": folder, "files": written })))
+    Ok(Outcome::new(
+        text,
+        json!({ "kernel": name, "case": folder.to_string_lossy(), "files": written }),
+    ))
 }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use serde_json::json;
-use wavesmith::{Capabilities, Processor, gpu_arch::Product};
+use wavesmith::{Capabilities, Processor, Target, gpu_arch::Product};
 
 use crate::output::{Outcome, heading};
 
@@ -13,12 +13,14 @@ use crate::output::{Outcome, heading};
 #[command(after_help = "Examples:\n  wavesmith targets\n  wavesmith targets MI300X")]
 pub(crate) struct Arguments {
     /// Show only this GPU
-    gpu: Option<Processor>,
+    gpu: Option<Target>,
 }
 
 pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
     let (mut text, mut rows) = (String::new(), Vec::new());
-    for &processor in Processor::ALL.iter().filter(|&&p| arguments.gpu.is_none_or(|gpu| gpu == p)) {
+    for &processor in
+        Processor::ALL.iter().filter(|&&p| arguments.gpu.is_none_or(|gpu| gpu.processor() == p))
+    {
         let products: Vec<_> = Product::of(processor).map(|product| product.name).collect();
         let (able, limits) = (Capabilities::of(processor), processor.limits());
         writeln!(text, "{}  {}", heading(processor), products.join(", "))?;

@@ -35,10 +35,10 @@ impl Page<'_> {
         for (rank, (index, banks, count)) in kinds.into_iter().take(MAX_PICTURES).enumerate() {
             writeln!(
                 f,
-                r##"<details{}><summary><a href="#i{index}"><code>{}</code></a> and {} like it: {} conflict cycles</summary>{}</details>"##,
+                r##"<details{}><summary><a href="#i{index}"><code>{}</code></a>{}: {} conflict cycles</summary>{}</details>"##,
                 if rank == 0 { " open" } else { "" },
                 self.instruction(index),
-                count - 1,
+                if count > 1 { format!(" and {} like it", count - 1) } else { String::new() },
                 banks.cost.conflict_cycles,
                 banks.svg()
             )?;

@@ -111,9 +111,11 @@ impl Page<'_> {
             f,
             r#"<text x="{LEFT}" y="13" font-weight="600">{file}s: at most {peak} live of {named}</text>"#
         )?;
-        for (x, y, label) in
-            [(LEFT - 6, 30, named as usize), (LEFT - 6, bottom, 0), (right, bottom + 14, length)]
-        {
+        for (x, y, label) in [
+            (LEFT - 6, 30, named.to_string()),
+            (LEFT - 6, bottom, "0".to_owned()),
+            (right, bottom + 14, "end of the program".to_owned()),
+        ] {
             writeln!(f, r#"<text x="{x}" y="{y}" text-anchor="end">{label}</text>"#)?;
         }
         // Inside the group, x counts instructions and y registers.

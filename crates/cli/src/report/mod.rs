@@ -9,7 +9,7 @@ use std::fmt::{self, Display, Formatter};
 
 use wavesmith::{
     isa::Program,
-    wavesim::timing::{Stalls, Timing},
+    wavesim::timing::{Cause, Stalls, Timing},
 };
 
 use crate::summary::{self, Row};
@@ -42,9 +42,12 @@ fn escaped(text: impl Display) -> String {
 fn causes(stalls: &Stalls, executions: f64) -> String {
     let shown = stalls.ranked().into_iter().map(|(cause, cycles)| (cause, cycles / executions));
     let shown = shown.filter(|&(_, cycles)| cycles >= 0.05);
-    let parts: Vec<_> = shown
-        .map(|(cause, cycles)| format!("{} {cycles:.1}", cause.name().replace('_', " ")))
-        .collect();
+    let part = |(cause, cycles): (Cause, f64)| {
+        // No line breaks between a cause and its figure.
+        let name = cause.name().replace("lds", "LDS").replace('_', "\u{a0}");
+        format!("{name}\u{a0}{cycles:.*}", usize::from(cycles < 10.0))
+    };
+    let parts: Vec<_> = shown.map(part).collect();
     parts.join(", ")
 }
 
@@ -66,21 +69,21 @@ impl<'a> Page<'a> {
 
     fn overview(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let timing = self.timing;
+        let has_matrix = timing.matrix_floor > 0;
+        let mut cycles = timing.cycles.to_string();
+        if has_matrix {
+            cycles += &format!(", of which the matrix unit needs {}", timing.matrix_floor);
+        }
         let mut times = vec![
-            (
-                "cycles",
-                format!(
-                    "{}, of which the matrix unit needs {}",
-                    timing.cycles, timing.matrix_floor
-                ),
-            ),
+            ("cycles", cycles),
             ("resident", format!("workgroups {}, waves {}", timing.workgroups, timing.waves)),
             ("stalls per wave", causes(&timing.profile.stalls, 1.0)),
             ("bank conflicts", format!("{:.0} cycles per wave", timing.profile.conflict_cycles)),
         ];
         if let Some(main) = &timing.main_loop {
+            let busy = format!("{:.1}% of the main loop", 100.0 * main.mfma_busy);
+            times.extend(has_matrix.then_some(("matrix unit busy", busy)));
             times.extend([
-                ("matrix unit busy", format!("{:.1}% of the main loop", 100.0 * main.mfma_busy)),
                 (
                     "main loop",
                     format!(

@@ -25,16 +25,18 @@ impl Page<'_> {
         };
         writeln!(
             f,
-            r#"<p class="aside">One iteration on one SIMD. Point at a bar for its instruction, or click to find it in the listing.</p>"#
+            r#"<p class="aside">One iteration on one SIMD, in cycles from left to right. Point at a bar for its instruction, or click to find it in the listing.</p>"#
         )?;
         let mut rows: Vec<_> = spans.iter().map(|span| (span.unit, span.wave)).collect();
         rows.sort_unstable();
         rows.dedup();
         let bands = (cycles / CYCLES_PER_BAND).clamp(1, MAX_BANDS);
-        let band_cycles = cycles.div_ceil(bands).next_multiple_of(8);
+        // Eight ticks then fall on round numbers.
+        let band_cycles =
+            cycles.div_ceil(bands).next_multiple_of(if cycles > 400 { 80 } else { 8 });
         let (scale, bottom) = (WIDTH / f64::from(band_cycles), ROW * rows.len());
 
-        for start in (0..bands).map(|band| band * band_cycles) {
+        for start in (0..cycles).step_by(band_cycles as usize) {
             let x = |cycle: u32| {
                 LEFT + scale * f64::from(cycle.clamp(start, start + band_cycles) - start)
             };

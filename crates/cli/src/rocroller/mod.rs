@@ -6,8 +6,9 @@ mod translate;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-pub(crate) use flags::join_switch_values;
 use serde_json::Value;
+
+use crate::words::boolean;
 
 /// How a setting is written as a flag.
 #[derive(Clone, Copy, PartialEq)]
@@ -98,6 +99,8 @@ const HINTS: &[(&str, Form)] = &[
     ("tailLoops", Switch),
 ];
 
+const TYPES: [&str; 4] = ["type_A", "type_B", "type_C", "type_D"];
+
 fn known() -> impl Iterator<Item = (&'static str, Form)> {
     HONOURED.iter().chain(HINTS).copied()
 }
@@ -154,14 +157,21 @@ impl Solution {
         Ok(())
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// These settings, overridden by `flags`.
     pub(crate) fn overridden_by(mut self, flags: &Self) -> Self {
-        // Each pair spells one choice in two ways.
-        for (flag, replaced) in
-            [("direct2LDS_A", "load_A"), ("direct2LDS_B", "load_B"), ("wave_m", "mi")]
-        {
+        // A flag also replaces the other spellings of its choice.
+        for (flag, replaced) in [
+            ("direct2LDS_A", &["load_A"][..]),
+            ("direct2LDS_B", &["load_B"]),
+            ("wave_m", &["mi"]),
+            ("hgemm", if flags.is_on("hgemm") { &TYPES } else { &[] }),
+        ] {
             if flags.0.contains_key(flag) {
-                self.0.remove(replaced);
+                self.0.retain(|name, _| !replaced.contains(name));
             }
         }
         self.0.extend(flags.0.clone());
@@ -192,13 +202,5 @@ impl Solution {
             text.parse().map_err(|_| anyhow!("`{name}` must be a whole number, not `{text}`"))
         };
         self.text(name).filter(|&text| text != "-1").map(parse).transpose()
-    }
-}
-
-fn boolean(text: &str) -> Option<bool> {
-    match text.to_ascii_lowercase().as_str() {
-        "true" | "1" | "on" | "yes" => Some(true),
-        "false" | "0" | "off" | "no" => Some(false),
-        _ => None,
     }
 }

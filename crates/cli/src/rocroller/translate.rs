@@ -7,7 +7,7 @@ use wavesmith::{
     kernels::{Extents, GemmSpec, Scales, Spec, Split},
 };
 
-use super::{HINTS, Solution, boolean, same};
+use super::{HINTS, Solution, TYPES, boolean, same};
 
 /// Settings that reorder an input in memory.
 const REORDERINGS: [&str; 7] = [
@@ -21,7 +21,9 @@ const REORDERINGS: [&str; 7] = [
 ];
 
 fn gemm(settings: &Settings) -> Result<GemmSpec> {
-    let Spec::Gemm(spec) = settings.spec()? else { bail!("rocRoller's settings describe a GEMM") };
+    let Spec::Gemm(spec) = settings.spec()? else {
+        bail!("rocRoller's settings describe a GEMM; give them to `wavesmith gemm`")
+    };
     Ok(spec)
 }
 
@@ -33,6 +35,7 @@ impl Solution {
         settings: &mut Settings,
         target: Option<Target>,
     ) -> Result<Vec<String>> {
+        gemm(settings)?;
         let mut unused: Vec<_> =
             HINTS.iter().map(|hint| hint.0).filter(|name| self.0.contains_key(name)).collect();
         self.apply_target(settings, target)?;
@@ -50,10 +53,11 @@ impl Solution {
         Ok(notes)
     }
 
-    /// Refuses a final spec whose sums are not of the type asked for. Gives a note if a setting
+    /// Refuses a final spec whose sums or scales are not those asked for. Gives a note if a setting
     /// that changes the result was left to a default, which may not be rocRoller's.
     pub(crate) fn check(&self, settings: &Settings) -> Result<Option<String>> {
         let spec = gemm(settings)?;
+        self.check_scales(spec.scales)?;
         if let Some(text) = self.text("type_acc") {
             let (asked, used): (DataType, _) =
                 (text.parse().context("`type_acc`")?, spec.accumulator());
@@ -77,8 +81,7 @@ impl Solution {
             .filter(|(key, _)| !settings.is_set(key))
             .map(|(key, value)| format!("{key} {value}"))
             .collect();
-        let matters = !self.0.is_empty() && !assumed.is_empty();
-        Ok(matters
+        Ok((!assumed.is_empty())
             .then(|| format!("defaults may differ from rocRoller's; using {}", assumed.join(", "))))
     }
 
@@ -104,10 +107,14 @@ impl Solution {
     }
 
     fn apply_types(&self, settings: &mut Settings) -> Result<()> {
-        let half = (self.switch("hgemm")? == Some(true)).then_some("half");
-        for name in ["type_A", "type_B", "type_C", "type_D"] {
-            if let Some(text) = half.or(self.text(name)) {
+        let hgemm = self.switch("hgemm")? == Some(true);
+        for name in TYPES {
+            if let Some(text) = self.text(name).or(hgemm.then_some("half")) {
                 settings.set(name, text)?;
+                ensure!(
+                    !hgemm || text.parse() == Ok(DataType::F16),
+                    "`hgemm` makes every type half, but `{name}` is {text}; keep one"
+                );
             }
         }
         if self.text("trans_A").or(self.text("trans_B")).is_some() {
@@ -150,26 +157,28 @@ impl Solution {
             scales == mode("scale_B")?,
             "`scale_A` and `scale_B` differ, but A and B are scaled in the same way; set both, with scales of 1 where none are wanted"
         );
-        for name in ["scaleType_A", "scaleType_B"]
-            .into_iter()
-            .filter(|name| scales != Scales::None && self.is_on(name))
-        {
-            ensure!(
-                self.text(name).is_some_and(|text| same(text, "E8M0")),
-                "`{name}` must be E8M0"
-            );
-        }
-        if let (Scales::Mx, Some(size)) = (scales, self.count("scaleBlockSize")?) {
-            ensure!(
-                size == GemmSpec::MX_BLOCK,
-                "`scaleBlockSize` is {size}, but MX blocks have {}",
-                GemmSpec::MX_BLOCK
-            );
-        }
         settings.set("scales", scales)?;
         Ok((scales == Scales::Tensor).then(|| {
             "SingleScale: the kernel reads each scale as an f32 behind a pointer".to_owned()
         }))
+    }
+
+    /// Our own flags may be the ones that ask for scales, so this looks at the final spec.
+    fn check_scales(&self, scales: Scales) -> Result<()> {
+        for name in ["scaleType_A", "scaleType_B"] {
+            let is_e8m0 = self.text(name).is_some_and(|text| same(text, "E8M0"));
+            ensure!(
+                scales == Scales::None || !self.is_on(name) || is_e8m0,
+                "`{name}` must be E8M0"
+            );
+        }
+        let has_blocks = !matches!(scales, Scales::None | Scales::Tensor);
+        // rocRoller writes a block size of 0 where it has no scales.
+        if let Some(size @ 1..) = self.count("scaleBlockSize")?.filter(|_| has_blocks) {
+            let ours = GemmSpec::MX_BLOCK;
+            ensure!(size == ours, "`scaleBlockSize` is {size}, but MX blocks have {ours}");
+        }
+        Ok(())
     }
 
     fn apply_tiling(&self, settings: &mut Settings, unused: &mut Vec<&str>) -> Result<()> {
@@ -250,6 +259,10 @@ impl Solution {
     }
 
     fn apply_pipeline(&self, settings: &mut Settings, unused: &mut Vec<&str>) -> Result<()> {
+        for name in ["load_A", "load_B"] {
+            let ours = |path| same(path, "BufferToLDS") || same(path, "BufferToLDSViaVGPR");
+            unused.extend(self.text(name).filter(|path| !ours(path)).map(|_| name));
+        }
         let direct = |path, switch| -> Result<_> {
             Ok(self.text(path).map(|path| same(path, "BufferToLDS")).or(self.switch(switch)?))
         };

@@ -113,3 +113,15 @@ fn fix_restores_a_stripped_gemm_with_counted_waits() {
         assert!(zeros.count() * 2 < waits.len(), "{target}: {waits:#?}");
     }
 }
+
+#[test]
+fn findings_past_the_limit_are_only_counted() {
+    let folder = tempfile::tempdir().unwrap();
+    let text = ".rept 1001\nds_read_b32 v1, v0\nv_mov_b32 v2, v1\n.endr";
+    fs::write(folder.path().join("a.s"), text).unwrap();
+    let (_, report) = json_in(folder.path(), "check a.s --arch gfx942");
+    assert_eq!(
+        (&report["errors"], report["findings"].as_array().unwrap().len()),
+        (&1001.into(), 1000)
+    );
+}

@@ -2,19 +2,15 @@
 
 #![cfg(target_os = "linux")]
 
-use std::{os::unix::fs::symlink, process::Command};
-
 use serde_json::Value;
 use stand_in_hip::{BROKEN_DEVICE, DEVICES, LAUNCH_MILLISECONDS, UNSUPPORTED_DEVICE};
 
+use crate::{command_with_hip, status_and_object};
+
 fn json_with_hip(line: &str) -> (i32, Value) {
     let folder = tempfile::tempdir().unwrap();
-    symlink(stand_in_hip::library(), folder.path().join("libamdhip64.so")).unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_wavesmith"));
-    command.env("LD_LIBRARY_PATH", folder.path()).args(line.split(' ')).arg("--json");
-    let output = command.output().unwrap();
-    let object = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
-    (output.status.code().unwrap(), object)
+    let mut command = command_with_hip(folder.path());
+    status_and_object(&command.args(line.split(' ')).arg("--json").output().unwrap())
 }
 
 #[test]

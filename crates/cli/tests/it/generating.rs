@@ -25,6 +25,9 @@ fn a_kernel_with_one_instruction_altered_fails_verification() {
     let (status, object) = verify(&assembly.replace("s_barrier", "s_nop 0"));
     assert_eq!(status, 1);
     assert!(object["verification"]["runs"][0]["findings"][0].is_object(), "{object}");
+
+    let (status, object) = verify(&assembly.replace("s_barrier", "v_add_f32 v1, s0, s1"));
+    assert!(status == 2 && object["error"].to_string().contains("cannot encode"), "{object}");
 }
 
 #[test]
@@ -125,7 +128,17 @@ fn the_report_is_self_contained_and_keeps_comments_as_text() {
         for part in ["occupancy", "matrix, wave 0", "VGPRs: at most", "<details open>", "v_mfma"] {
             assert!(page.contains(part), "{name} lacks {part}");
         }
+        assert_eq!(page.contains("<th>Line"), name == "run.html");
         assert!(!page.contains("<script") && !page.contains("<i>") && !page.contains("src="));
+    }
+}
+
+#[test]
+fn the_graph_is_text_or_graphviz() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, start) in [("g.txt", "kernel softmax("), ("g.DOT", "digraph"), ("g.gv", "digraph")] {
+        assert_eq!(json_in(folder.path(), &format!("softmax --cols 8 --graph {name}")).0, 0);
+        assert!(fs::read_to_string(folder.path().join(name)).unwrap().starts_with(start), "{name}");
     }
 }
 

@@ -1,17 +1,15 @@
-//! Spec files, `kernel.json`, and rocRoller's files and flags.
+//! Spec files and `kernel.json`.
 
 use std::fs;
 
 use serde_json::Value;
 
-use crate::{json, json_in, wavesmith_in};
+use crate::{json, json_in};
 
 const TOML: &str = "version = 1\nkernel = \"gemm\"\narch = \"gfx942\"\ntype = \"bf16\"\nlayout = \"NT\"\ntile = \"64x64x32\"\n\n[options]\nscheduler = \"sequential\"\n";
-const FLAT: &str = include_str!("../data/rocroller-flat.yaml");
-const NESTED: &str = include_str!("../data/rocroller-nested.yaml");
 
 /// The spec that `gemm` makes of a file and flags, or its error.
-fn spec_of(name: &str, text: &str, flags: &str) -> Result<Value, String> {
+pub(crate) fn spec_of(name: &str, text: &str, flags: &str) -> Result<Value, String> {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join(name), text).unwrap();
     match json_in(folder.path(), &format!("gemm --config {name} {flags}")) {
@@ -23,7 +21,7 @@ fn spec_of(name: &str, text: &str, flags: &str) -> Result<Value, String> {
     }
 }
 
-fn flags(line: &str) -> Value {
+pub(crate) fn flags(line: &str) -> Value {
     let (status, object) = json(&format!("gemm {line}"));
     assert_eq!(status, 0, "{object}");
     object["spec"].clone()
@@ -60,6 +58,8 @@ fn mistakes_in_a_spec_file_are_named() {
         ("split_k = 2\nstream_k = true", "keep one"),
         ("arch = gfx942", "line 1"),
         ("", "no settings"),
+        ("arch = 'gfx950'\n[spec]\nwaves = 4", "unknown key `spec`"),
+        (r#"{"version": 1, "spec": null}"#, "generated from a spec"),
         (&format!("tile = {}", "[".repeat(100_000)), "recurs"),
         (&"#".repeat(2 << 20), "limit of 1 MiB"),
     ] {
@@ -88,90 +88,36 @@ fn kernel_json_regenerates_its_kernel_byte_for_byte() {
             json_in(folder.path(), &format!("{command} --config first/kernel.json -o second")).0,
             0
         );
-        for name in ["kernel.s", "kernel.hsaco", "kernel.json"] {
-            let [first, second] = ["first", "second"]
-                .map(|part| fs::read(folder.path().join(part).join(name)).unwrap());
+        let loaded = json_in(folder.path(), &format!("{command} --load first/kernel.s -o loaded"));
+        assert_eq!(loaded.0, 0, "{}", loaded.1);
+        for (name, again) in [
+            ("kernel.s", "second"),
+            ("kernel.hsaco", "second"),
+            ("kernel.json", "second"),
+            ("kernel.hsaco", "loaded"),
+        ] {
+            let [first, second] =
+                ["first", again].map(|part| fs::read(folder.path().join(part).join(name)).unwrap());
             assert!(first == second, "{command}: {name} differs");
         }
     }
 }
 
 #[test]
-fn rocroller_files_choose_the_kernel() {
-    let flat = flags(
-        "--tile 128x128x32 --instruction 32x32x8 --wave-grid 2x2 --chiplets 1 --stages 2 --direct-to-lds=false",
-    );
-    let retyped = FLAT
-        .replace("mac_m: 128\n", "")
-        .replace("streamK: false", "# note\nSTREAMK: False\nMac_M: 128")
-        .replace("half", "Half");
-    for text in [FLAT, &FLAT.replace('\n', "\r\n"), &retyped] {
-        assert_eq!(spec_of("s.yaml", text, "").as_ref(), Ok(&flat));
-    }
-    assert_eq!(spec_of("s.yaml", &FLAT.replace("gfx942", "gfxunknown"), "--arch gfx942"), Ok(flat));
-    assert_eq!(
-        spec_of("s.yaml", FLAT, "--trans_B T --mac_n 64")
-            .map(|spec| (spec["layout"].clone(), spec["tile"].clone())),
-        Ok(("TT".into(), "128x64x32".into()))
-    );
-
-    let types = "--arch gfx950 --type fp4 --type-c f16 --type-d f16 --mx";
-    let nested = flags(&format!(
-        "{types} --tile 128x128x256 --instruction 16x16x128 --wave-grid 2x2 --chiplets 8 --stages 2 --direct-to-lds"
-    ));
-    assert_eq!(spec_of("s.yml", NESTED, ""), Ok(nested));
-}
-
-#[test]
-fn what_would_change_the_result_is_never_dropped() {
-    for (from, to, cause) in [
-        ("type_acc: float", "type_acc: half", "type_acc"),
-        ("scaleBlockSize: 32", "scaleBlockSize: 16", "scaleBlockSize"),
-        ("scale_B: Separate", "scale_B: None", "differ"),
-        ("scaleType_A: E8M0", "scaleType_A: E4M3", "E8M0"),
-        ("pretileA: []", "pretileA: [128, 256]", "pretileA"),
-        ("scaleSkipPermlane: None", "scaleSkipPermlane: PreSwizzleScale", "scaleSkipPermlane"),
-        ("trans_A: T", "trans_A: C", "N or T"),
-        ("trans_A: T", "tans_A: T", "did you mean `trans_A`?"),
-        ("gfx950", "gfxunknown", "--arch"),
-    ] {
-        let message = spec_of("s.yaml", &NESTED.replace(from, to), "").unwrap_err();
-        assert!(message.contains(cause), "{to}: {message}");
-    }
-}
-
-#[test]
-fn a_rocroller_script_runs_with_one_note_for_its_hints() {
-    let folder = tempfile::tempdir().unwrap();
-    let kernel = "gemm --arch gfx90a --hgemm --trans_A N --trans_B T --mac_m=64 --mac_n 64 --mac_k 32 --mi 32x32x8x1 \
-                  --loadLDS_A True --unroll_x 0 --workgroupRemapXCCValue -1 --prefetch=False --betaInFma";
-    let run = |rest: &str| {
-        wavesmith_in(
-            folder.path(),
-            &kernel.split_whitespace().chain(rest.split(' ')).collect::<Vec<_>>(),
-        )
+fn a_switch_turns_off_what_a_file_turns_on() {
+    let direct = |flag| {
+        spec_of("k.toml", "tile = '64x64x32'\ndirect_to_lds = true", flag).unwrap()["direct_to_lds"]
+            .clone()
     };
-    let generated = run("generate --asm k.s --co k.co");
-    let notes = String::from_utf8(generated.stderr).unwrap();
-    assert!(
-        generated.status.success() && notes.lines().count() == 1 && notes.contains("unroll_x"),
-        "{notes}"
+    assert_eq!(
+        ["", "--direct-to-lds false", "--direct-to-lds=OFF", "--direct-to-lds Yes"].map(direct),
+        [true, false, false, true]
     );
-    assert!(
-        fs::read_to_string(folder.path().join("k.s")).unwrap().contains("v_mfma_f32_32x32x8f16")
-    );
+}
 
-    let validated = run("-M 70 -N 40 -K 50 --alpha 2 --beta 0.5 validate --load k.co");
-    assert!(
-        String::from_utf8(validated.stdout)
-            .unwrap()
-            .contains("passed on the simulator at 70x40x50")
-    );
-    for name in ["e.toml", "e.yaml"] {
-        assert!(run(&format!("example {name}")).status.success());
-        assert_eq!(
-            json_in(folder.path(), &format!("gemm --config {name}")).1["spec"]["layout"],
-            "NT"
-        );
-    }
+#[test]
+fn every_command_reads_its_spec_as_yaml() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("k.yaml"), "Kernel: softmax\ncols: 64").unwrap();
+    assert_eq!(json_in(folder.path(), "softmax --config k.yaml").1["spec"]["cols"], 64);
 }

@@ -7,8 +7,17 @@ use std::thread;
 use stand_in_hip::{Counts, counts};
 use wavesmith::{ArgValues, Hip, Kernel, Settings, codegen::Options, context_for};
 
+#[path = "../../examples/launch.rs"]
+#[allow(dead_code, reason = "its `main` looks for a real GPU")]
+mod example;
+
 fn hip() -> Hip {
     unsafe { Hip::load_from(stand_in_hip::library()) }.unwrap()
+}
+
+#[test]
+fn the_example_multiplies() {
+    assert_eq!(example::dot(&hip().device(5).unwrap(), &[1, -2, 3], &[4, 5, 6]).unwrap(), 12);
 }
 
 #[test]

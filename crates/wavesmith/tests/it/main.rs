@@ -5,4 +5,3 @@ mod expressions;
 mod graph_kernels;
 mod random_graphs;
 mod schedulers;
-mod tutorial;

@@ -6,7 +6,7 @@ use wavesmith::{
     kernels::{CBuffer, Epilogue, Extents, Layout, Scales, Split},
 };
 
-use crate::generating::set;
+use crate::{spec::set, words::Switch};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Kernel")]
@@ -48,8 +48,7 @@ pub(crate) struct KernelFlags {
     #[arg(long, value_name = "N", help_heading = TILING)]
     stages: Option<u32>,
     /// Load A and B into LDS without passing through registers
-    #[arg(long, value_name = "BOOL", help_heading = TILING)]
-    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, switch(), help_heading = TILING)]
     direct_to_lds: Option<bool>,
     /// Tiles along M that consecutive workgroups cover, for L2 reuse
     #[arg(long, value_name = "N", help_heading = TILING)]

@@ -1,20 +1,19 @@
 //! `wavesmith gemm`.
 
-mod config;
 mod flags;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 pub(super) use flags::KernelFlags;
 use flags::ProblemFlags;
-use wavesmith::{GemmProblem, Settings, Spec};
+use wavesmith::{GemmProblem, Spec};
 
 use crate::{
-    files,
-    generating::{Actions, Generated, Problems, SpecFlags},
-    output::{Outcome, note},
+    generating::{Actions, Problems, manifest_beside},
+    output::Outcome,
     rocroller::Solution,
+    spec::{self, SpecFlags},
 };
 
 const EXAMPLES: &str = "\
@@ -39,16 +38,12 @@ pub(crate) struct Arguments {
     problem: ProblemFlags,
     #[command(flatten)]
     actions: Actions,
-    /// Write only the assembly, to this file
+    /// Write the assembly to this file
     #[arg(long, value_name = "FILE")]
     asm: Option<PathBuf>,
-    /// Write only the code object, to this file
+    /// Write the code object to this file
     #[arg(long, value_name = "FILE")]
     co: Option<PathBuf>,
-    /// Use this assembly or code object, such as an edited kernel.s, in place of the generated code;
-    /// the spec is that of --config, or of the kernel.json beside it
-    #[arg(long, value_name = "FILE")]
-    load: Option<PathBuf>,
     #[command(flatten)]
     solution: Solution,
     #[arg(hide = true, ignore_case = true)]
@@ -67,41 +62,10 @@ enum Verb {
     Example,
 }
 
-impl Arguments {
-    /// Defaults, overridden in turn by the file, rocRoller's flags and our own.
-    fn settings(&self) -> Result<Settings> {
-        let beside_code = self.load.as_ref().map(|code| code.with_file_name("kernel.json"));
-        let path = self.spec.config.clone().or(beside_code.filter(|path| path.exists()));
-        let mut settings = Settings::new("gemm")?;
-        let mut solution = Solution::default();
-        if let Some(path) = path {
-            solution = config::read(&path, &mut settings)?;
-        }
-        let solution = solution.overridden_by(&self.solution);
-        let notes = solution.apply(&mut settings, self.spec.arch)?;
-        self.spec.apply(&mut settings)?;
-        self.kernel.apply(&mut settings)?;
-        notes.into_iter().chain(solution.check(&settings)?).for_each(note);
-        Ok(settings)
-    }
-}
-
 pub(crate) fn run(mut arguments: Arguments) -> Result<Outcome> {
-    let mut generated = Generated::new(&arguments.actions.targeted(arguments.settings()?)?)?;
-    if let Some(path) = &arguments.load {
-        let bytes = files::read(path, files::PROGRAM_LIMIT_MIB)?;
-        let module = files::module(path, &bytes, Some(generated.spec().target()))?;
-        let Some(program) = module.programs.into_iter().find(|program| program.kernel.is_some())
-        else {
-            bail!("{} holds no kernel", path.display());
-        };
-        generated.kernel = generated.kernel.with_program(program).with_context(|| {
-            format!(
-                "cannot load {}, which must have been written by wavesmith for the same spec",
-                path.display()
-            )
-        })?;
-    }
+    let own = |settings: &mut _| arguments.kernel.apply(settings);
+    let generated =
+        arguments.actions.generate("gemm", &mut arguments.spec, &arguments.solution, own)?;
     let Spec::Gemm(spec) = generated.spec() else { unreachable!("the settings are a GEMM's") };
     let problems = Problems {
         checked: arguments.problem.problem(spec, &GemmProblem::ragged(spec))?.into(),
@@ -112,9 +76,18 @@ pub(crate) fn run(mut arguments: Arguments) -> Result<Outcome> {
     let mut to_write = Vec::new();
     to_write.extend(arguments.asm.map(|path| (path, generated.kernel.assembly().into())));
     to_write.extend(arguments.co.map(|path| (path, generated.kernel.code_object().into())));
+    if arguments.verb == Some(Verb::Generate) {
+        // As with rocRoller, `validate --load` then needs no other flag.
+        let is_file =
+            |path: &&PathBuf| path.symlink_metadata().map_or(true, |found| found.is_file());
+        let paths = to_write.iter().map(|(path, _)| path).filter(is_file);
+        let manifests: Vec<_> = paths.map(|path| manifest_beside(path)).collect();
+        to_write
+            .extend(manifests.into_iter().map(|path| (path, generated.kernel.manifest().into())));
+    }
     if let Some(path) = arguments.example {
         ensure!(arguments.verb == Some(Verb::Example), "unexpected argument `{}`", path.display());
-        let text = config::write(&path, generated.spec())?;
+        let text = spec::file_text(&path, generated.spec())?;
         to_write.push((path, text.into()));
     }
     arguments.actions.verify |= matches!(arguments.verb, Some(Verb::Validate | Verb::Benchmark));

@@ -25,8 +25,10 @@ use wavesmith::{
 use super::gemm::KernelFlags;
 use crate::{
     files,
-    generating::{SpecFlags, kernel_files},
+    generating::kernel_files,
     output::{Outcome, heading},
+    rocroller::Solution,
+    spec::SpecFlags,
 };
 
 /// Choose a GEMM's tile, waves, instruction, pipeline depth and split for a problem
@@ -93,8 +95,8 @@ impl clap::Args for NamedGpu {
 }
 
 pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
-    let mut settings = arguments.spec.settings("gemm")?;
-    arguments.kernel.apply(&mut settings)?;
+    let own = |settings: &mut _| arguments.kernel.apply(settings);
+    let settings = arguments.spec.settings("gemm", &Solution::default(), own)?;
     let Spec::Gemm(spec) = settings.spec()? else { unreachable!("the settings are a GEMM's") };
     let gpu = arguments.gpu.0.unwrap_or_else(|| Product::representing(spec.target.processor()));
     let tuner = Tuner::new(gpu).with_exhaustive(arguments.exhaustive);
@@ -144,11 +146,9 @@ impl Job<'_> {
         contents: impl FnOnce(&Path) -> Result<Vec<(PathBuf, Vec<u8>)>>,
     ) -> Result<Outcome> {
         let Some(folder) = self.output else { return Ok(outcome) };
-        let contents = contents(folder)?;
-        files::write_all(&contents)?;
-        writeln!(outcome.text, "wrote {} files to {}", contents.len(), folder.display())?;
-        outcome.json["files"] =
-            contents.iter().map(|(path, _)| path.display().to_string()).collect();
+        let written = files::write_all(&contents(folder)?)?;
+        writeln!(outcome.text, "wrote {} files to {}", written.len(), folder.display())?;
+        outcome.json["files"] = written.into();
         Ok(outcome)
     }
 

@@ -7,22 +7,29 @@ use wavesmith::GemmProblem;
 const MOST: usize = 10_000;
 const COLUMNS: [&str; 4] = ["m", "n", "k", "batch"];
 
+/// What a spreadsheet writes in a cell that has no value. These start no comment.
+const CELL_ERRORS: [&str; 6] = ["#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!"];
+
 /// One problem per line: M, N, K and perhaps a batch. A header line may put them in another order.
 pub(super) fn parse(text: &str) -> Result<Vec<GemmProblem>> {
     let mut problems = Vec::new();
     let mut header = None;
-    for (number, line) in (1..).zip(text.lines()) {
-        let content = line.split('#').next().unwrap_or_default().to_lowercase();
-        let fields = content.split(|c: char| c.is_whitespace() || ",;x×\"".contains(c));
-        let fields: Vec<_> = fields.filter(|field| !field.is_empty()).collect();
-        let columns: Option<Vec<_>> =
-            fields.iter().map(|field| COLUMNS.iter().position(|name| name == field)).collect();
-        match columns {
-            _ if fields.is_empty() => {}
-            Some(columns) => header = Some(columns),
-            None => problems.push(
-                problem(&fields, header.as_deref()).with_context(|| format!("line {number}"))?,
-            ),
+    for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
+        let line = line.to_lowercase();
+        let fields = fields(&line);
+        let column = |field: &&str| COLUMNS.iter().position(|name| name == field);
+        if fields.iter().any(|field| column(field).is_some()) {
+            let columns = fields.iter().map(|field| {
+                column(field).with_context(|| {
+                    format!("the column `{field:.20}` is none of M, N, K and batch; remove it")
+                })
+            });
+            header = Some(
+                columns.collect::<Result<Vec<_>>>().with_context(|| format!("line {number}"))?,
+            );
+        } else if !fields.is_empty() {
+            let problem = problem(&fields, header.as_deref());
+            problems.push(problem.with_context(|| format!("line {number}"))?);
         }
         ensure!(problems.len() <= MOST, "a list has at most {MOST} problems; split it");
     }
@@ -33,12 +40,35 @@ pub(super) fn parse(text: &str) -> Result<Vec<GemmProblem>> {
     Ok(problems)
 }
 
+/// A line has one kind of separator, so that the comma of `64x8,192x128` parts nothing.
+fn fields(line: &str) -> Vec<&str> {
+    let is_comment = |at: &usize| !CELL_ERRORS.iter().any(|error| line[*at..].starts_with(error));
+    let comment = line.match_indices('#').map(|(at, _)| at).find(is_comment);
+    let content = &line[..comment.unwrap_or(line.len())];
+    let separator = [';', 'x', '×', ','].into_iter().find(|&separator| content.contains(separator));
+    let fields: Vec<_> = match separator {
+        Some(separator) => content.split(separator).map(str::trim).collect(),
+        None => content.split_whitespace().collect(),
+    };
+    let unquoted = fields.into_iter().map(|field| {
+        field.strip_prefix('"').and_then(|field| field.strip_suffix('"')).unwrap_or(field)
+    });
+    let mut fields: Vec<_> = unquoted.collect();
+    while fields.pop_if(|field| field.is_empty()).is_some() {}
+    fields
+}
+
 fn problem(fields: &[&str], header: Option<&[usize]>) -> Result<GemmProblem> {
     let columns = header.unwrap_or(&[0, 1, 2, 3][..fields.len().clamp(3, 4)]);
     let mut sizes = [None; 4];
     for (field, &column) in fields.iter().zip(columns) {
         // A leading zero is the mark of a thousands separator, as in `8,192` or `4,096`.
-        let size = field.parse::<u32>().ok().filter(|_| !field.starts_with('0'));
+        let size = field
+            .strip_suffix(".0")
+            .unwrap_or(field)
+            .parse::<u32>()
+            .ok()
+            .filter(|_| !field.starts_with('0'));
         sizes[column] = Some(size.with_context(|| {
             format!("`{field:.20}` is no size; write plain numbers from 1 up, as in 64x4096x4096")
         })?);
@@ -58,6 +88,7 @@ mod tests {
         let expected = [GemmProblem::new(1, 20, 300), GemmProblem::new(4, 5, 6).with_batch(7)];
         for text in [
             "1x20x300\n4x5x6x7",
+            "1.0, 20, 300,\r4×5×6×7",
             "# decode\r\n\r\n1 X 20 X 300  # one token\r\n4\t5\t6\t7\r\n",
             "\"K\";\"Batch\";\"M\";\"N\"\n300;1;1;20\n;;;\n6;7;4;5\n",
         ] {
@@ -67,8 +98,28 @@ mod tests {
 
     #[test]
     fn mistakes_name_their_line() {
-        for text in ["1x2x3\n1x2", "\n64,4,096,128", "m,n,k\n1,2,3,4", "\nm n k type", "\n1x2x3.0"]
-        {
+        for text in [
+            "1x2x3
+1x2",
+            "
+64,4,096,128",
+            "
+64x8,192x128",
+            "
+64,\"8,192\",128",
+            "m,n,k
+1,2,3,4",
+            "
+m n k type",
+            "
+1x2x3.000",
+            "
+1,,2,3",
+            "1,2,3
+#DIV/0!,2,3",
+            "
+1,2,3,#N/A",
+        ] {
             assert_eq!(parse(text).unwrap_err().to_string(), "line 2", "{text}");
         }
     }
