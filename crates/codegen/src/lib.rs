@@ -37,4 +37,5 @@ pub use context::{
 pub use error::{Error, Resource, Result};
 pub use mapping::Mapping;
 pub use options::{Asserts, Cost, DebugWaits, DsObserver, Options, Scheduler};
+pub use passes::Plan;
 pub use schedule::Weights;

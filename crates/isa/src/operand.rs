@@ -182,6 +182,12 @@ impl Operand {
         Self { half: Some(half), ..self }
     }
 
+    /// Whether it is negated, made absolute, sign-extended, or half a register.
+    #[inline]
+    pub const fn is_modified(self) -> bool {
+        self.flags & (NEG | ABS | SEXT) != 0 || self.half.is_some()
+    }
+
     /// Whether it is negated, after any absolute value is taken.
     pub const fn is_neg(self) -> bool {
         self.flags & NEG != 0

@@ -85,6 +85,7 @@ special_registers! {
 
 impl Register {
     /// `count` registers from `base`. Indices saturate, far past any target's limits.
+    #[inline]
     pub const fn new(kind: RegisterKind, base: u32, count: u32) -> Self {
         let base = if base > u16::MAX as u32 { u16::MAX } else { base as u16 };
         let count = if count > u8::MAX as u32 { u8::MAX } else { count as u8 };
@@ -152,6 +153,7 @@ impl Register {
     }
 
     /// `count` of its registers, from the one at `offset`.
+    #[inline]
     pub const fn part(self, offset: u32, count: u32) -> Self {
         Self::new(self.kind, self.base() + offset, count)
     }
@@ -167,6 +169,7 @@ impl Register {
     }
 
     /// Whether the two share a register. `null` overlaps nothing.
+    #[inline]
     pub fn overlaps(self, other: Self) -> bool {
         self.kind == other.kind && intersect(self.indices(), other.indices()) && self != Self::NULL
     }
@@ -212,6 +215,7 @@ pub struct VirtualRegister {
 
 impl VirtualRegister {
     /// The first `count` registers (at most 255) of value `id`.
+    #[inline]
     pub const fn new(id: u32, file: RegisterFile, count: u32) -> Self {
         Self { id, file, offset: 0, count: 0 }.part(0, count)
     }
@@ -242,17 +246,20 @@ impl VirtualRegister {
     }
 
     /// `count` of its registers, from the one at `offset`.
+    #[inline]
     pub const fn part(self, offset: u32, count: u32) -> Self {
         let run = Register::vgpr(self.offset() + offset, count);
         Self { offset: run.base, count: run.count, ..self }
     }
 
     /// Its registers once the whole value starts at index `base`.
+    #[inline]
     pub fn placed_at(self, base: u32) -> Register {
         Register::new(self.file.into(), base + self.offset(), self.count())
     }
 
     /// Whether the two share a register.
+    #[inline]
     pub fn overlaps(self, other: Self) -> bool {
         self.id == other.id && intersect(self.indices(), other.indices())
     }

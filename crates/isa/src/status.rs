@@ -72,7 +72,7 @@ impl DisallowedCoexec {
 
 /// What an instruction would need and cost if it were scheduled now. Times are quad-cycles.
 ///
-/// Arrays by register file are indexed with `file as usize`, those by counter likewise.
+/// Arrays by register file are indexed with `file as usize`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct InstructionStatus {
@@ -86,8 +86,7 @@ pub struct InstructionStatus {
     pub reused_operands: u32,
     /// The wait needed before it. Combines to the stricter.
     pub wait: WaitCount,
-    /// Operations in flight after it, by counter. Combines to the maximum.
-    pub wait_lengths: [u8; COUNTERS],
+    wait_lengths: [u8; COUNTERS],
     /// Registers that it allocates. Combines to the maximum.
     pub allocated_registers: [u32; 3],
     /// Growth of the high-water mark. Combines to the maximum.
@@ -121,6 +120,19 @@ impl InstructionStatus {
     /// Only an error.
     pub fn error(message: impl Into<Cow<'static, str>>) -> Self {
         Self { errors: vec![message.into()], ..Self::default() }
+    }
+
+    /// The operations of `counter` in flight after it. Combines to the maximum.
+    #[inline]
+    pub fn wait_length(&self, counter: Counter) -> u8 {
+        self.wait_lengths[counter as usize]
+    }
+
+    /// Raises [`Self::wait_length`] to at least `length`.
+    #[inline]
+    pub fn raise_wait_length(&mut self, counter: Counter, length: u8) {
+        let known = &mut self.wait_lengths[counter as usize];
+        *known = length.max(*known);
     }
 
     /// Whether some file has no room for it.

@@ -6,7 +6,8 @@ use gpu_arch::{Counter, Generation, Opcode, OpcodeFlags, Processor};
 
 use crate::Instruction;
 
-pub(crate) const COUNTERS: usize = Counter::ALL.len();
+/// A slot for each counter, and as many more as make a whole vector register of the host.
+pub(crate) const COUNTERS: usize = Counter::ALL.len().next_multiple_of(16);
 const UNSET: u8 = u8::MAX;
 
 /// For each counter, the most operations that may still be in flight. On gfx9, `vmcnt` is the
@@ -114,6 +115,7 @@ impl WaitCount {
 
     /// This without any wait on `counter`.
     #[must_use]
+    #[inline]
     pub fn without(mut self, counter: Counter) -> Self {
         self.counts[counter as usize] = UNSET;
         self.drains &= !(1 << counter as u16);
@@ -149,7 +151,13 @@ impl WaitCount {
     /// Whether it has neither a count nor a drain request.
     #[inline]
     pub fn is_empty(self) -> bool {
-        self == Self::NONE
+        !self.has_counts() && self.drains == 0
+    }
+
+    /// Whether it waits on any counter, drain requests aside.
+    #[inline]
+    pub fn has_counts(self) -> bool {
+        self.counts != Self::NONE.counts
     }
 
     /// Takes the stricter of each count, and both sets of drain requests.
@@ -163,6 +171,7 @@ impl WaitCount {
 
     /// This as `processor` counts: on gfx9, `Store` goes into `Load` and `Km` into `Ds`.
     #[must_use]
+    #[inline]
     pub fn for_processor(mut self, processor: Processor) -> Self {
         if processor.generation() == Generation::Gfx9 {
             for (from, to) in [(Counter::Store, Counter::Load), (Counter::Km, Counter::Ds)] {
@@ -230,6 +239,7 @@ impl WaitCount {
 }
 
 impl Default for WaitCount {
+    #[inline]
     fn default() -> Self {
         Self::NONE
     }

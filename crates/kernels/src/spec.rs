@@ -116,9 +116,7 @@ impl Spec {
     /// The kernel's graph, before it is lowered.
     pub fn graph(&self) -> Result<Graph, Error> {
         match self {
-            Self::Gemm(spec) => {
-                spec.graph(spec.resolved()?.tile.expect("a resolved spec has a tile").0)
-            }
+            Self::Gemm(spec) => spec.graph(spec.resolved()?.tile_or_default()),
             Self::Attention(spec) => Ok(spec.graph()?.0),
             Self::Softmax(spec) => Ok(spec.graph()?.0),
             Self::RmsNorm(spec) => Ok(spec.graph()?.0),
@@ -132,6 +130,14 @@ impl Spec {
             Self::Attention(spec) => spec.generate(),
             Self::Softmax(spec) => spec.generate(),
             Self::RmsNorm(spec) => spec.generate(),
+        }
+    }
+
+    /// [`Self::resolved`] and [`Self::generate`], for the price of the second.
+    pub fn resolve_and_generate(&self) -> Result<(Self, isa::Program), Error> {
+        match self {
+            Self::Gemm(spec) => spec.resolve_and_generate().map(|(spec, code)| (spec.into(), code)),
+            _ => Ok((self.clone(), self.generate()?)),
         }
     }
 

@@ -174,8 +174,8 @@ impl RegisterAllocator {
 
     /// Gives back whichever registers of `run` are in use, such as part of an allocation.
     pub fn free_run(&mut self, run: Range<u32>) {
+        self.live_count -= self.live.count_within(run.clone());
         self.live.remove(run);
-        self.live_count = self.live.len();
     }
 
     /// The start of the run of `width` adjacent registers that the strategy picks.

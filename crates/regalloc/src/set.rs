@@ -37,6 +37,7 @@ impl RegisterSet {
 
     /// The indices in either set.
     #[must_use]
+    #[inline]
     pub fn union(&self, other: &Self) -> Self {
         Self(std::array::from_fn(|word| self.0[word] | other.0[word]))
     }
@@ -46,7 +47,14 @@ impl RegisterSet {
         self.0.iter().map(|word| word.count_ones()).sum()
     }
 
+    /// How many indices of `run` it holds.
+    #[inline]
+    pub(crate) fn count_within(&self, run: Range<u32>) -> u32 {
+        masks(run).map(|(word, mask)| (self.0[word] & mask).count_ones()).sum()
+    }
+
     /// Whether it holds none.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.0 == [0; WORDS]
     }

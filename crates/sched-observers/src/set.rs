@@ -208,22 +208,24 @@ impl Observers {
         let (mut placed, mut status) = (instruction.clone(), InstructionStatus::default());
         self.registers.peek(instruction, &mut status);
         self.registers.modify(&mut placed, &status);
-        let decoded = self.peek_placed(&placed, &mut status);
+        let mut decoded = Decoded::default();
+        self.peek_placed(&placed, &mut decoded, &mut status);
         (placed, decoded, status)
     }
 
     /// Peeks all but the allocating observer, for a scheduler that makes the operands physical
-    /// itself, from an [`AllocatingObserver::trial`]. This copies nothing and never allocates.
+    /// itself, from an [`AllocatingObserver::trial`]. This copies nothing, and overwrites `decoded`.
     pub fn peek_placed(
         &self,
         instruction: &Instruction,
+        decoded: &mut Decoded,
         status: &mut InstructionStatus,
-    ) -> Decoded {
-        let mut step = Step::new(instruction, self.processor);
-        self.waitcnt.peek_step(&step, status);
-        self.hazards.peek_step(&mut step, instruction, status);
+    ) {
+        let Decoded(step) = decoded;
+        step.decode(instruction, self.processor, 0);
+        self.waitcnt.peek_step(step, status);
+        self.hazards.peek_step(step, instruction, status);
         for_each_observer!(self, iter, (&), |observer| observer.peek(instruction, status));
-        Decoded(step)
     }
 
     /// Lets the same observers modify and then observe an instruction, for which `decoded` and
@@ -242,7 +244,7 @@ impl Observers {
         if self.added.is_empty() && step.opcode.is_some() {
             step.take_attached(instruction, self.processor);
         } else {
-            *step = Step::new(instruction, self.processor);
+            step.decode(instruction, self.processor, 0);
         }
         self.waitcnt.observe_step(step);
         self.hazards.observe_step(step);

@@ -22,10 +22,9 @@ pub struct Kernel {
 impl Kernel {
     /// Generates and encodes the kernel of `spec`. The same spec always gives the same bytes.
     pub fn generate(spec: impl Into<Spec>) -> Result<Self, Error> {
-        let spec = spec.into();
-        let program = spec.generate()?;
+        let (spec, program) = spec.into().resolve_and_generate()?;
         tracing::info!(instructions = program.instructions.len(), "generated");
-        Ok(Self { spec: Some(spec.resolved()?), ..Self::from_program(program)? })
+        Ok(Self { spec: Some(spec), ..Self::from_program(program)? })
     }
 
     /// Generates and encodes the kernel of your own graph, on four waves.

@@ -1,7 +1,7 @@
 //! Fits an instruction into the first of its opcode's forms that holds it.
 
 use gpu_arch::{
-    Codec, DualHalf, Encoding, Form, Layout, Modifier, Opcode, OpcodeClass, OpcodeFlags,
+    Codec, DualHalf, Encoding, Form, Layout, Limits, Modifier, Opcode, OpcodeClass, OpcodeFlags,
     OperandField, OperandInfo, OperandKinds, OperandName, RegisterFile, Role, ValueType,
 };
 use isa::{Half, Instruction, Operand, Register, RegisterKind, Value};
@@ -129,7 +129,9 @@ fn fit(
     }
     let word = so_far.word | with_modifiers(form, instruction.modifiers())?;
     let encoded = Encoded { word, bytes: layout.bytes, ..so_far };
-    let mut fitter = Fitter { machine, opcode, layout, encoded, vgpr_selectors: 0 };
+    let (limits, is_image) = (machine.processor.limits(), opcode.class() == OpcodeClass::Image);
+    let mut fitter =
+        Fitter { machine, limits, opcode, is_image, layout, encoded, vgpr_selectors: 0 };
     let infos = opcode.operands();
     for (position, (field, &operand)) in
         layout.operands.iter().zip(instruction.operands()).enumerate()
@@ -186,7 +188,9 @@ fn with_modifiers(form: Form, modifiers: &[(Modifier, i32)]) -> Result<u128, Mis
 /// Places operands in a form, one by one.
 struct Fitter {
     machine: Machine,
+    limits: &'static Limits,
     opcode: Opcode,
+    is_image: bool,
     layout: &'static Layout,
     encoded: Encoded,
     /// AGPR selector bits that some VGPR operand needs clear.
@@ -203,7 +207,11 @@ impl Fitter {
         let value = match (operand.value(), field.codec) {
             (Value::Register(register), _) => {
                 self.place_switches(field, operand)?;
-                self.register(field, info, register)?
+                if register.is_vector() {
+                    self.vector_register(field, info, register)?
+                } else {
+                    self.scalar_register(field, info, register)?
+                }
             }
             (
                 Value::Int(value),
@@ -223,7 +231,12 @@ impl Fitter {
         Ok(())
     }
 
+    #[inline]
     fn place_switches(&mut self, field: &OperandField, operand: Operand) -> Result<(), Misfit> {
+        if operand.is_modified() { self.place_modified(field, operand) } else { Ok(()) }
+    }
+
+    fn place_modified(&mut self, field: &OperandField, operand: Operand) -> Result<(), Misfit> {
         let switches = [
             (operand.is_neg(), field.negate),
             (operand.is_abs(), field.absolute),
@@ -242,71 +255,88 @@ impl Fitter {
         Ok(())
     }
 
-    fn register(
+    #[inline]
+    fn vector_register(
         &mut self,
         field: &OperandField,
         info: &OperandInfo,
         register: Register,
     ) -> Result<u32, Misfit> {
-        let kind = match register.kind() {
-            RegisterKind::Vector => OperandKinds::VGPR,
-            RegisterKind::Accumulator => OperandKinds::AGPR,
-            _ if field.codec == Codec::Vcc && register.part(0, 1) == Register::VCC_LO => {
-                OperandKinds::VCC
-            }
-            _ => OperandKinds::SGPR,
+        let limits = self.limits;
+        let is_vgpr = register.kind() == RegisterKind::Vector;
+        let (kind, available) = if is_vgpr {
+            (OperandKinds::VGPR, limits.vgprs)
+        } else {
+            (OperandKinds::AGPR, limits.agprs)
         };
+        if !field.kinds.contains(kind) {
+            return Err(Misfit::Kind(field.kinds));
+        }
+        if register.count() != u32::from(field.dwords) || self.is_image {
+            self.check_size(field, info, register)?;
+        }
+        if register.indices().end > available {
+            return Err(Misfit::NoSuchRegister);
+        }
+        if register.base() % 2 == 1 && limits.aligned_tuples && self.must_be_even(register) {
+            return Err(Misfit::Misaligned { alignment: 2 });
+        }
+        if let Some(bit) = field.alternate {
+            *if is_vgpr { &mut self.vgpr_selectors } else { &mut self.encoded.word } |= 1 << bit;
+        }
+        // On gfx1250, `s_set_vgpr_msb` supplies the higher bits.
+        let code = FIRST_VECTOR + register.base() % 256;
+        if field.high_half.is_some_and(|bit| field.bits.place(code) >> bit & 1 != 0) {
+            return Err(Misfit::HighRegister);
+        }
+        Ok(code >> u32::from(field.codec == Codec::DualDst))
+    }
+
+    fn must_be_even(&self, register: Register) -> bool {
+        match register.count() {
+            1 => self.opcode.is(OpcodeFlags::GWS),
+            // The 96-bit transposing loads alone may start anywhere.
+            count => count != 3 || !self.opcode.is(OpcodeFlags::TRANSPOSE),
+        }
+    }
+
+    fn scalar_register(
+        &mut self,
+        field: &OperandField,
+        info: &OperandInfo,
+        register: Register,
+    ) -> Result<u32, Misfit> {
+        let is_vcc = field.codec == Codec::Vcc && register.part(0, 1) == Register::VCC_LO;
+        let kind = if is_vcc { OperandKinds::VCC } else { OperandKinds::SGPR };
         let is_misplaced =
             register.is_read_only() && (info.role != Role::Src || field.bits.width() < 8);
         if !field.kinds.contains(kind) || is_misplaced {
             return Err(Misfit::Kind(field.kinds));
         }
-        let dwords = self.machine.dwords(self.opcode, self.layout, field, self.encoded.word);
-        // On gfx9, only an image's descriptor says how many coordinates there are.
-        let is_unsized = || {
-            self.opcode.class() == OpcodeClass::Image
-                && self.layout.bytes == 8
-                && info.name == OperandName::Address
-        };
-        if register.count() != dwords && !has_any_size(register) && !is_unsized() {
-            return Err(Misfit::Size(dwords));
+        self.check_size(field, info, register)?;
+        if field.codec == Codec::Vector {
+            self.encoded.word |= field.alternate.map_or(0, |bit| 1 << bit);
         }
-        let alternate = field.alternate.map_or(0, |bit| 1 << bit);
-        if kind == OperandKinds::VGPR {
-            self.vgpr_selectors |= alternate;
-        } else if register.is_vector() || field.codec == Codec::Vector {
-            self.encoded.word |= alternate;
-        }
-        let code = if register.is_vector() {
-            self.vector_code(register)?
-        } else {
-            scalar_code(self.machine.processor, register)?
-        };
-        if register.is_vector()
-            && field.high_half.is_some_and(|bit| field.bits.place(code) >> bit & 1 != 0)
-        {
-            return Err(Misfit::HighRegister);
-        }
+        let code = scalar_code(self.machine.processor, register)?;
         Ok(match field.codec {
-            Codec::ScalarPair | Codec::DualDst => code >> 1,
+            Codec::ScalarPair => code >> 1,
             Codec::ScalarQuad => code >> 2,
             _ => code,
         })
     }
 
-    fn vector_code(&self, register: Register) -> Result<u32, Misfit> {
-        let limits = self.machine.processor.limits();
-        if register.indices().end > register.file().map_or(0, |file| limits.registers(file)) {
-            return Err(Misfit::NoSuchRegister);
-        }
-        // The 96-bit transposing loads alone may start anywhere.
-        let is_exempt = || register.count() == 3 && self.opcode.is(OpcodeFlags::TRANSPOSE);
-        let is_tuple = register.count() > 1 || self.opcode.is(OpcodeFlags::GWS);
-        if limits.aligned_tuples && register.base() % 2 == 1 && is_tuple && !is_exempt() {
-            return Err(Misfit::Misaligned { alignment: 2 });
-        }
-        // On gfx1250, `s_set_vgpr_msb` supplies the higher bits.
-        Ok(FIRST_VECTOR + register.base() % 256)
+    fn check_size(
+        &self,
+        field: &OperandField,
+        info: &OperandInfo,
+        register: Register,
+    ) -> Result<(), Misfit> {
+        let dwords = self.machine.dwords(self.opcode, self.layout, field, self.encoded.word);
+        // On gfx9, only an image's descriptor says how many coordinates there are.
+        let is_unsized =
+            || self.is_image && self.layout.bytes == 8 && info.name == OperandName::Address;
+        let fits = register.count() == dwords || has_any_size(register) || is_unsized();
+        if fits { Ok(()) } else { Err(Misfit::Size(dwords)) }
     }
 
     fn constant(

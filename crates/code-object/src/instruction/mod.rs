@@ -23,6 +23,7 @@ pub(crate) struct Machine {
 
 impl Machine {
     /// The registers that an operand spans, given the modifiers in `word`.
+    #[inline]
     fn dwords(self, opcode: Opcode, layout: &Layout, field: &OperandField, word: u128) -> u32 {
         if opcode.operands()[usize::from(field.index)].value_type == ValueType::LaneMask {
             return self.wave_size / 32;

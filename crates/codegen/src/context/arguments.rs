@@ -27,12 +27,6 @@ pub(super) struct Arguments {
     segment_pointer: Option<VirtualRegister>,
 }
 
-impl Arguments {
-    pub(super) fn forget_lazy(&mut self) {
-        self.lazy.clear();
-    }
-}
-
 impl Context {
     /// The launch rule: parameters, preconditions and the grid.
     pub fn launch_mut(&mut self) -> &mut LaunchRule {
@@ -99,6 +93,11 @@ impl Context {
         let slot = self.kernel.arguments.iter().find(|argument| argument.name == name);
         let first = slot.map(|argument| argument.offset / 4);
         self.arguments.lazy.retain(|(dwords, _)| Some(dwords.start) != first);
+    }
+
+    /// Releases every lazy argument.
+    pub(crate) fn release_arguments(&mut self) {
+        self.arguments.lazy.clear();
     }
 
     /// Takes `bytes` of the workspace that has `policy`, and returns their offset in it, which is a

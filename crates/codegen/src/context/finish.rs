@@ -47,7 +47,7 @@ impl Context {
         let mut head = self.capture(Self::emit_entry);
         let entry_length = head.len();
         head.extend(self.capture(Self::emit_ids));
-        self.instructions.splice(0..0, head);
+        self.insert(0, head);
         if let Some(fault) = self.fault {
             return Err(fault);
         }
@@ -75,6 +75,7 @@ impl Context {
         program.kernel = Some(self.kernel);
         sched_observers::settle(&mut program)
             .map_err(|error| Error::internal(error.to_string()))?;
+        program.instructions.shrink_to_fit();
         Ok(program)
     }
 }

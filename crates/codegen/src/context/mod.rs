@@ -57,7 +57,6 @@ pub struct Context {
     opcodes: FxHashMap<Box<str>, Option<Opcode>>,
     values: Vec<Value>,
     instructions: Vec<Instruction>,
-
     fault: Option<Error>,
     in_stream: bool,
     held_locks: Vec<isa::Dependency>,
@@ -84,7 +83,6 @@ impl Context {
             opcodes: FxHashMap::default(),
             values: Vec::new(),
             instructions: Vec::new(),
-
             fault: None,
             in_stream: false,
             held_locks: Vec::new(),
@@ -204,17 +202,34 @@ impl Context {
         })
     }
 
-    /// Makes room for `count` more instructions, and for those that `finish` adds.
+    /// Makes room for `count` more instructions.
     pub(crate) fn reserve(&mut self, count: usize) {
-        self.instructions.reserve(count + 128);
+        self.instructions.reserve(count);
+    }
+
+    /// How many instructions have been emitted, and not taken.
+    pub(crate) fn emitted(&self) -> usize {
+        self.instructions.len()
+    }
+
+    /// Puts `code` before the emitted instruction at `index`.
+    pub(crate) fn insert(&mut self, index: usize, code: Vec<Instruction>) {
+        self.instructions.splice(index..index, code);
+    }
+
+    /// Makes `code` what has been emitted so far, and the other way round.
+    pub(crate) fn swap_emitted(&mut self, code: &mut Vec<Instruction>) {
+        self.release_arguments();
+        self.preview = None;
+        std::mem::swap(&mut self.instructions, code);
     }
 
     /// The operation `mnemonic` with all its operands in printed order, not yet emitted.
     pub fn instruction(&mut self, mnemonic: &str, operands: &[Operand]) -> Instruction {
-        let processor = self.processor();
         if let Some(opcode) = self.opcode(mnemonic) {
             return Instruction::new(opcode, operands);
         }
+        let processor = self.processor();
         self.fail(Error::unsupported(format!("{processor} has no instruction `{mnemonic}`")));
         Instruction::default()
     }
@@ -234,7 +249,7 @@ impl Context {
             });
         }
         if instruction.defined_label().is_some() {
-            self.arguments.forget_lazy();
+            self.release_arguments();
         }
         if self.options.debug_waits == Default::default() {
             self.instructions.push(instruction);
@@ -280,19 +295,17 @@ impl Context {
 
     /// Runs `build`, and returns what it emits instead of appending it.
     pub fn capture(&mut self, build: impl FnOnce(&mut Self)) -> Vec<Instruction> {
-        let outer = self.take_emitted();
+        let mut code = self.take_emitted();
         build(self);
-        let captured = self.take_emitted();
-        self.instructions = outer;
-        captured
+        self.swap_emitted(&mut code);
+        code
     }
 
     /// Removes and returns everything emitted so far, to be emitted again later.
     pub fn take_emitted(&mut self) -> Vec<Instruction> {
-        self.arguments.forget_lazy();
-        self.preview = None;
-
-        std::mem::take(&mut self.instructions)
+        let mut code = Vec::new();
+        self.swap_emitted(&mut code);
+        code
     }
 
     /// Adds an observer of your own. It runs after those that add waits and nops, and before those

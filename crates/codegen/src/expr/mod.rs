@@ -6,12 +6,13 @@ mod facts;
 mod launch;
 mod simplify;
 
-use std::fmt;
+use std::{collections::BinaryHeap, fmt, hash::BuildHasher};
 
 pub(crate) use facts::{Facts, Variance};
 use gpu_arch::DataType;
+use hashbrown::HashTable;
 pub(crate) use launch::{derived_name, wrapped_to_i32};
-use rustc_hash::FxHashMap;
+use rustc_hash::FxBuildHasher;
 
 /// An expression in an [`Arena`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -193,7 +194,17 @@ impl Expr {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Arena {
     entries: Vec<(Expr, Facts)>,
-    interned: FxHashMap<(Expr, Type), ExprId>,
+    /// Each with its hash. It holds no keys, as touching fresh memory is much of what generation costs.
+    interned: HashTable<(u32, ExprId)>,
+}
+
+fn hash_of(expr: Expr, ty: Type) -> u32 {
+    FxBuildHasher.hash_one((expr, ty)) as u32
+}
+
+/// A hash in both halves, since the table reads both ends.
+fn spread(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
 }
 
 impl Arena {
@@ -211,11 +222,30 @@ impl Arena {
 
     /// `expr`, if it has been made.
     pub(crate) fn find(&self, expr: Expr, ty: Type) -> Option<ExprId> {
-        self.interned.get(&(expr, ty)).copied()
+        self.find_hashed(hash_of(expr, ty), expr, ty)
+    }
+
+    #[inline]
+    fn find_hashed(&self, hash: u32, expr: Expr, ty: Type) -> Option<ExprId> {
+        let is_it = |&(_, id): &(u32, ExprId)| self.get(id) == expr && self.ty(id) == ty;
+        self.interned.find(spread(hash), is_it).map(|&(_, id)| id)
     }
 
     pub(crate) fn leaf(&mut self, expr: Expr, facts: Facts) -> ExprId {
         self.intern(expr, facts.ty, |_| facts)
+    }
+
+    /// A leaf that nothing will ask for again by its `expr`.
+    pub(crate) fn unique(&mut self, expr: Expr, facts: Facts) -> ExprId {
+        self.entries.push((expr, facts));
+        ExprId(self.entries.len() as u32 - 1)
+    }
+
+    /// A copy with room for `count` more expressions.
+    pub(crate) fn with_room(&self, count: usize) -> Self {
+        let mut copy = self.clone();
+        copy.entries.reserve(count);
+        copy
     }
 
     pub(crate) fn int(&mut self, value: i32) -> ExprId {
@@ -270,8 +300,7 @@ impl Arena {
 
     /// `op` on `operands`, simplified. The result has type `ty`.
     pub(crate) fn apply(&mut self, op: Op, ty: Type, operands: &[ExprId]) -> ExprId {
-        let mut padded = [ExprId::UNUSED; 3];
-        padded[..operands.len()].copy_from_slice(operands);
+        let padded = std::array::from_fn(|at| operands.get(at).copied().unwrap_or(ExprId::UNUSED));
         let padded = self.ordered(op, padded);
         self.simplified(op, ty, padded).unwrap_or_else(|| {
             self.intern(Expr::Apply(op, padded), ty, |arena| arena.infer(op, ty, padded))
@@ -338,11 +367,12 @@ impl Arena {
 
     /// `root` and all that it is built from, operands first.
     pub(crate) fn cone(&self, root: ExprId) -> Vec<ExprId> {
-        let mut pending = std::collections::BTreeSet::from([root]);
-        let mut cone = Vec::new();
-        while let Some(id) = pending.pop_last() {
-            cone.push(id);
-            pending.extend(self.get(id).operands());
+        let (mut pending, mut cone) = (BinaryHeap::from([root]), Vec::new());
+        while let Some(id) = pending.pop() {
+            if cone.last() != Some(&id) {
+                cone.push(id);
+                self.get(id).operands().iter().for_each(|&operand| pending.push(operand));
+            }
         }
         cone.reverse();
         cone
@@ -381,12 +411,11 @@ impl Arena {
     }
 
     fn intern(&mut self, expr: Expr, ty: Type, facts: impl FnOnce(&Self) -> Facts) -> ExprId {
-        if let Some(&id) = self.interned.get(&(expr, ty)) {
-            return id;
-        }
-        let id = ExprId(self.entries.len() as u32);
-        self.entries.push((expr, facts(self)));
-        self.interned.insert((expr, ty), id);
-        id
+        let hash = hash_of(expr, ty);
+        self.find_hashed(hash, expr, ty).unwrap_or_else(|| {
+            let id = self.unique(expr, facts(self));
+            self.interned.insert_unique(spread(hash), (hash, id), |&(hash, _)| spread(hash));
+            id
+        })
     }
 }

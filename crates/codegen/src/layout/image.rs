@@ -96,7 +96,9 @@ impl Image {
         }
         let first_accesses: Vec<Vec<_>> = accesses
             .iter()
-            .map(|pieces| pieces.layout.lane_origins(0).map(|point| self.locate(point)).collect())
+            .map(|pieces| {
+                pieces.layout.lane_origins().into_iter().map(|point| self.locate(point)).collect()
+            })
             .collect();
         let patterns = accesses.iter().zip(&first_accesses).map(|(pieces, lanes)| {
             Pattern::new(pieces.op, lanes)

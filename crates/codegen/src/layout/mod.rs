@@ -70,6 +70,19 @@ fn position(digits: &[Digit], mut index: u32) -> Point {
     point
 }
 
+/// The [`position`] of every index, in order.
+fn positions<'a>(digits: impl IntoIterator<Item = &'a Digit>) -> Vec<Point> {
+    let mut points = vec![[0; 2]];
+    for digit in digits {
+        for earlier in 0..points.len() * (digit.size as usize - 1) {
+            let mut next = points[earlier];
+            next[digit.axis] += digit.stride;
+            points.push(next);
+        }
+    }
+    points
+}
+
 /// A map from (wave, lane, register) to a tile's coordinates: the sum of what each index adds.
 ///
 /// It may cover more than the tile. Elements of the overhang are never stored or reduced.
@@ -114,15 +127,14 @@ impl Layout {
             .fold(0, |sum, digit| sum * digit.size + offset[digit.axis] / digit.stride % digit.size)
     }
 
-    /// Where the first element of each lane of `wave` is.
-    pub(crate) fn lane_origins(&self, wave: u32) -> impl Iterator<Item = Point> {
-        let [row, column] = position(&self.waves, wave);
-        let lanes = (0..count(&self.lanes)).map(|lane| position(&self.lanes, lane));
-        lanes.map(move |lane| [row + lane[0], column + lane[1]])
+    /// Where the first element of each lane of the first wave is.
+    pub(crate) fn lane_origins(&self) -> Vec<Point> {
+        positions(&self.lanes)
     }
 
-    pub(crate) fn wave_count(&self) -> u32 {
-        count(&self.waves)
+    /// Where the first element of each thread is.
+    pub(crate) fn thread_origins(&self) -> Vec<Point> {
+        positions(self.lanes.iter().chain(&self.waves))
     }
 
     /// The tile's shape with its overhang.
@@ -193,7 +205,7 @@ mod tests {
             let (waves, contiguous) = (random.u32(1..=8), random.usize(..2));
             let layout = Spread::new(shape, contiguous, 16, 64, waves).best().copy();
             let mut seen = BTreeSet::new();
-            for origin in (0..waves).flat_map(|wave| layout.lane_origins(wave)) {
+            for origin in layout.thread_origins() {
                 for index in 0..layout.len() {
                     let offset = layout.offset(index);
                     assert_eq!(layout.index_of(offset), index);
@@ -210,6 +222,6 @@ mod tests {
     fn rows_of_128_bytes_take_eight_lanes_of_16() {
         let layout = Spread::new([256, 64], 1, 16, 64, 4).best().copy();
         assert_eq!((layout.run(1), layout.len()), (8, 64));
-        assert_eq!(layout.lane_origins(1).nth(9), Some([9, 8]));
+        assert_eq!(layout.thread_origins()[64 + 9], [9, 8]);
     }
 }

@@ -86,8 +86,8 @@ impl Lowering<'_> {
                 self.code.exprs.binary(Op::Add, byte, bytes),
             );
         }
-        let origins = (0..layout.wave_count()).flat_map(|wave| layout.lane_origins(wave));
-        let origins: Vec<_> = origins.map(|point| image.locate(point)).collect();
+        let origins: Vec<_> =
+            layout.thread_origins().into_iter().map(|point| image.locate(point)).collect();
         let (period, span) = (arrangement.period(), (arrangement.mask + 1) * arrangement.unit);
 
         let mut addresses = Addresses { bases: Vec::new(), accesses: Vec::new() };

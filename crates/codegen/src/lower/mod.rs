@@ -11,6 +11,7 @@ mod pipeline;
 mod prepare;
 mod product;
 mod reduce;
+mod rounds;
 mod stage;
 mod store;
 mod sync;
@@ -43,27 +44,25 @@ impl Graph {
         mapping: &Mapping,
         options: &Options,
     ) -> Result<Program> {
-        let target = target.into();
-        let attempt =
-            |thrift| Lowering::run(&Plan::new(self, target, *mapping, thrift)?, options)?.finish();
-        attempt(Thrift::Generous).or_else(|error| match error {
-            Error::LimitExceeded { resource: Resource::Registers(_), .. } => {
-                attempt(Thrift::Frugal)
+        self.plan(target, mapping)?.generate(options)
+    }
+
+    /// Decides how the graph is to run: the quick first half of [`Self::generate`].
+    pub fn plan(&self, target: impl Into<Target>, mapping: &Mapping) -> Result<Plan<'_>> {
+        Plan::new(self, target.into(), *mapping, Thrift::Generous)
+    }
+}
+
+impl Plan<'_> {
+    /// The kernel as scheduled machine code.
+    pub fn generate(&self, options: &Options) -> Result<Program> {
+        match Lowering::run(self, options).and_then(Context::finish) {
+            Err(Error::LimitExceeded { resource: Resource::Registers(_), .. }) => {
+                let frugal = Plan::new(self.graph, self.target, self.mapping, Thrift::Frugal)?;
+                Lowering::run(&frugal, options)?.finish()
             }
-            _ => Err(error),
-        })
-    }
-
-    /// `mapping` with the defaults that [`Self::generate`] takes. A choice stays open if the graph
-    /// has no use for it, or makes it differently in different places.
-    pub fn resolve(&self, target: impl Into<Target>, mapping: &Mapping) -> Result<Mapping> {
-        Ok(Plan::new(self, target.into(), *mapping, Thrift::Generous)?.resolved())
-    }
-
-    /// How the graph is to run, for people to read: each product's instruction and layouts, each
-    /// operand's way through LDS, and each pipelined loop's timetable. The format may change.
-    pub fn explain(&self, target: impl Into<Target>, mapping: &Mapping) -> Result<String> {
-        Ok(Plan::new(self, target.into(), *mapping, Thrift::Generous)?.to_string())
+            outcome => outcome,
+        }
     }
 }
 
@@ -93,7 +92,7 @@ impl<'p> Lowering<'p> {
         options.lazy_arguments |= plan.thrift == Thrift::Frugal;
         let mut ctx = Context::for_target(plan.target, &graph.name, options);
         ctx.set_workgroup_size([plan.mapping.waves * ctx.wave_size(), 1, 1]);
-        let mut code = Selector::new(ctx, graph.exprs.clone(), graph.parameters.clone());
+        let mut code = Selector::new(ctx, &graph.exprs, graph.parameters.clone());
         let wave = wave_index(&mut code);
         let values = vec![None; graph.values.len()];
         let mut lowering = Self {
@@ -109,7 +108,7 @@ impl<'p> Lowering<'p> {
         };
         lowering.describe_launch()?;
         lowering.region(0, &[], None)?;
-        Ok(lowering.code.finish())
+        Ok(lowering.code.ctx)
     }
 
     fn describe_launch(&mut self) -> Result<()> {
@@ -181,7 +180,7 @@ impl<'p> Lowering<'p> {
                 }
                 Node::Assert { condition, message } => self.assert(*condition, message),
             }
-            if self.code.emitted() > MAX_INSTRUCTIONS {
+            if self.code.ctx.emitted() > MAX_INSTRUCTIONS {
                 let message = format!(
                     "the kernel needs more than {MAX_INSTRUCTIONS} instructions; use smaller tiles in a loop"
                 );

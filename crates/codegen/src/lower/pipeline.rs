@@ -133,7 +133,9 @@ impl<'p> Lowering<'p> {
         filling[..early]
             .iter()
             .for_each(|&(event, tile)| self.happen(&mut running, event, tile, tile));
+        self.code.ctx.keep_order(true);
         let homes = self.enter(node, body)?;
+        self.code.ctx.keep_order(false);
         self.lds_was_used = true;
 
         let after = self.code.exprs.binary(Op::Add, start, trips);

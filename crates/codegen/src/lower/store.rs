@@ -2,29 +2,38 @@
 //!
 //! That keeps an epilogue's inputs from taking a tile's worth of registers each.
 
-use std::rc::Rc;
-
-use gpu_arch::RegisterFile;
-use isa::{VirtualRegister, operands};
+use isa::VirtualRegister;
 use petgraph::graph::NodeIndex;
 
 use super::{
     Lowering,
     global::{Cursor, Window, vector_of, word_of},
     packing::{Packed, pack},
-    tile::{Formula, Tile, element_register},
+    rounds::Share,
+    tile::{Formula, element_register},
 };
 use crate::{
-    Condition, Result,
-    expr::{ExprId, Facts, Op, Type, ValueId, Variance},
+    Result,
+    expr::{ExprId, Op, Type, ValueId},
     graph::{Access, Node, Term},
-    layout::{Digit, Digits, Layout, Point},
+    layout::{Layout, Point},
     passes::Thrift,
     select::Words,
 };
 
 /// Elements of each thread that an irregular store handles in one round of its loop.
-const ROUND_ELEMENTS: u32 = 16;
+const IRREGULAR_ROUND: u32 = 16;
+/// The same for any store of sums in AGPRs. Those must be copied anyway, so rounds cost little.
+const ACCUMULATOR_ROUND: u32 = 64;
+
+/// How a store and its fused loads reach memory.
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    /// The tile is regular, and all that it reads is switched off.
+    WithoutLoads,
+    Vectors,
+    Elements,
+}
 
 /// A fused load, and how far it has got.
 struct Fetch {
@@ -72,28 +81,28 @@ impl Lowering<'_> {
             let is_off = self.is_switched_off(source);
             nothing_to_fetch = self.code.exprs.binary(Op::And, nothing_to_fetch, is_off);
         }
+        let limit = if formula.reads_accumulators() { ACCUMULATOR_ROUND } else { u32::MAX };
+        let whole = Share { formula, layout, shift: [self.code.exprs.int(0); 2] };
         self.code.ctx.keep_order(true);
-        self.either("store", &[nothing_to_fetch, all_regular], |this, case| {
-            let kinds = [
-                "Store whole vectors; there is nothing to load.",
-                "Store whole vectors.",
-                "Store element by element.",
-            ];
-            this.code.ctx.comment(kinds[case]);
-            if case == 2 {
-                return this.store_in_rounds(&formula, &layout, target, &sources);
-            }
-            let mut fetches = this.fetches(&sources, &layout, |this, window, layout| {
-                (case == 1).then(|| this.open(window, layout, true))
+        // What every round and case needs is computed once.
+        self.code.scalar_register(target.base);
+        self.in_rounds(&whole, limit, |this, share| {
+            this.either("store", &[nothing_to_fetch, all_regular], |this, case| match case {
+                0 => {
+                    this.code.ctx.comment("Store whole vectors; there is nothing to load.");
+                    this.store_share(share, target, &sources, Way::WithoutLoads);
+                }
+                1 => {
+                    this.code.ctx.comment("Store whole vectors.");
+                    this.store_share(share, target, &sources, Way::Vectors);
+                }
+                _ => {
+                    this.code.ctx.comment("Store element by element.");
+                    this.in_rounds(share, IRREGULAR_ROUND, |this, share| {
+                        this.store_share(share, target, &sources, Way::Elements);
+                    });
+                }
             });
-            let cursor = this.open(target, &layout, true);
-            this.store_vectors(
-                &formula,
-                &layout,
-                cursor,
-                vector_of(&access, &layout),
-                &mut fetches,
-            );
         });
         self.code.ctx.keep_order(false);
         Ok(())
@@ -219,132 +228,34 @@ impl Lowering<'_> {
         self.element(formula, offset, &loaded)
     }
 
-    fn store_vectors(
+    fn store_share(
         &mut self,
-        formula: &Formula,
-        layout: &Layout,
-        mut cursor: Cursor,
-        vector: u32,
-        fetches: &mut [Fetch],
-    ) {
-        cursor.is_active = self.is_first_replica(layout);
-        let bits = cursor.window.access.ty.bits();
-        for first in (0..layout.len()).step_by(vector as usize) {
-            let elements: Words = (first..first + vector)
-                .map(|index| self.fused_element(formula, layout.offset(index), fetches))
-                .collect();
-            let words = pack(&mut self.code.exprs, &elements, bits);
-            let data = self.code.tuple(&words);
-            self.transfer(&cursor, layout.offset(first), 0, vector * bits / 8, data, true);
-        }
-    }
-
-    /// An irregular store takes several instructions for each element, so it is a loop. Registers
-    /// cannot be indexed, so each round first copies its share of every tile.
-    fn store_in_rounds(
-        &mut self,
-        formula: &Formula,
-        layout: &Layout,
+        Share { formula, layout, shift }: &Share,
         target: Window,
         sources: &[(ValueId, Window)],
+        way: Way,
     ) {
-        let mut inner: Digits = layout.registers.iter().flat_map(|digit| digit.bits()).collect();
-        let mut outer = Digits::new();
-        while inner.iter().map(|digit| digit.size).product::<u32>() > ROUND_ELEMENTS {
-            outer.extend(inner.pop());
-        }
-        let with_registers =
-            |registers: Digits| Layout::new(registers, layout.lanes.clone(), layout.waves.clone());
-        let (inner, rounds) = (with_registers(inner), with_registers(outer));
-        let mut formula = formula.clone();
-        let mut shift = [self.code.exprs.int(0); 2];
-        let repeat = (rounds.len() > 1).then(|| {
-            let (round, again) = (
-                self.code.ctx.named_register("round", RegisterFile::Scalar, 1),
-                self.code.ctx.label("store_round"),
-            );
-            self.code.ctx.copy(round, 0);
-            self.code.open_scope(false);
-            self.code.ctx.place(again);
-            shift = self.select_round(&mut formula, &inner, &rounds, round);
-            (round, again)
-        });
-        let shifted = |this: &mut Self, window: Window, layout: &Layout| {
-            let (cursor, access) = (this.cursor(window, layout), window.access);
+        let open = |this: &mut Self, window: Window, layout: &Layout| {
+            let (cursor, access) = (this.open(window, layout, way != Way::Elements), window.access);
             let exprs = &mut this.code.exprs;
             let bytes = exprs.bytes_of(shift[access.contiguous], access.ty);
             let line = exprs.binary(Op::Add, cursor.line, shift[access.strided()]);
             Cursor { line, byte: exprs.binary(Op::Add, cursor.byte, bytes), ..cursor }
         };
-        let mut fetches = self
-            .fetches(sources, &inner, |this, window, layout| Some(shifted(this, window, layout)));
-        let cursor = shifted(self, target, &inner);
-        self.store_vectors(&formula, &inner, cursor, 1, &mut fetches);
-        if let Some((round, again)) = repeat {
-            let ctx = &mut self.code.ctx;
-            ctx.op("s_add_i32", &operands![round, round, 1]);
-            ctx.op("s_cmp_lt_i32", &operands![round, rounds.len()]);
-            ctx.branch_if(Condition::Scc, again);
-            self.code.close_scope();
-        }
-    }
-
-    /// Points `formula` at copies of the elements of `round`, and returns how far on those are.
-    fn select_round(
-        &mut self,
-        formula: &mut Formula,
-        inner: &Layout,
-        rounds: &Layout,
-        round: VirtualRegister,
-    ) -> [ExprId; 2] {
-        let mut copies = Vec::new();
-        for (value, _) in &formula.tiles {
-            let info = self.plan.graph.value(*value);
-            let layout = inner.map(|digit| {
-                if info.shape[digit.axis] == 1 { Digit::replicas(digit.size) } else { digit }
-            });
-            copies.push((self.allocate(&layout, info.ty, false), layout, info.ty));
-        }
-        let shift = [(); 2].map(|()| self.code.ctx.register(RegisterFile::Scalar, 1));
-        let (chosen, index) = (
-            self.code.ctx.label("store_chosen"),
-            self.code.leaf(round, Facts::new(Type::I32, Variance::Uniform)),
-        );
-        for case in 0..rounds.len() {
-            let (next, by) = (self.code.ctx.label("store_next"), rounds.offset(case));
-            let is_last = case + 1 == rounds.len();
-            if !is_last {
-                let is_this = self.code.exprs.with_int(Op::Eq, index, case);
-                self.code.branch_unless(is_this, next);
-            }
-            self.code.open_scope(false);
-            for ((_, tile), (storage, layout, _)) in formula.tiles.iter().zip(&copies) {
-                for (&copy, index) in storage.iter().zip(0..) {
-                    let [row, column] = layout.offset(index);
-                    self.code.write(tile.at([row + by[0], column + by[1]]), copy);
-                }
-            }
-            (0..2).for_each(|axis| self.code.ctx.copy(shift[axis], by[axis]));
-            self.code.close_scope();
-            if !is_last {
-                self.code.ctx.jump(chosen);
-                self.code.ctx.place(next);
-            }
-        }
-        self.code.ctx.place(chosen);
-        for ((_, tile), (storage, layout, ty)) in formula.tiles.iter_mut().zip(&copies) {
-            let copy: Rc<Tile> = self.held(layout, storage, *ty, false);
-            *tile = copy;
-        }
-        let cover = rounds.cover();
-        let shift = [0, 1].map(|axis| {
-            self.code.leaf(
-                shift[axis],
-                Facts::new(Type::I32, Variance::Uniform).within(0, cover[axis].into()),
-            )
+        let mut fetches = self.fetches(sources, layout, |this, window, layout| {
+            (way != Way::WithoutLoads).then(|| open(this, window, layout))
         });
-        formula.origin =
-            [0, 1].map(|axis| self.code.exprs.binary(Op::Add, formula.origin[axis], shift[axis]));
-        shift
+        let cursor =
+            Cursor { is_active: self.is_first_replica(layout), ..open(self, target, layout) };
+        let vector = if way == Way::Elements { 1 } else { vector_of(&target.access, layout) };
+        let bits = target.access.ty.bits();
+        for first in (0..layout.len()).step_by(vector as usize) {
+            let elements: Words = (first..first + vector)
+                .map(|index| self.fused_element(formula, layout.offset(index), &mut fetches))
+                .collect();
+            let words = pack(&mut self.code.exprs, &elements, bits);
+            let data = self.code.tuple(&words);
+            self.transfer(&cursor, layout.offset(first), 0, vector * bits / 8, data, true);
+        }
     }
 }

@@ -52,6 +52,14 @@ pub(super) struct Formula {
     pub(super) origin: [ExprId; 2],
 }
 
+impl Formula {
+    /// Whether it reads a tile that lies in AGPRs.
+    pub(super) fn reads_accumulators(&self) -> bool {
+        let mut storages = self.tiles.iter().filter_map(|(_, tile)| tile.storage.as_ref());
+        storages.any(|storage| storage[0].file() == RegisterFile::Accumulator)
+    }
+}
+
 impl Lowering<'_> {
     /// Prepares `term` for `layout`, moving tiles that are laid out otherwise. Fused loads are left out.
     pub(super) fn formula(&mut self, term: Term, layout: &Layout) -> Result<Formula> {
@@ -159,6 +167,15 @@ impl Lowering<'_> {
             Type::I32 | Type::I64 if is_scalar => RegisterFile::Scalar,
             _ => RegisterFile::Vector,
         };
+        self.allocate_in(file, layout, ty)
+    }
+
+    pub(super) fn allocate_in(
+        &mut self,
+        file: RegisterFile,
+        layout: &Layout,
+        ty: Type,
+    ) -> Rc<[VirtualRegister]> {
         let dwords = layout.tuple * ty.bits().div_ceil(32);
         (0..layout.len() / layout.tuple)
             .map(|_| self.code.ctx.named_register("tile", file, dwords))

@@ -47,8 +47,11 @@ pub(crate) enum Thrift {
     Frugal,
 }
 
-/// All that lowering needs to know beyond the graph.
-pub(crate) struct Plan<'g> {
+/// How a [`Graph`] is to run on a target.
+///
+/// It prints, for people and in a format that may change, as each product's instruction and
+/// layouts, each operand's way through LDS, and each pipelined loop's timetable.
+pub struct Plan<'g> {
     pub(crate) graph: &'g Graph,
     pub(crate) target: Target,
     pub(crate) mapping: Mapping,
@@ -94,8 +97,9 @@ impl<'g> Plan<'g> {
         Ok(plan)
     }
 
-    /// The mapping with the choices that were made, where all products and loops agree on them.
-    pub(crate) fn resolved(&self) -> Mapping {
+    /// The mapping with its open choices filled in, which gives the same plan. A choice stays open if
+    /// the graph has no use for it, or makes it differently in different places.
+    pub fn resolved(&self) -> Mapping {
         fn agreed<T: PartialEq>(mut choices: impl Iterator<Item = T>) -> Option<T> {
             let first = choices.next()?;
             choices.all(|other| other == first).then_some(first)

@@ -161,7 +161,7 @@ impl Weights {
             }
         }
         let excess = |a: Counter, b: Counter, threshold: u32| {
-            let length = |counter: Counter| u32::from(status.wait_lengths[counter as usize]);
+            let length = |counter: Counter| u32::from(status.wait_length(counter));
             (length(a) + length(b)).saturating_sub(threshold)
         };
         cost += times(

@@ -58,6 +58,7 @@ struct Progress {
 }
 
 /// What the observers said of a node in this step.
+#[derive(Default)]
 struct Peeked {
     node: NodeId,
     status: InstructionStatus,
@@ -87,7 +88,9 @@ struct State<'a> {
     weights: Weights,
     progress: Vec<Progress>,
     advance: Advance,
+    /// The first `fresh` are of this step. The rest are kept to be overwritten.
     peeked: Vec<Peeked>,
+    fresh: usize,
     oldest: NodeId,
     /// In issue slots.
     now: u32,
@@ -121,6 +124,7 @@ impl<'a> Engine<'a> {
                 progress: (0..count).map(progress).collect(),
                 advance: Advance::new(budget, count),
                 peeked: Vec::new(),
+                fresh: 0,
                 oldest: 0,
                 now: 0,
                 shadow: 0..0,
@@ -141,8 +145,9 @@ impl<'a> Engine<'a> {
             let nodes = &source.nodes[region.start as usize..region.end as usize];
             if nodes[0].kept {
                 while self.state.find_oldest(region.end) {
-                    self.state.peeked.clear();
-                    self.commit(self.state.oldest)?;
+                    self.state.fresh = 0;
+                    self.take_registers(self.state.oldest)?;
+                    self.retire(self.state.oldest);
                 }
                 continue;
             }
@@ -172,7 +177,7 @@ impl<'a> Engine<'a> {
     fn choose(&mut self, window: Range<NodeId>, region_end: NodeId) -> NodeId {
         let Self { state, policy, ready, locks, candidates, .. } = self;
         let oldest = window.start;
-        state.peeked.clear();
+        state.fresh = 0;
         if policy.is_sequential() {
             return oldest;
         }
@@ -197,49 +202,46 @@ impl<'a> Engine<'a> {
     }
 
     fn commit(&mut self, id: NodeId) -> Result<(), Stuck> {
+        let index = self.take_registers(id)?;
+        self.state.observe(id, index);
+        self.retire(id);
+        self.ready.remove(id);
+        for successor in self.state.plan.dag.successors(id) {
+            let left = &mut self.state.progress[successor as usize].predecessors_left;
+            *left -= 1;
+            if *left == 0 {
+                self.make_ready(successor);
+            }
+        }
+        Ok(())
+    }
+
+    /// Places the values that a node is the first to name. Returns its index in `peeked`.
+    fn take_registers(&mut self, id: NodeId) -> Result<usize, Stuck> {
         let state = &mut self.state;
-        let Plan { job, source, dag, lifetimes, values } = state.plan;
-        let node = source.nodes[id as usize];
+        let Plan { lifetimes, values, .. } = state.plan;
         let index = state.peek(id);
-        let Peeked { status, trial, decoded, .. } = &mut state.peeked[index];
+        let Peeked { status, trial, .. } = &state.peeked[index];
         match ScheduleError::of(status) {
             None => {}
             Some(ScheduleError::OutOfRegisters(_)) => return Err(Stuck::OutOfRegisters(id)),
             Some(refusal) => return Err(Stuck::Refused(refusal.to_string())),
         }
-        for value in
-            trial.values().filter(|&value| lifetimes.of[value as usize].first > state.oldest)
-        {
-            state
-                .advance
-                .borrow(values[value as usize].register, lifetimes.of[value as usize].first);
+        for value in trial.values().map(|value| value as usize) {
+            if lifetimes.of[value].first > state.oldest {
+                state.advance.borrow(values[value].register, lifetimes.of[value].first);
+            }
         }
         state.observers.registers_mut().commit(trial);
+        Ok(index)
+    }
 
-        if node.kind == Kind::Control && lifetimes.is_loop_header(id) {
-            // `settle` lets the first iteration catch up in front of the loop.
-            status.stall_cycles += SETTLING_SLOTS;
-        }
-        let instruction = &mut state.instructions[id as usize];
-        let executes = u32::from(instruction.opcode().is_some());
-        let slots = lead_in(instruction, status) + status.stall_cycles + status.additional_cycles;
-        state.now = state.now.saturating_add(slots + executes);
-        let written = (instruction.attached_wait(), instruction.attached_nops());
-        if !node.kept {
-            state.observers.commit_placed(instruction, decoded, status);
-        }
-        if node.kind == Kind::Matrix {
-            state.shadow = state.now..state.now;
-        }
-        if job.observers.is_empty() {
-            // These hold for the layout only. `settle` finds those that hold on every path.
-            instruction.set_wait(written.0);
-            instruction.set_nops(written.1);
-        }
-        if job.options.keep_statuses {
-            instruction.set_peeked_status(status.clone());
-        }
-        self.locks.record(node.stream, instruction);
+    /// Appends a node to the order, and frees the values that it is the last to name.
+    fn retire(&mut self, id: NodeId) {
+        let state = &mut self.state;
+        let Plan { source, values, .. } = state.plan;
+        let node = source.nodes[id as usize];
+        self.locks.record(node.stream, &state.instructions[id as usize]);
 
         // Its unit may read or write the registers for some time yet.
         let lingers = !matches!(node.kind, Kind::Salu | Kind::Valu);
@@ -257,27 +259,23 @@ impl<'a> Engine<'a> {
         }
 
         let is_comment = |&earlier: &NodeId| source.nodes[earlier as usize].kind == Kind::Comment;
-        self.order.extend((0..id).rev().take_while(is_comment).last().unwrap_or(id)..=id);
+        let first = (0..id).rev().take_while(is_comment).last().unwrap_or(id);
+        self.order.extend(first..id + 1);
         state.progress[id as usize].scheduled = true;
-        self.ready.remove(id);
-        for successor in dag.successors(id) {
-            let left = &mut self.state.progress[successor as usize].predecessors_left;
-            *left -= 1;
-            if *left == 0 {
-                self.make_ready(successor);
-            }
-        }
-        Ok(())
     }
 }
 
 impl<'a> Plan<'a> {
     /// The values that must be in place at a node, once for each use that they count.
+    #[inline]
     fn registers_of(self, id: NodeId) -> impl Iterator<Item = VirtualRegister> + use<'a> {
-        let holds = (self.source.nodes[id as usize].kind == Kind::Control)
-            .then(|| self.lifetimes.held_by(id).map(|value| self.values[value as usize].register));
-        let named = self.source.references(id).iter().map(|reference| reference.register);
-        named.chain(holds.into_iter().flatten())
+        let is_control = self.source.nodes[id as usize].kind == Kind::Control;
+        let mut holds = if is_control { self.lifetimes.held_by(id) } else { &[] }.iter();
+        let mut named = self.source.references(id).iter();
+        std::iter::from_fn(move || match named.next() {
+            Some(reference) => Some(reference.register),
+            None => holds.next().map(|&(_, value)| self.values[value as usize].register),
+        })
     }
 }
 
@@ -299,30 +297,59 @@ impl State<'_> {
 
     /// Asks the observers about a node, once in each step. Returns its index in `peeked`.
     fn peek(&mut self, id: NodeId) -> usize {
-        if let Some(index) = self.peeked.iter().position(|peeked| peeked.node == id) {
+        if let Some(index) = self.peeked[..self.fresh].iter().position(|known| known.node == id) {
             return index;
         }
-        let mut status = InstructionStatus::default();
+        if self.fresh == self.peeked.len() {
+            self.peeked.push(Peeked::default());
+        }
+        let Peeked { node, status, trial, decoded } = &mut self.peeked[self.fresh];
+        (*node, *status) = (id, InstructionStatus::default());
         let registers = self.observers.registers();
-        let trial = registers.trial(self.plan.registers_of(id), &mut status);
+        *trial = registers.trial(self.plan.registers_of(id), status);
         let instruction = &mut self.instructions[id as usize];
         for reference in self.plan.source.references(id) {
             if let Some((position, placed)) =
-                reference.position.zip(registers.resolve(reference.register, &trial))
+                reference.position.zip(registers.resolve(reference.register, trial))
             {
                 overwrite(instruction, position.into(), Named::Register(placed));
             }
         }
-        let decoded = if status.is_out_of_registers() {
-            Decoded::default()
-        } else if self.plan.source.nodes[id as usize].kept {
-            SupportedInstructionObserver::new(self.processor).peek(instruction, &mut status);
-            Decoded::default()
-        } else {
-            self.observers.peek_placed(instruction, &mut status)
-        };
-        self.peeked.push(Peeked { node: id, status, trial, decoded });
-        self.peeked.len() - 1
+        if self.plan.source.nodes[id as usize].kept {
+            SupportedInstructionObserver::new(self.processor).peek(instruction, status);
+        } else if !status.is_out_of_registers() {
+            self.observers.peek_placed(instruction, decoded, status);
+        }
+        self.fresh += 1;
+        self.fresh - 1
+    }
+
+    /// Lets the observers complete and record a node, whose entry in `peeked` is at `index`.
+    fn observe(&mut self, id: NodeId, index: usize) {
+        let Plan { job, source, lifetimes, .. } = self.plan;
+        let Peeked { status, decoded, .. } = &mut self.peeked[index];
+        let kind = source.nodes[id as usize].kind;
+        if kind == Kind::Control && lifetimes.is_loop_header(id) {
+            // `settle` lets the first iteration catch up in front of the loop.
+            status.stall_cycles += SETTLING_SLOTS;
+        }
+        let instruction = &mut self.instructions[id as usize];
+        let executes = u32::from(instruction.opcode().is_some());
+        let slots = lead_in(instruction, status) + status.stall_cycles + status.additional_cycles;
+        self.now = self.now.saturating_add(slots + executes);
+        let written = (instruction.attached_wait(), instruction.attached_nops());
+        self.observers.commit_placed(instruction, decoded, status);
+        if kind == Kind::Matrix {
+            self.shadow = self.now..self.now;
+        }
+        if job.observers.is_empty() {
+            // These hold for the layout only. `settle` finds those that hold on every path.
+            instruction.set_wait(written.0);
+            instruction.set_nops(written.1);
+        }
+        if job.options.keep_statuses {
+            instruction.set_peeked_status(status.clone());
+        }
     }
 
     fn has_registers(&mut self, id: NodeId) -> bool {

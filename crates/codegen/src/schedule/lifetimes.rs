@@ -1,11 +1,13 @@
 //! How long each value keeps its registers, and how many are in use at each point of the source.
 
+use std::ops::Range;
+
 use gpu_arch::RegisterFile;
 use isa::{ControlFlowGraph, Program};
 
 use super::{
     Value,
-    source::{NodeId, Source},
+    source::{Kind, NodeId, Source},
 };
 use crate::{Error, Resource, Result};
 
@@ -117,10 +119,10 @@ impl Lifetimes {
         self.loop_headers.binary_search(&node).is_ok()
     }
 
-    /// The values that a label or branch keeps alive.
-    pub(super) fn held_by(&self, node: NodeId) -> impl Iterator<Item = u32> + Clone {
-        let from = self.holds.partition_point(|&(holder, _)| holder < node);
-        self.holds[from..].iter().take_while(move |hold| hold.0 == node).map(|hold| hold.1)
+    /// The holds of a label or branch, each with the value that it keeps alive.
+    pub(super) fn held_by(&self, node: NodeId) -> &[(NodeId, u32)] {
+        let before = |end: NodeId| self.holds.partition_point(|&(holder, _)| holder < end);
+        &self.holds[before(node)..before(node + 1)]
     }
 }
 
@@ -135,7 +137,9 @@ fn check_labels(program: &Program, source: &Source) -> Result<()> {
     };
     let positions = program.label_positions();
     let position = |label: isa::Label| positions.get(label.index()).copied().flatten();
-    for (index, instruction) in program.instructions.iter().enumerate() {
+    for index in (0..source.nodes.len()).filter(|&index| source.nodes[index].kind == Kind::Control)
+    {
+        let instruction = &program.instructions[index];
         if let Some(label) = instruction.defined_label().filter(|&l| position(l) != Some(index)) {
             return fault(label, "placed twice");
         }
@@ -279,23 +283,33 @@ impl<'a> Exposure<'a> {
         let blocks = graph.blocks();
         let mut live = vec![0u64; words * blocks.len()];
         let mut written = live.clone();
+        let mut empty = vec![0u64; words];
+        for id in
+            (0..self.values.len()).filter(|&id| self.exposed[id] && self.values[id].fixed.is_none())
+        {
+            for (bit, _) in (first_bit[id]..).zip(self.dwords(id)).filter(|&(_, &block)| block == 0)
+            {
+                empty[bit as usize / 64] |= 1 << (bit % 64);
+            }
+        }
         for (index, block) in blocks.iter().enumerate() {
             let nodes = block.instructions.start as NodeId..block.instructions.end as NodeId;
-            for reference in nodes.flat_map(|node| source.references(node).iter().rev()) {
-                let id = reference.register.id() as usize;
-                for dword in reference.register.indices().filter(|_| self.exposed[id]) {
-                    let bit = (first_bit[id] + dword) as usize;
-                    let (word, mask) = (index * words + bit / 64, 1 << (bit % 64));
-                    let holds_data =
-                        self.values[id].fixed.is_some() || self.dwords(id)[dword as usize] != 0;
-                    if reference.reads && holds_data {
-                        live[word] |= mask & !written[word];
+            let live = &mut live[index * words..][..words];
+            let written = &mut written[index * words..][..words];
+            for node in nodes {
+                for reference in source.references(node).iter().rev() {
+                    let Range { start, end } = reference.register.indices();
+                    let id = reference.register.id() as usize;
+                    if !self.exposed[id] {
+                        continue;
                     }
-                    if reference.writes {
-                        written[word] |= mask;
+                    for (word, mask) in masks(first_bit[id] + start..first_bit[id] + end) {
+                        live[word] |= if reference.reads { mask & !written[word] } else { 0 };
+                        written[word] |= if reference.writes { mask } else { 0 };
                     }
                 }
             }
+            live.iter_mut().zip(&empty).for_each(|(live, empty)| *live &= !empty);
         }
         let mut changed = true;
         while std::mem::take(&mut changed) {
@@ -329,8 +343,17 @@ impl LiveIn {
     }
 
     fn needs(&self, block: usize, id: u32) -> bool {
-        let mut bits =
-            self.first_bit[id as usize] as usize..self.first_bit[id as usize + 1] as usize;
-        bits.any(|bit| self.live[block * self.words + bit / 64] >> (bit % 64) & 1 != 0)
+        let mut words = masks(self.first_bit[id as usize]..self.first_bit[id as usize + 1]);
+        words.any(|(word, mask)| self.live[block * self.words + word] & mask != 0)
     }
+}
+
+/// A run of bits, word by word.
+fn masks(Range { mut start, end }: Range<u32>) -> impl Iterator<Item = (usize, u64)> {
+    std::iter::from_fn(move || {
+        let bits = end.min((start | 63) + 1).checked_sub(start).filter(|&bits| bits > 0)?;
+        let word = (start as usize / 64, u64::MAX >> (64 - bits) << (start % 64));
+        start += bits;
+        Some(word)
+    })
 }

@@ -23,6 +23,10 @@ const LAUNCH_THRESHOLD: u16 = 3;
 /// Each value that the host computes takes an SGPR from the kernel's entry, so there is a limit.
 const MAX_DERIVED: usize = 20;
 
+/// Room for a large kernel, since memory that stays untouched costs nothing, while growing copies.
+const INSTRUCTION_ROOM: usize = 1 << 13;
+const EXPRESSION_ROOM: usize = 1 << 15;
+
 /// Expressions that lie side by side in registers.
 pub(crate) type Words = SmallVec<[ExprId; 8]>;
 
@@ -37,7 +41,9 @@ enum Form {
 /// Code that runs as a whole. What it computes is known until it ends.
 #[derive(Default)]
 struct Scope {
-    code: Vec<Vec<Instruction>>,
+    /// Where its code starts, and what is to go before that.
+    start: usize,
+    hoisted: Vec<Instruction>,
     known: Vec<(ExprId, Form)>,
     tuples: FxHashMap<Words, VirtualRegister>,
     /// It is a hot loop, whose invariant expressions belong in the scope around it.
@@ -57,12 +63,13 @@ pub(crate) struct Selector {
     current: usize,
     /// What the host computes, in order.
     derived: Vec<ExprId>,
-    emitted: usize,
     has_packed_f32: bool,
 }
 
 impl Selector {
-    pub(crate) fn new(mut ctx: Context, mut exprs: Arena, parameters: Vec<Parameter>) -> Self {
+    pub(crate) fn new(mut ctx: Context, exprs: &Arena, parameters: Vec<Parameter>) -> Self {
+        let mut exprs = exprs.with_room(EXPRESSION_ROOM);
+        ctx.reserve(INSTRUCTION_ROOM);
         ctx.launch_mut().parameters.clone_from(&parameters);
         let has_packed_f32 = ctx.processor().opcode("v_pk_fma_f32").is_some();
         let threads = i64::from(ctx.waves() * ctx.wave_size());
@@ -79,43 +86,28 @@ impl Selector {
             scopes,
             current: 0,
             derived: Vec::new(),
-            emitted: 0,
             has_packed_f32,
         }
     }
 
-    /// The context, with all the code in order.
-    pub(crate) fn finish(mut self) -> Context {
-        self.flush();
-        self.ctx.reserve(self.emitted);
-        let code = self.scopes.into_iter().flat_map(|scope| scope.code);
-        self.ctx.emit_all(code.flatten());
-        self.ctx
-    }
-
-    /// Instructions so far.
-    pub(crate) fn emitted(&mut self) -> usize {
-        self.flush();
-        self.emitted
-    }
-
     /// Starts code that may be skipped or repeated. If it `hoists`, that must come before its label.
     pub(crate) fn open_scope(&mut self, hoists: bool) {
-        self.flush();
-        self.scopes.push(Scope { hoists, ..Scope::default() });
+        self.ctx.release_arguments();
+        self.scopes.push(Scope { hoists, start: self.ctx.emitted(), ..Scope::default() });
         self.current += 1;
     }
 
     pub(crate) fn close_scope(&mut self) {
-        self.flush();
+        self.ctx.release_arguments();
         let scope = self.scopes.pop().expect("scopes nest");
         self.current -= 1;
         scope.known.iter().for_each(|&(id, form)| self.known[id.index()][form as usize] = None);
-        self.scopes[self.current].code.extend(scope.code);
+        self.ctx.insert(scope.start, scope.hoisted);
     }
 
     /// Drops what has been computed, so that no register stays taken for a distant second use.
     pub(crate) fn forget(&mut self) {
+        self.ctx.release_arguments();
         for scope in &mut self.scopes {
             scope
                 .known
@@ -145,7 +137,7 @@ impl Selector {
             variance: facts.variance.max(Variance::Uniform),
             ..facts
         };
-        self.exprs.leaf(Expr::Register(self.registers.len() as u32 - 1), facts)
+        self.exprs.unique(Expr::Register(self.registers.len() as u32 - 1), facts)
     }
 
     /// Computes `id` now, and gives a leaf for the result.
@@ -275,12 +267,6 @@ impl Selector {
         }
     }
 
-    fn flush(&mut self) {
-        let code = self.ctx.take_emitted();
-        self.emitted += code.len();
-        self.scopes[self.current].code.extend((!code.is_empty()).then_some(code));
-    }
-
     fn would_hoist(&self, id: ExprId) -> bool {
         self.scopes[self.current].hoists && usize::from(self.exprs.facts(id).scope) < self.current
     }
@@ -290,11 +276,11 @@ impl Selector {
         if !self.would_hoist(id) {
             return emit(self);
         }
-        self.flush();
+        self.ctx.swap_emitted(&mut self.scopes[self.current].hoisted);
         self.current -= 1;
         let result = emit(self);
-        self.flush();
         self.current += 1;
+        self.ctx.swap_emitted(&mut self.scopes[self.current].hoisted);
         result
     }
 
@@ -361,8 +347,8 @@ impl Selector {
         self.ctx.target().generation() == Generation::Gfx9
     }
 
-    fn has(&self, mnemonic: &str) -> bool {
-        self.ctx.processor().opcode(mnemonic).is_some()
+    fn has(&mut self, mnemonic: &str) -> bool {
+        self.ctx.opcode(mnemonic).is_some()
     }
 
     /// Emits the code of `id`, which may leave its result in `hint`.

@@ -10,6 +10,10 @@ use crate::expr::{Expr, ExprId, Op, Type};
 impl Selector {
     /// Computes `pair` into the aligned VGPRs `dst` with one instruction, if that saves one.
     pub(super) fn write_paired(&mut self, pair: [ExprId; 2], dst: VirtualRegister) -> bool {
+        if let Some(both) = self.adjacent(&pair).filter(|both| both.count() == 2) {
+            self.ctx.copy(dst, both);
+            return true;
+        }
         let Some((mnemonic, sources)) = self.packed_form(pair) else { return false };
         let sources = sources.iter().map(|pair| Operand::from(self.tuple(pair)));
         let operands: SmallVec<[_; 4]> = [dst.into()].into_iter().chain(sources).collect();

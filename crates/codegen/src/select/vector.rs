@@ -234,7 +234,10 @@ impl Selector {
             self.cannot(&format!("this conversion or operation (`{mnemonic}`)"));
             return Instruction::default();
         };
-        let takes_signs = mnemonic.contains("_f32") || mnemonic.contains("_f64");
+        let is_signed =
+            |&source: &ExprId| matches!(self.exprs.get(source), Expr::Apply(Op::Neg | Op::Abs, _));
+        let takes_signs = sources.iter().any(is_signed)
+            && (mnemonic.contains("_f32") || mnemonic.contains("_f64"));
         let mut placed: SmallVec<[_; 3]> =
             sources.iter().map(|&source| self.signed_source(source, takes_signs)).collect();
         let is_short = mask.is_none()

@@ -178,6 +178,7 @@ impl Instruction {
     }
 
     /// A printed destination that cannot be written: a constant or a read-only register.
+    #[inline]
     pub fn unwritable_dst(&self) -> Option<Operand> {
         self.dsts().iter().copied().find(|dst| match dst.value() {
             Value::Register(register) => register.is_read_only(),

@@ -44,6 +44,7 @@ impl Instruction {
     }
 
     /// Replaces the attached wait.
+    #[inline]
     pub fn set_wait(&mut self, wait: WaitCount) {
         self.wait = wait;
     }

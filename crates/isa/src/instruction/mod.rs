@@ -20,14 +20,14 @@ use crate::{CoexecCategory, InstructionStatus, Label, Operand, WaitCount};
 ///
 /// The parts take effect in this order: label, directive, wait, nops, MODE switch, operation.
 /// Constructors make one part; `with_` methods add to a value, `add_` and `set_` methods in place.
-/// An operation with modifiers, a wait, nops and one control-op tag needs no heap.
+/// Four operands, two modifiers, a wait, nops and one control-op tag need no heap.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Instruction {
     opcode: Option<Opcode>,
     encoding: Option<Encoding>,
     dst_count: u8,
-    operands: SmallVec<[Operand; 6]>,
-    modifiers: SmallVec<[(Modifier, i32); 4]>,
+    operands: SmallVec<[Operand; 4]>,
+    modifiers: SmallVec<[(Modifier, i32); 2]>,
     wait: WaitCount,
     nops: u16,
     mode: Option<u8>,
@@ -60,24 +60,27 @@ struct Rare {
 impl Instruction {
     /// An operation with all its operands in printed order. The opcode table says which are
     /// destinations.
+    #[inline]
     pub fn new(opcode: Opcode, operands: &[Operand]) -> Self {
-        let positions = positions(opcode, operands.len(), operands.last()).take(operands.len());
-        let (dsts, srcs) = operands.split_at(positions.take_while(|p| p.role != Role::Src).count());
-        Self::op(opcode, dsts, srcs)
+        let rows = Rows::new(opcode, operands).take(operands.len());
+        let dst_count = rows.take_while(|row| row.role != Role::Src).count();
+        Self::with_operands(opcode, SmallVec::from_slice(operands), dst_count)
     }
 
     /// An operation. Destinations that the opcode also reads are marked as in/out.
     pub fn op(opcode: Opcode, dsts: &[Operand], srcs: &[Operand]) -> Self {
-        let mut operands = SmallVec::<[Operand; 6]>::from_slice(dsts);
-        for (operand, position) in
-            operands.iter_mut().zip(positions(opcode, dsts.len() + srcs.len(), srcs.last()))
-        {
-            if position.role == Role::InOut {
+        Self::with_operands(opcode, dsts.iter().chain(srcs).copied().collect(), dsts.len())
+    }
+
+    #[inline]
+    fn with_operands(opcode: Opcode, mut operands: SmallVec<[Operand; 4]>, dsts: usize) -> Self {
+        let rows = Rows::new(opcode, &operands);
+        for (operand, row) in operands[..dsts].iter_mut().zip(rows) {
+            if row.role == Role::InOut {
                 *operand = operand.inout();
             }
         }
-        operands.extend_from_slice(srcs);
-        Self { opcode: Some(opcode), dst_count: dsts.len() as u8, operands, ..Self::default() }
+        Self { opcode: Some(opcode), dst_count: dsts as u8, operands, ..Self::default() }
     }
 
     /// An operation that reads and writes all its operands, such as `v_swap_b32`.
@@ -132,17 +135,13 @@ impl Instruction {
     /// Each printed operand with its row of the opcode table, skipping absent optional ones.
     #[inline]
     pub fn described_operands(&self) -> impl Iterator<Item = (Operand, &'static OperandInfo)> {
-        let rows = self
-            .opcode
-            .into_iter()
-            .flat_map(|op| positions(op, self.operands.len(), self.operands.last()));
-        self.operands.iter().copied().zip(rows)
+        let (mut operands, mut rows) = (self.operands.iter(), self.rows());
+        std::iter::from_fn(move || Some((*operands.next()?, rows.next()?)))
     }
 
     /// The operand that serves as `name`.
     pub fn operand(&self, name: OperandName) -> Option<Operand> {
-        let index = positions(self.opcode?, self.operands.len(), self.operands.last())
-            .position(|p| p.name == name)?;
+        let index = self.rows().position(|row| row.name == name)?;
         self.operands.get(index).copied()
     }
 
@@ -245,32 +244,50 @@ impl Instruction {
             && self.allocations().is_empty()
     }
 
+    #[inline]
+    fn rows(&self) -> Rows {
+        self.opcode.map(|opcode| Rows::new(opcode, &self.operands)).unwrap_or_default()
+    }
+
     fn rare_mut(&mut self) -> &mut Rare {
         self.rare.get_or_insert_default()
     }
 }
 
-/// The table rows of an operation with `count` operands: optional ones go first when some lack.
-#[inline]
-fn positions(
-    opcode: Opcode,
-    count: usize,
-    last: Option<&Operand>,
-) -> impl Iterator<Item = &'static OperandInfo> + use<> {
-    let mut absent = opcode.operands().len().saturating_sub(count);
-    // A gfx1250 flat atomic may lack its result, its scalar base or both.
-    if absent > 0
-        && opcode
-            .operands()
-            .last()
-            .is_some_and(|base| base.optional && base.name == OperandName::Base)
-        && last.and_then(|last| last.file()) == Some(gpu_arch::RegisterFile::Vector)
-    {
-        absent -= 1;
+/// The table rows of an operation's operands: optional ones go first when some lack.
+#[derive(Default)]
+struct Rows {
+    rest: &'static [OperandInfo],
+    absent: usize,
+}
+
+impl Rows {
+    #[inline]
+    fn new(opcode: Opcode, operands: &[Operand]) -> Self {
+        let rest = opcode.operands();
+        let mut absent = rest.len().saturating_sub(operands.len());
+        // A gfx1250 flat atomic may lack its result, its scalar base or both.
+        if absent > 0
+            && rest.last().is_some_and(|base| base.optional && base.name == OperandName::Base)
+            && operands.last().and_then(|last| last.file()) == Some(gpu_arch::RegisterFile::Vector)
+        {
+            absent -= 1;
+        }
+        Self { rest, absent }
     }
-    opcode.operands().iter().filter(move |position| {
-        let skip = position.optional && absent > 0;
-        absent -= usize::from(skip);
-        !skip
-    })
+}
+
+impl Iterator for Rows {
+    type Item = &'static OperandInfo;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let row = self.rest.split_off_first()?;
+            if self.absent == 0 || !row.optional {
+                return Some(row);
+            }
+            self.absent -= 1;
+        }
+    }
 }

@@ -137,7 +137,8 @@ fn notes(instruction: &Instruction, verbosity: Verbosity) -> Vec<String> {
         _ if verbosity >= Verbosity::Debug => {
             let stall = instruction.peeked_stall();
             notes.extend((stall > 0).then(|| format!("stall {stall}")));
-            let queues = status.iter().flat_map(|s| Counter::ALL.iter().zip(s.wait_lengths));
+            let queues =
+                status.iter().flat_map(|s| Counter::ALL.iter().map(|&c| (c, s.wait_length(c))));
             notes.extend(
                 queues.filter(|q| q.1 > 0).map(|(c, length)| format!("{c:?} queue {length}")),
             );

@@ -18,7 +18,7 @@ fn hot_types_stay_small() {
         size_of::<WaitCount>(),
     ];
     assert_eq!(sizes, [4, 8, 18, 18]);
-    assert!(size_of::<Instruction>() <= 216, "{}", size_of::<Instruction>());
+    assert!(size_of::<Instruction>() <= 160, "{}", size_of::<Instruction>());
 }
 
 #[test]
@@ -102,7 +102,7 @@ fn random_status(random: &mut fastrand::Rng) -> InstructionStatus {
     (status.nops, status.additional_cycles, status.reused_operands) =
         (random.u32(..9), random.u32(..9), random.u32(..3));
     status.wait = WaitCount::of(*random.choice(Counter::ALL).unwrap(), random.u32(..9));
-    status.wait_lengths[random.usize(..4)] = random.u8(..9);
+    status.raise_wait_length(Counter::ALL[random.usize(..4)], random.u8(..9));
     status.allocated_registers[random.usize(..3)] = random.u32(..9);
     status.high_water_delta[random.usize(..3)] = random.u32(..9);
     status.remaining_registers[random.usize(..3)] = Some(random.u32(..9));

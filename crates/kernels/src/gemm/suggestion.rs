@@ -16,7 +16,7 @@ impl GemmSpec {
         let suggested = |message: &str| {
             let mut neighbours =
                 self.other_hints().into_iter().chain(self.other_tiles()).chain(self.other_kinds());
-            match neighbours.find(|(spec, _)| spec != self && spec.build().is_ok()) {
+            match neighbours.find(|(spec, _)| spec != self && spec.try_generate().is_ok()) {
                 Some((_, change)) => format!("{message}; it can be built with {change}"),
                 None => message.to_owned(),
             }
@@ -59,7 +59,7 @@ impl GemmSpec {
     /// The tile rounded up to whole instructions, and then halved a side at a time.
     fn other_tiles(&self) -> Vec<Neighbour> {
         let (usual, unit) = (self.default_tile(), [TILE_UNIT, TILE_UNIT, self.least_depth()]);
-        let asked = self.tile.map_or(usual, |tile| tile.0);
+        let asked = self.tile_or_default();
         let rounded = [0, 1, 2].map(|axis| asked[axis].next_multiple_of(unit[axis]));
         let halved = |&[m, n, k]: &[u32; 3]| {
             let mut tile = [m, n, k];

@@ -1,6 +1,7 @@
 //! Fills in the tile and waves of a request, and generates it.
 
-use codegen::{Mapping, graph::Graph};
+use codegen::{Mapping, Plan};
+use isa::Program;
 
 use crate::{Error, GemmSpec, Scales, Split};
 
@@ -10,33 +11,44 @@ const SMALL_LDS_BYTES: u32 = 64 << 10;
 
 impl GemmSpec {
     /// The kernel's program. If it cannot be built, the error names a nearby request that can.
-    pub fn generate(&self) -> Result<isa::Program, Error> {
-        self.validate()?;
-        self.build().map_err(|error| self.with_suggestion(error))
+    pub fn generate(&self) -> Result<Program, Error> {
+        Ok(self.resolve_and_generate()?.1)
     }
 
     /// As [`Self::generate`], but a refusal is quick, as it suggests nothing. For searches.
-    pub fn try_generate(&self) -> Result<isa::Program, Error> {
-        self.validate().and_then(|()| self.build())
+    pub fn try_generate(&self) -> Result<Program, Error> {
+        self.validate()?;
+        self.with_plan(|plan| plan.generate(&self.options))
     }
 
     /// Whether the target has a way to do this, found without generating anything. The kernel may
     /// still prove too large for its registers.
     pub fn is_supported(&self) -> bool {
-        self.validate().is_ok() && self.plan().is_ok()
+        self.validate().is_ok() && self.with_plan(|_| Ok(())).is_ok()
     }
 
     /// This with every open choice filled in. It generates the same kernel.
     pub fn resolved(&self) -> Result<Self, Error> {
         self.validate()?;
-        let (_, tile, mapping) = self.plan().map_err(|error| self.with_suggestion(error))?;
+        self.with_plan(|plan| Ok(self.as_planned(plan)))
+            .map_err(|error| self.with_suggestion(error))
+    }
+
+    pub(crate) fn resolve_and_generate(&self) -> Result<(Self, Program), Error> {
+        self.validate()?;
+        self.with_plan(|plan| Ok((self.as_planned(plan), plan.generate(&self.options)?)))
+            .map_err(|error| self.with_suggestion(error))
+    }
+
+    fn as_planned(&self, plan: &Plan) -> Self {
+        let mapping = plan.resolved();
         let split = if self.split == Split::StreamK(None) {
             Split::StreamK(Some(self.compute_units()))
         } else {
             self.split
         };
-        Ok(Self {
-            tile: Some(tile.into()),
+        Self {
+            tile: Some(self.tile_or_default().into()),
             waves: Some(mapping.waves),
             wave_grid: mapping.wave_grid.map(Into::into),
             instruction: mapping.instruction.map(Into::into),
@@ -46,17 +58,16 @@ impl GemmSpec {
             chiplets: Some(self.chiplets_or_default()),
             split,
             ..self.clone()
-        })
+        }
     }
 
-    pub(super) fn build(&self) -> Result<isa::Program, Error> {
-        let (graph, _, mapping) = self.plan()?;
-        graph.generate(self.target, &mapping, &self.options)
+    pub(crate) fn tile_or_default(&self) -> [u32; 3] {
+        self.tile.map_or_else(|| self.default_tile(), |tile| tile.0)
     }
 
-    /// The graph, its tile, and the first number of waves that it can be mapped to.
-    fn plan(&self) -> Result<(Graph, [u32; 3], Mapping), Error> {
-        let tile = self.tile.map_or_else(|| self.default_tile(), |tile| tile.0);
+    /// Plans the graph for the first number of waves that it can be mapped to.
+    fn with_plan<T>(&self, then: impl FnOnce(&Plan) -> Result<T, Error>) -> Result<T, Error> {
+        let tile = self.tile_or_default();
         if self.scales.is_mx() && !tile[2].is_multiple_of(Self::MX_BLOCK) {
             return Err(Error::unsupported(format!(
                 "a K step of {} is not whole blocks of {}",
@@ -75,21 +86,20 @@ impl GemmSpec {
             )));
         }
         let graph = self.graph(tile)?;
-        let resolve = |waves| {
+        let plan = |waves| {
             let mapping = Mapping::new(waves)
                 .with_wave_grid(self.wave_grid.map(|grid| grid.0))
                 .with_instruction(self.instruction.map(|instruction| instruction.0))
                 .with_stages(self.stages)
                 .with_direct_to_lds(self.direct_to_lds);
-            graph.resolve(self.target, &mapping)
+            graph.plan(self.target, &mapping)
         };
-        let mapping = match self.asked_waves() {
-            Some(waves) => resolve(waves),
-            None => resolve(4).or_else(|error| {
-                [8, 2, 1].into_iter().find_map(|waves| resolve(waves).ok()).ok_or(error)
-            }),
-        };
-        mapping.map(|mapping| (graph, tile, mapping))
+        then(&match self.asked_waves() {
+            Some(waves) => plan(waves)?,
+            None => plan(4).or_else(|error| {
+                [8, 2, 1].into_iter().find_map(|waves| plan(waves).ok()).ok_or(error)
+            })?,
+        })
     }
 
     fn asked_waves(&self) -> Option<u32> {

@@ -5,13 +5,14 @@ mod graph;
 mod solve;
 mod span;
 mod step;
+mod traits;
 
 use gpu_arch::{Counter, Hazard};
 use isa::WaitCount;
 
 pub(crate) use graph::Graph;
 pub(crate) use solve::Solver;
-pub(crate) use span::{SlotSet, Span};
+pub(crate) use span::{Sketch, SlotSet, Span};
 pub(crate) use step::{Region, Step, Use};
 
 /// Whether to obey rules that only some sources ask for.
@@ -34,6 +35,7 @@ pub(crate) struct Pause {
 }
 
 impl Pause {
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.nops == 0 && !self.idle_valu && self.wait.is_empty()
     }
@@ -109,6 +111,9 @@ pub(crate) enum Awaited {
 
 /// The state of one analysis at one point of a program.
 pub(crate) trait Tracker: Clone {
+    /// How far into a loop it is worth looking for the effects of what precedes the loop.
+    const REACH: usize = usize::MAX;
+
     /// Reports all that `step` lacks, beyond the pause that it has.
     fn causes(&self, step: &Step, report: impl FnMut(Cause));
 

@@ -23,6 +23,28 @@ pub(crate) struct Solution<T> {
     pub(crate) needs: Vec<Pause>,
 }
 
+/// A fixed point in the making.
+struct Search<'a, T> {
+    /// The state of a block that nothing flows into.
+    start: &'a T,
+    states: Vec<Option<T>>,
+    needs: Vec<Pause>,
+    /// The blocks that have not been visited with their present state.
+    waiting: BTreeSet<usize>,
+}
+
+impl<T: Tracker> Search<'_, T> {
+    fn flow_into(&mut self, block: usize, state: &T) {
+        let grown = match &mut self.states[block] {
+            Some(known) => known.join(state),
+            unknown => unknown.replace(state.clone()).is_none(),
+        };
+        if grown {
+            self.waiting.insert(block);
+        }
+    }
+}
+
 impl Solver {
     pub(crate) fn new(graph: Graph, steps: Vec<Step>) -> Self {
         let added = vec![Pause::default(); steps.len()];
@@ -32,19 +54,24 @@ impl Solver {
 
     /// What every step needs, if each gets just that.
     pub(crate) fn solve<T: Tracker>(&mut self, start: &T) -> Solution<T> {
-        self.solve_blocks(start, 0..self.graph.blocks.len(), &[])
+        let mut search = self.search(start);
+        self.visit(&mut search, 0..self.graph.blocks.len(), &[]);
+        Solution { states: search.states.into_iter().flatten().collect(), needs: search.needs }
     }
 
     /// Adds what every step needs. An innermost loop gets what its steady state needs, and whatever
     /// more its first iteration would need goes in front of it.
     pub(crate) fn complete<T: Tracker>(&mut self, start: &T) {
-        let loops = self.graph.innermost_loops();
-        for blocks in &loops {
-            let needs = self.solve_blocks(start, blocks.clone(), &[]).needs;
-            self.add(self.graph.blocks[blocks.start].steps.start, &needs);
+        let (loops, mut search) = (self.graph.innermost_loops(), self.search(start));
+        // Last first, so that what flows out of one loop is not taken for the next one's steady state.
+        for blocks in loops.iter().rev() {
+            self.visit(&mut search, blocks.clone(), &loops);
+            let steps = self.steps_of(blocks);
+            self.add(steps.start, &search.needs[steps.clone()]);
+            search.needs[steps].fill(Pause::default());
         }
-        let needs = self.solve_blocks(start, 0..self.graph.blocks.len(), &loops).needs;
-        self.add(0, &needs);
+        self.visit(&mut search, 0..self.graph.blocks.len(), &loops);
+        self.add(0, &search.needs);
     }
 
     /// Adds `needs` to the steps from `first` on.
@@ -55,58 +82,51 @@ impl Solver {
         }
     }
 
-    /// Solves `blocks` as if they were the whole program.
+    fn search<'a, T: Tracker>(&self, start: &'a T) -> Search<'a, T> {
+        let blocks = self.graph.blocks.len();
+        let needs = vec![Pause::default(); self.steps.len()];
+        Search { start, states: vec![None; blocks], needs, waiting: (0..blocks).collect() }
+    }
+
+    /// Visits the waiting ones of `blocks` until there are none.
     ///
     /// A block's state only ever grows, so this ends. Needs are worked out afresh on each visit, so
     /// those that remain belong to the final states.
-    fn solve_blocks<T: Tracker>(
+    fn visit<T: Tracker>(
         &mut self,
-        start: &T,
+        search: &mut Search<T>,
         blocks: Range<usize>,
         loops: &[Range<usize>],
-    ) -> Solution<T> {
-        let steps = self.steps_of(&blocks);
-        let mut needs = vec![Pause::default(); steps.len()];
-        let mut states: Vec<Option<T>> = vec![None; blocks.len()];
-        let mut waiting: BTreeSet<usize> = blocks.clone().collect();
-        while let Some(block) = waiting.pop_first() {
+    ) {
+        while let Some(&block) = search.waiting.range(blocks.clone()).next() {
+            search.waiting.remove(&block);
             let mut state =
-                states[block - blocks.start].get_or_insert_with(|| start.clone()).clone();
+                search.states[block].get_or_insert_with(|| search.start.clone()).clone();
             for index in self.graph.blocks[block].steps.clone() {
-                let (step, need) = (&self.steps[index], &mut needs[index - steps.start]);
+                let (step, need) = (&self.steps[index], &mut search.needs[index]);
                 *need = state.need(step);
                 state.advance(step, need, index as u32);
             }
-            let mut flow_into = |next: usize, state: &T| {
-                let grown = match &mut states[next - blocks.start] {
-                    Some(known) => known.join(state),
-                    unknown => unknown.replace(state.clone()).is_none(),
-                };
-                if grown {
-                    waiting.insert(next);
-                }
-            };
-            if let Some(target) = self.graph.blocks[block].target.filter(|t| blocks.contains(t)) {
-                flow_into(target, &state);
+            if let Some(target) = self.graph.blocks[block].target {
+                search.flow_into(target, &state);
             }
             let next = block + 1;
-            if self.graph.blocks[block].falls_through && blocks.contains(&next) {
+            if self.graph.blocks[block].falls_through {
                 state.pause(&self.on_entry[next]);
                 if let Ok(found) = loops.binary_search_by_key(&next, |blocks| blocks.start) {
                     let pause = self.first_iteration_need(&state, &loops[found]);
                     self.on_entry[next].append(&pause);
                     state.pause(&pause);
                 }
-                flow_into(next, &state);
+                search.flow_into(next, &state);
             }
         }
-        Solution { states: states.into_iter().flatten().collect(), needs }
     }
 
     /// The pause, in front of a loop, that spares its first iteration any of its own.
     fn first_iteration_need<T: Tracker>(&self, entry: &T, blocks: &Range<usize>) -> Pause {
         let (mut state, mut pause) = (entry.clone(), Pause::default());
-        for index in self.steps_of(blocks) {
+        for index in self.steps_of(blocks).take(T::REACH) {
             let step = &self.steps[index];
             state.causes(step, |cause| entry.cure_early(&cause, &mut pause));
             state.advance(step, &Pause::default(), index as u32);

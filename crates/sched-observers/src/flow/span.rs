@@ -19,7 +19,7 @@ pub(crate) struct Span {
 
 impl Span {
     /// The slots of `register`, unless no hazard or wait concerns it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(register: Register) -> Option<(Self, Bank)> {
         let placed = |register: Register, first: u16, end: u16| {
             let slot = |index: u32| (u32::from(first) + index).min(end.into()) as u16;
@@ -83,6 +83,33 @@ impl Span {
             let below_end = u64::MAX >> (word * 64 + 64).saturating_sub(end);
             (word, below_end & u64::MAX << start.saturating_sub(word * 64))
         })
+    }
+}
+
+/// A summary of some spans, with a bit for every four slots. Spans that overlap have sketches that
+/// meet, and on gfx9 few others do.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Sketch([u64; 2]);
+
+impl Sketch {
+    #[inline]
+    pub(crate) fn of(span: Span) -> Self {
+        let (first, end) = (u32::from(span.start / 4), u32::from(span.end).div_ceil(4));
+        if first % 64 + (end - first) > 64 {
+            return Self([u64::MAX; 2]);
+        }
+        let bits = u64::MAX.unbounded_shr(64 - (end - first)) << (first % 64);
+        Self(if first & 64 == 0 { [bits, 0] } else { [0, bits] })
+    }
+
+    #[inline]
+    pub(crate) fn add(&mut self, other: Self) {
+        self.0 = [self.0[0] | other.0[0], self.0[1] | other.0[1]];
+    }
+
+    #[inline]
+    pub(crate) fn meets(self, other: Self) -> bool {
+        self.0[0] & other.0[0] | self.0[1] & other.0[1] != 0
     }
 }
 

@@ -1,15 +1,13 @@
 //! An instruction, reduced to what waits and hazards depend on.
 
-use std::sync::OnceLock;
-
 use gpu_arch::{
-    Access, Bank, Counter, Event, Generation, ImplicitRegisters, Kind, Kinds, Modifier, Opcode,
-    OpcodeClass, OpcodeFlags, OperandName, Processor,
+    Access, Bank, Counter, Event, Generation, Kind, Kinds, Modifier, Opcode, OpcodeClass,
+    OpcodeFlags, OperandName, Processor,
 };
 use isa::{Instruction, Operand, Register, RegisterKind, Value, WaitCount};
 use smallvec::SmallVec;
 
-use super::{Pause, Span};
+use super::{Pause, Sketch, Span, traits::Traits};
 use crate::vgpr_indexing::bank_field;
 
 /// One use of a run of registers.
@@ -21,6 +19,10 @@ pub(crate) struct Use {
 }
 
 impl Use {
+    pub(super) fn of(register: Register, access: Access) -> Option<Self> {
+        Span::of(register).map(|(span, bank)| Self { span, access, bank })
+    }
+
     pub(crate) fn writes(&self) -> bool {
         self.access == Access::Write
     }
@@ -77,7 +79,9 @@ pub(crate) struct Step {
     pub(crate) kinds: Kinds,
     pub(crate) passes: u8,
     pub(crate) event: Option<Event>,
-    pub(crate) uses: SmallVec<[Use; 10]>,
+    pub(crate) uses: SmallVec<[Use; 8]>,
+    /// Of the spans of `uses`.
+    pub(crate) sketch: Sketch,
     pub(crate) regions: SmallVec<[Region; 1]>,
     /// Whether it waits for accesses to its regions, as a barrier does, instead of making one.
     pub(crate) is_fence: bool,
@@ -86,29 +90,6 @@ pub(crate) struct Step {
     pub(crate) fillers: u16,
     /// Whether it turns expert scheduling mode on or off.
     pub(crate) sets_expert_mode: Option<bool>,
-}
-
-/// What follows from an opcode alone, when no modifier says otherwise.
-struct Plain {
-    kinds: Kinds,
-    passes: u8,
-    hardware: Option<(u8, Access)>,
-    /// Without and with a destination.
-    events: [Option<Event>; 2],
-}
-
-fn plain(opcode: Opcode) -> &'static Plain {
-    static TABLES: [OnceLock<Vec<OnceLock<Plain>>>; Processor::ALL.len()] =
-        [const { OnceLock::new() }; _];
-    let processor = opcode.processor();
-    let table = TABLES[processor as usize]
-        .get_or_init(|| processor.opcodes().map(|_| OnceLock::new()).collect());
-    table[opcode.index()].get_or_init(|| Plain {
-        kinds: opcode.hazard_kinds(|_| None, false),
-        passes: opcode.passes(|_| None),
-        hardware: opcode.implicit_hardware_register(),
-        events: [false, true].map(|returns| Event::of(opcode, returns)),
-    })
 }
 
 /// Whether it writes a register. A buffer or scalar atomic names its data as a destination always,
@@ -127,27 +108,28 @@ impl Step {
     /// Decodes an instruction whose VGPR numbers are whole.
     #[inline]
     pub(crate) fn new(instruction: &Instruction, processor: Processor) -> Self {
-        Self::with_banks(instruction, processor, 0)
+        let mut step = Self::default();
+        step.decode(instruction, processor, 0);
+        step
     }
 
-    /// Decodes an instruction whose VGPR numbers get their upper bits from `banks`.
-    pub(crate) fn with_banks(instruction: &Instruction, processor: Processor, banks: u8) -> Self {
-        let mut step = Self::default();
-        step.take_attached(instruction, processor);
+    /// Becomes `instruction`, whose VGPR numbers get their upper bits from `banks`.
+    pub(crate) fn decode(&mut self, instruction: &Instruction, processor: Processor, banks: u8) {
+        *self = Self::default();
+        self.take_attached(instruction, processor);
         if let Some(opcode) = instruction.opcode() {
             if opcode.is(OpcodeFlags::NOP) || WaitCount::is_made_by(opcode) {
-                step.absorb_pause(instruction, opcode);
-                return step;
+                return self.absorb_pause(instruction, opcode);
             }
-            step.classify(instruction, opcode);
-            step.add_operands(instruction, opcode, banks);
+            let traits = Traits::of(opcode);
+            self.classify(instruction, opcode, traits);
+            self.add_operands(instruction, opcode, traits, banks);
             if let Some((second, opcode)) = instruction.dual().and_then(|d| Some((d, d.opcode()?)))
             {
-                step.add_operands(second, opcode, banks);
+                self.add_operands(second, opcode, Traits::of(opcode), banks);
             }
         }
-        step.add_extras(instruction);
-        step
+        self.add_extras(instruction);
     }
 
     /// Takes the wait, nops and MODE switch that ride on `instruction`, in place of any before.
@@ -175,17 +157,21 @@ impl Step {
         }
     }
 
-    fn classify(&mut self, instruction: &Instruction, opcode: Opcode) {
+    fn classify(&mut self, instruction: &Instruction, opcode: Opcode, traits: &Traits) {
         use Modifier::*;
-        let plain = plain(opcode);
         self.opcode = Some(opcode);
-        (self.kinds, self.passes) = (plain.kinds, plain.passes);
-        self.event = plain.events[usize::from(returns(instruction, opcode))];
+        (self.kinds, self.passes) = (traits.kinds, traits.passes);
+        self.event = traits.events[usize::from(returns(instruction, opcode))];
         let modifier = |key| instruction.modifier(key).map(|value| value as u32);
         let has = |keys: &[Modifier]| instruction.modifiers().iter().any(|m| keys.contains(&m.0));
         if self.kinds.contains(Kind::Matrix) {
             if has(&[Cbsz, Blgp, MatrixAFmt, MatrixBFmt]) {
-                self.passes = opcode.passes(modifier);
+                let gfx9 = opcode.processor().generation() == Generation::Gfx9;
+                let keys = if gfx9 { [Cbsz, Blgp] } else { [MatrixAFmt, MatrixBFmt] };
+                let [a, b] = keys.map(|key| modifier(key).unwrap_or(0) as usize);
+                let passes = || opcode.passes(modifier);
+                let known = traits.passes_by_format.get(a).and_then(|by_b| by_b.get(b));
+                self.passes = known.map_or_else(passes, |known| *known.get_or_init(passes));
             }
             if has(&[MatrixAFmt, MatrixBFmt]) {
                 self.kinds = opcode.hazard_kinds(modifier, false);
@@ -196,8 +182,8 @@ impl Step {
             let offset = instruction.operand(OperandName::Offset).and_then(Operand::register);
             self.kinds = opcode.hazard_kinds(modifier, offset.is_some());
         }
-        if let Some((id, access)) = plain.hardware {
-            self.uses.push(Use { span: Span::hardware(id.into()), access, bank: Bank::Hardware });
+        if let Some((id, access)) = traits.hardware {
+            self.push(Use { span: Span::hardware(id.into()), access, bank: Bank::Hardware });
         }
         if self.kinds.intersects(const { Kinds::of(&[Kind::SetReg, Kind::GetReg]) }) {
             self.add_hardware_register(instruction, opcode);
@@ -211,7 +197,7 @@ impl Step {
         };
         let sets = self.kinds.contains(Kind::SetReg);
         let access = if sets { Access::Write } else { Access::Read };
-        self.uses.push(Use { span: Span::hardware(field), access, bank: Bank::Hardware });
+        self.push(Use { span: Span::hardware(field), access, bank: Bank::Hardware });
         // The low 11 bits hold the register's id and the field's first bit.
         if sets
             && field & 0x7ff == SCHED_MODE
@@ -222,7 +208,13 @@ impl Step {
         }
     }
 
-    fn add_operands(&mut self, instruction: &Instruction, opcode: Opcode, banks: u8) {
+    fn add_operands(
+        &mut self,
+        instruction: &Instruction,
+        opcode: Opcode,
+        traits: &Traits,
+        banks: u8,
+    ) {
         let written = instruction.dsts().len();
         for (position, (operand, info)) in instruction.described_operands().enumerate() {
             let Some(mut register) = operand.register() else { continue };
@@ -230,48 +222,38 @@ impl Step {
                 let bank = bank_field(opcode, info).map_or(0, |shift| banks >> shift & 3);
                 register = register.part(256 * u32::from(bank), register.count());
             }
-            if position < written
-                && (info.name != OperandName::Data || returns(instruction, opcode))
-            {
-                self.add(register, Access::Write);
+            let Some((span, bank)) = Span::of(register) else { continue };
+            let mut read = traits.read_access(info);
+            if position < written {
+                if info.name != OperandName::Data || returns(instruction, opcode) {
+                    self.push(Use { span, access: Access::Write, bank });
+                }
+                // A d16 load merges its half into the register when it returns, not when it issues.
+                let marked = operand.is_inout().then_some(Access::Read);
+                read = read.or(marked).filter(|_| !opcode.is(OpcodeFlags::D16));
             }
-            // A d16 load merges its half into the register when it returns, not when it issues.
-            let merges = position < written && opcode.is(OpcodeFlags::D16);
-            let marked = operand.is_inout().then_some(Access::Read);
-            if let Some(access) = opcode.read_access(info).or(marked).filter(|_| !merges) {
-                self.add(register, access);
+            if let Some(access) = read {
+                self.push(Use { span, access, bank });
             }
         }
-        let gfx9 = opcode.processor().generation() == Generation::Gfx9;
-        let lanes = if gfx9 { 64 } else { 32 };
-        let (reads, writes) = (opcode.implicit_reads(), opcode.implicit_writes());
+        traits.implicit.iter().for_each(|&operand| self.uses.push(operand));
+        self.sketch.add(traits.implicit_sketch);
         let early_m0 = const { Kinds::of(&[Kind::EarlyM0Reader, Kind::ToLds]) };
-        if !opcode.class().is_scalar() {
-            self.add(Register::exec(lanes), Access::Implicit);
-        }
-        if reads.contains(ImplicitRegisters::VCC) {
-            self.add(Register::vcc(lanes), Access::Implicit);
-        }
-        if gfx9 && self.kinds.intersects(early_m0) {
+        if self.kinds.intersects(early_m0) && opcode.processor().generation() == Generation::Gfx9 {
             self.add(Register::M0, Access::Implicit);
-        }
-        if !writes.is_empty() {
-            let implicit = [
-                (ImplicitRegisters::VCC, Register::vcc(lanes)),
-                (ImplicitRegisters::EXEC, Register::exec(lanes)),
-                (ImplicitRegisters::M0, Register::M0),
-            ];
-            for (_, register) in implicit.into_iter().filter(|(bit, _)| writes.contains(*bit)) {
-                self.add(register, Access::Write);
-            }
         }
     }
 
-    #[inline]
     fn add(&mut self, register: Register, access: Access) {
-        if let Some((span, bank)) = Span::of(register) {
-            self.uses.push(Use { span, access, bank });
+        if let Some(operand) = Use::of(register, access) {
+            self.push(operand);
         }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, operand: Use) {
+        self.sketch.add(Sketch::of(operand.span));
+        self.uses.push(operand);
     }
 
     fn add_extras(&mut self, instruction: &Instruction) {

@@ -33,6 +33,9 @@ impl NopTracker {
 }
 
 impl Tracker for NopTracker {
+    /// Three times the longest hazard.
+    const REACH: usize = 64;
+
     #[inline]
     fn causes(&self, step: &Step, mut report: impl FnMut(Cause)) {
         self.rows.causes(step, &mut report);
@@ -40,7 +43,7 @@ impl Tracker for NopTracker {
     }
 
     fn pause(&mut self, pause: &Pause) {
-        if pause.nops > 0 || pause.idle_valu || pause.wait.iter().next().is_some() {
+        if pause.nops > 0 || pause.idle_valu || pause.wait.has_counts() {
             self.rows.pause(pause);
             self.clause.iter_mut().for_each(Clause::end);
         }

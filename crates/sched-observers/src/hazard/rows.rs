@@ -7,7 +7,7 @@ use gpu_arch::{
 };
 use isa::Instruction;
 
-use crate::flow::{Cause, Lack, Pause, Span, Step, Strictness, Use};
+use crate::flow::{Cause, Lack, Pause, Sketch, Span, Step, Strictness, Use};
 
 /// One bit for each of a processor's rows.
 type RowSet = u64;
@@ -62,7 +62,8 @@ struct Table {
     rows: Vec<&'static Hazard>,
     producers: Side,
     consumers: Side,
-    by_filler: [RowSet; FILLERS.len()],
+    /// The rows of each of [`FILLERS`] that has any, with its index.
+    by_filler: Vec<(u8, RowSet)>,
     required: RowSet,
     without_operands: RowSet,
     /// The rows that hold only across some other instruction.
@@ -81,10 +82,11 @@ impl Table {
         let set = |pick: &dyn Fn(&Hazard) -> bool| {
             (0..).zip(&rows).map(|(row, hazard)| RowSet::from(pick(hazard)) << row).sum()
         };
+        let by_filler = (0..).zip(FILLERS.map(|filler| set(&|hazard| hazard.filler == filler)));
         Self {
             producers: Side::new(&rows, |hazard| hazard.producer),
             consumers: Side::new(&rows, |hazard| hazard.consumer),
-            by_filler: FILLERS.map(|filler| set(&|hazard| hazard.filler == filler)),
+            by_filler: by_filler.filter(|&(_, rows)| rows != 0).collect(),
             required: set(&|hazard| !hazard.precaution),
             without_operands: set(&|hazard| hazard.relation == Relation::Always),
             dormant: set(&|hazard| hazard.across.is_some()),
@@ -94,18 +96,36 @@ impl Table {
     }
 }
 
-/// An operand of a recent instruction that some rows still guard.
+/// An operand of a recent instruction that some rows guard, unless it has expired.
 #[derive(Clone, Copy, Debug)]
 struct Exposure {
     guarded: Guarded,
     origin: u32,
-    /// Wait states since the instruction.
-    age: u8,
+    /// Of its span.
+    sketch: Sketch,
+    /// The time of its filler just after the instruction.
+    born: u32,
     /// The passes that select its distances.
     reach: u8,
     /// The age at which its last row ends.
     lifetime: u8,
 }
+
+impl Exposure {
+    /// Wait states since the instruction.
+    #[inline]
+    fn age(&self, now: &Time) -> u32 {
+        now[usize::from(self.guarded.filler)].wrapping_sub(self.born)
+    }
+
+    #[inline]
+    fn is_live(&self, now: &Time) -> bool {
+        self.age(now) < self.lifetime.into()
+    }
+}
+
+/// Wait states, by filler.
+type Time = [u32; FILLERS.len()];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Guarded {
@@ -127,7 +147,10 @@ pub(super) struct RowTracker {
     vector_fillers: Kinds,
     /// On gfx908, LLVM 22 measures an MFMA's hazards by the longest MFMA from it on.
     spreads_passes: bool,
+    now: Time,
     exposures: Vec<Exposure>,
+    /// How many exposures there may be before the expired ones are dropped.
+    sweep_at: usize,
 }
 
 impl RowTracker {
@@ -137,15 +160,24 @@ impl RowTracker {
         let obeyed = if cautious { RowSet::MAX } else { table.required };
         let vector_fillers = Kinds::of(&[Kind::Valu]).with(Kind::ToLds, !cautious);
         let spreads_passes = cautious && processor == Processor::Gfx908;
-        Self { processor, table, obeyed, vector_fillers, spreads_passes, exposures: Vec::new() }
+        Self {
+            processor,
+            table,
+            obeyed,
+            vector_fillers,
+            spreads_passes,
+            now: [0; _],
+            exposures: Vec::new(),
+            sweep_at: 0,
+        }
     }
 
     /// The wait states that a pause and `others` supply, by filler.
     #[inline]
-    fn states(&self, pause: &Pause, others: u16) -> [u32; FILLERS.len()] {
+    fn states(&self, pause: &Pause, others: u16) -> Time {
         let waits = match self.processor.generation() {
             _ if pause.wait.is_empty() => 0,
-            Generation::Gfx9 => pause.wait.iter().next().is_some().into(),
+            Generation::Gfx9 => pause.wait.has_counts().into(),
             _ => Instruction::wait(pause.wait).executed_count(self.processor),
         };
         let (nops, idle_valu) = (u32::from(pause.nops), u32::from(pause.idle_valu));
@@ -154,16 +186,25 @@ impl RowTracker {
 
     #[inline]
     pub(super) fn causes(&self, step: &Step, mut report: impl FnMut(Cause)) {
-        let table = self.table;
-        let fitting = table.consumers.of(step.kinds);
-        if fitting == 0 || self.exposures.is_empty() {
-            return;
+        let unconditional = self.table.without_operands;
+        for exposure in &self.exposures {
+            if (exposure.sketch.meets(step.sketch) || exposure.guarded.rows & unconditional != 0)
+                && exposure.is_live(&self.now)
+            {
+                self.causes_of(exposure, step, &mut report);
+            }
         }
-        let supplied = self.states(&step.pause, step.fillers);
-        let mut examine = |exposure: &Exposure, rows: RowSet, span: Option<Span>| {
-            let elapsed = u32::from(exposure.age) + supplied[usize::from(exposure.guarded.filler)];
+    }
+
+    fn causes_of(&self, exposure: &Exposure, step: &Step, mut report: impl FnMut(Cause)) {
+        let (table, Guarded { span, opcode, passes, filler, rows, .. }) =
+            (self.table, exposure.guarded);
+        let mut examine = |rows: RowSet, span: Option<Span>| {
+            let rows = if rows == 0 { return } else { rows & table.consumers.of(step.kinds) };
             for hazard in members(rows).map(|row| table.rows[row]) {
+                let supplied = self.states(&step.pause, step.fillers)[usize::from(filler)];
                 let needed = hazard.wait_states(exposure.reach);
+                let elapsed = exposure.age(&self.now) + supplied;
                 let missing = u32::from(needed).saturating_sub(elapsed) as u8;
                 let lack = match hazard.filler {
                     _ if missing == 0 => continue,
@@ -173,24 +214,14 @@ impl RowTracker {
                 report(Cause { origin: exposure.origin, span, lack });
             }
         };
-        for operand in &step.uses {
-            let rows = fitting & table.consumers.of_operand(operand);
-            if rows == 0 {
-                continue;
-            }
-            for exposure in self.exposures.iter().filter(|e| e.guarded.span.overlaps(operand.span))
-            {
-                let Guarded { span, opcode, passes, .. } = exposure.guarded;
-                let chained =
-                    span == operand.span && Some(opcode) == step.opcode && passes == step.passes;
-                let rows = rows & exposure.guarded.rows & table.by_chaining[usize::from(chained)];
-                examine(exposure, rows, Some(span.intersection(operand.span)));
-            }
+        for operand in step.uses.iter().filter(|operand| span.overlaps(operand.span)) {
+            let chained =
+                span == operand.span && Some(opcode) == step.opcode && passes == step.passes;
+            let related = table.by_chaining[usize::from(chained)];
+            let rows = rows & table.consumers.of_operand(operand) & related;
+            examine(rows, Some(span.intersection(operand.span)));
         }
-        let rows = fitting & table.without_operands;
-        if rows != 0 {
-            self.exposures.iter().for_each(|e| examine(e, rows & e.guarded.rows, None));
-        }
+        examine(rows & table.without_operands, None);
     }
 
     pub(super) fn pause(&mut self, pause: &Pause) {
@@ -198,12 +229,8 @@ impl RowTracker {
     }
 
     #[inline]
-    fn elapse(&mut self, states: [u32; FILLERS.len()]) {
-        self.exposures.retain_mut(|exposure| {
-            let age = u32::from(exposure.age) + states[usize::from(exposure.guarded.filler)];
-            exposure.age = age as u8;
-            age < exposure.lifetime.into()
-        });
+    fn elapse(&mut self, states: Time) {
+        self.now = std::array::from_fn(|filler| self.now[filler].wrapping_add(states[filler]));
     }
 
     #[inline]
@@ -221,32 +248,33 @@ impl RowTracker {
             longest = u8::MAX;
         }
         let fitting = table.producers.of(step.kinds) & self.obeyed;
-        if fitting == 0 {
-            return;
-        }
-        let operands = step.uses.iter().map(|o| (o.span, table.producers.of_operand(o)));
-        for (span, rows) in operands.chain([(Span::default(), table.without_operands)]) {
-            let rows = rows & fitting;
-            for filler in (0..FILLERS.len()).filter(|&filler| rows & table.by_filler[filler] != 0) {
-                let rows = rows & table.by_filler[filler];
+        let mut expose = |span: Span, rows: RowSet| {
+            for &(filler, filled) in table.by_filler.iter().filter(|(_, own)| own & rows != 0) {
+                let rows = rows & filled;
                 let distances = members(rows).map(|row| table.rows[row].wait_states(longest));
-                let guarded = Guarded {
-                    span,
-                    rows: rows & !table.dormant,
-                    dormant: rows & table.dormant,
-                    opcode,
-                    passes: step.passes,
-                    filler: filler as u8,
-                };
-                let lifetime = distances.max().unwrap_or(0);
+                let (rows, dormant) = (rows & !table.dormant, rows & table.dormant);
                 self.exposures.push(Exposure {
-                    guarded,
+                    guarded: Guarded { span, rows, dormant, opcode, passes: step.passes, filler },
                     origin,
-                    age: 0,
+                    sketch: Sketch::of(span),
+                    born: self.now[usize::from(filler)],
                     reach: step.passes,
-                    lifetime,
+                    lifetime: distances.fold(0, u8::max),
                 });
             }
+        };
+        for operand in &step.uses {
+            let rows = table.producers.of_operand(operand) & fitting;
+            if rows != 0 {
+                expose(operand.span, rows);
+            }
+        }
+        if table.without_operands & fitting != 0 {
+            expose(Span::default(), table.without_operands & fitting);
+        }
+        if self.exposures.len() > self.sweep_at {
+            self.exposures.retain(|exposure| exposure.is_live(&self.now));
+            self.sweep_at = self.exposures.len() * 3 / 2 + 2;
         }
     }
 
@@ -263,15 +291,18 @@ impl RowTracker {
 
     pub(super) fn join(&mut self, other: &Self) -> bool {
         let mut changed = false;
-        for exposure in &other.exposures {
+        for exposure in other.exposures.iter().filter(|exposure| exposure.is_live(&other.now)) {
+            let (age, now) = (exposure.age(&other.now), self.now);
+            let aged = |age: u32, reach: u8| {
+                let born = now[usize::from(exposure.guarded.filler)].wrapping_sub(age);
+                Exposure { born, reach, ..*exposure }
+            };
             // Of equal exposures, the last is the youngest.
-            match self.exposures.iter_mut().rfind(|own| own.guarded == exposure.guarded) {
-                Some(own) if own.age <= exposure.age && own.reach >= exposure.reach => continue,
-                Some(own) => {
-                    let (age, reach) = (own.age.min(exposure.age), own.reach.max(exposure.reach));
-                    *own = Exposure { age, reach, ..*exposure };
-                }
-                None => self.exposures.push(*exposure),
+            let equal = |own: &&mut Exposure| own.guarded == exposure.guarded && own.is_live(&now);
+            match self.exposures.iter_mut().rfind(equal) {
+                Some(own) if own.age(&now) <= age && own.reach >= exposure.reach => continue,
+                Some(own) => *own = aged(own.age(&now).min(age), own.reach.max(exposure.reach)),
+                None => self.exposures.push(aged(age, exposure.reach)),
             }
             changed = true;
         }

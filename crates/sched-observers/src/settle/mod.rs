@@ -96,14 +96,15 @@ pub fn settle_with(program: &mut Program, options: SettleOptions) -> Result<(), 
 pub(crate) fn decode(program: &Program, graph: Graph) -> (Solver, Vec<usize>) {
     let modes = vgpr_indexing::modes_in_effect(program, &graph);
     let mut ambiguous = Vec::new();
-    let steps = program.instructions.iter().zip(modes).enumerate().map(|(index, (each, mode))| {
-        let step = Step::with_banks(each, program.processor(), mode.unwrap_or(0));
+    let mut steps = Vec::with_capacity(modes.len());
+    for (index, (instruction, mode)) in program.instructions.iter().zip(modes).enumerate() {
+        let step = steps.push_mut(Step::default());
+        step.decode(instruction, program.processor(), mode.unwrap_or(0));
         if mode.is_none() && step.uses.iter().any(|operand| operand.is_vector()) {
             ambiguous.push(index);
         }
-        step
-    });
-    (Solver::new(graph, steps.collect()), ambiguous)
+    }
+    (Solver::new(graph, steps), ambiguous)
 }
 
 fn attach(program: &mut Program, solver: &Solver) {

@@ -3,7 +3,7 @@
 mod queue;
 mod tracker;
 
-use gpu_arch::{Counter, Processor, Target};
+use gpu_arch::{Processor, Target};
 use isa::{Instruction, InstructionStatus};
 
 pub(crate) use tracker::{AssumeOverlap, WaitTracker};
@@ -42,17 +42,15 @@ impl WaitcntObserver {
         let mut wait = self.tracker.need(step).wait;
         status.wait.combine(wait);
         wait.combine(step.pause.wait);
-        let mut lengths = [0u8; Counter::ALL.len()];
-        for (counter, depth) in self.tracker.depths() {
-            let length = &mut lengths[counter as usize];
-            *length = length.saturating_add(depth).min(wait.get(counter).unwrap_or(255) as u8);
+        let left =
+            |counter| self.tracker.depth(counter).min(wait.get(counter).unwrap_or(255) as u8);
+        for counter in self.tracker.busy_counters() {
+            status.raise_wait_length(counter, left(counter));
         }
-        for count in step.event.iter().flat_map(|event| event.counts(self.processor.generation())) {
-            let length = &mut lengths[count.counter as usize];
-            *length = length.saturating_add(1).min(count.counter.max(self.processor).unwrap_or(0));
-        }
-        for (known, length) in status.wait_lengths.iter_mut().zip(lengths) {
-            *known = length.max(*known);
+        let counts = step.event.map_or(&[][..], |event| event.counts(self.processor.generation()));
+        for counter in counts.iter().map(|count| count.counter) {
+            let limit = counter.max(self.processor).unwrap_or(0);
+            status.raise_wait_length(counter, left(counter).saturating_add(1).min(limit));
         }
     }
 

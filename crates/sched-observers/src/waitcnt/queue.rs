@@ -2,7 +2,7 @@
 
 use gpu_arch::{Counter, Event};
 
-use crate::flow::{Region, SlotSet, Span, Use};
+use crate::flow::{Region, Sketch, Span, Use};
 
 /// Which of a counter's queues an operation joins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,8 +51,8 @@ pub(super) struct Queue {
     /// No two of these are equal: the younger says all that the older does.
     pub(super) registers: Vec<Held<Span>>,
     pub(super) regions: Vec<Held<Region>>,
-    /// The slots of `registers`, to answer most questions without a search.
-    pub(super) busy: SlotSet,
+    /// Of `registers`, to answer most questions without a search.
+    pub(super) busy: Sketch,
 }
 
 impl Queue {
@@ -66,7 +66,7 @@ impl Queue {
             issued: 0,
             registers: Vec::new(),
             regions: Vec::new(),
-            busy: SlotSet::default(),
+            busy: Sketch::default(),
         }
     }
 
@@ -74,6 +74,11 @@ impl Queue {
     #[inline]
     pub(super) fn age<T>(&self, held: &Held<T>) -> u8 {
         self.issued.wrapping_sub(held.issue).min(self.max.into()) as u8
+    }
+
+    #[inline]
+    pub(super) fn may_hold(&self, span: Span) -> bool {
+        self.busy.meets(Sketch::of(span))
     }
 
     /// Starts an operation, which then holds whatever is added.
@@ -84,10 +89,10 @@ impl Queue {
     }
 
     pub(super) fn hold_registers(&mut self, span: Span, origin: u32) {
-        if self.busy.touches(span) {
+        if self.may_hold(span) {
             self.registers.retain(|held| held.what != span);
         }
-        self.busy.insert(span);
+        self.busy.add(Sketch::of(span));
         self.registers.push(Held { what: span, origin, issue: self.issued });
     }
 
@@ -106,14 +111,14 @@ impl Queue {
         self.registers.retain(|held| issued.wrapping_sub(held.issue) < count.into());
         self.regions.retain(|held| issued.wrapping_sub(held.issue) < count.into());
         if self.registers.len() != before {
-            self.busy = SlotSet::default();
-            self.registers.iter().for_each(|held| self.busy.insert(held.what));
+            self.busy = Sketch::default();
+            self.registers.iter().for_each(|held| self.busy.add(Sketch::of(held.what)));
         }
     }
 
     /// Ends the operations that hold any of `operands`, and so those before them.
     pub(super) fn retire_holders<'a>(&mut self, operands: impl Iterator<Item = &'a Use>) {
-        let held = operands.filter(|operand| self.busy.touches(operand.span)).flat_map(|operand| {
+        let held = operands.filter(|operand| self.may_hold(operand.span)).flat_map(|operand| {
             self.registers.iter().filter(|held| held.what.overlaps(operand.span))
         });
         if let Some(age) = held.map(|held| self.age(held)).min() {
@@ -128,7 +133,7 @@ impl Queue {
         if deeper {
             (self.depth, self.last_origin) = (self.max, other.last_origin);
         }
-        self.busy.join(&other.busy);
+        self.busy.add(other.busy);
         let (issued, max) = (self.issued, self.max);
         let registers = join(&mut self.registers, issued, max, other, &other.registers);
         join(&mut self.regions, issued, max, other, &other.regions) || registers || deeper

@@ -50,9 +50,9 @@ impl WaitTracker {
         queues.fold(0, |sum, queue| sum.saturating_add(queue.depth))
     }
 
-    /// Each counter's share of `depth`, queue by queue.
-    pub(super) fn depths(&self) -> impl Iterator<Item = (Counter, u8)> {
-        self.queues.iter().map(|queue| (queue.counter, queue.depth))
+    /// The counters with operations in flight, some perhaps more than once.
+    pub(super) fn busy_counters(&self) -> impl Iterator<Item = Counter> {
+        self.queues.iter().filter(|queue| queue.depth > 0).map(|queue| queue.counter)
     }
 
     /// Whether LLVM would trust only a wait for zero, as operations of several orders are in flight.
@@ -112,7 +112,7 @@ impl WaitTracker {
     }
 
     fn register_causes(&self, queue: &Queue, step: &Step, mut report: impl FnMut(Cause)) {
-        for operand in step.uses.iter().filter(|operand| queue.busy.touches(operand.span)) {
+        for operand in step.uses.iter().filter(|operand| queue.may_hold(operand.span)) {
             let Some(awaited) = self.awaited(queue, step, operand) else { continue };
             for held in queue.registers.iter().filter(|held| held.what.overlaps(operand.span)) {
                 let lack =
@@ -128,7 +128,7 @@ impl WaitTracker {
             queue.regions.iter().flat_map(|held| step.regions.iter().map(move |own| (held, own)))
         {
             let known = held.what.is_known() && region.is_known();
-            if !held.what.overlaps(region) || !(step.is_fence || races(queue, held, step, region)) {
+            if !held.what.overlaps(region) || !(step.is_fence || races(&held.what, step, region)) {
                 continue;
             }
             let from =
@@ -311,21 +311,25 @@ fn drains_translations(step: &Step, class: OpcodeClass) -> bool {
         || step.opcode.is_some_and(|opcode| opcode.flags().intersects(flags))
 }
 
-/// Whether an LDS access may pass an earlier one of the same wave to the same bytes.
-fn races(queue: &Queue, held: &Held<Region>, step: &Step, region: &Region) -> bool {
-    let through_lds_unit = step
-        .event
-        .is_some_and(|event| matches!(event, Event::Lds | Event::FlatLoad | Event::FlatStore));
-    if !region.is_lds() || !(held.what.written || region.written) {
-        false
-    } else if through_lds_unit {
-        queue.counter != Counter::Ds
-    } else {
-        // Without addresses, a load to LDS is taken to fill a buffer that a barrier has freed.
-        let in_order = queue.counter == Counter::Load || queue.counter == Counter::Tensor;
-        let same_queue = step.event.is_some_and(|event| queue.order == Order::With(event));
-        held.what.is_known() && region.is_known() && !(in_order && same_queue)
+fn goes_through_lds_unit(step: &Step) -> bool {
+    matches!(step.event, Some(Event::Lds | Event::FlatLoad | Event::FlatStore))
+}
+
+/// Whether an LDS access may pass the earlier ones of the same wave that are in `queue`.
+fn may_pass(queue: &Queue, step: &Step) -> bool {
+    if goes_through_lds_unit(step) {
+        return queue.counter != Counter::Ds;
     }
+    let in_order = queue.counter == Counter::Load || queue.counter == Counter::Tensor;
+    !(in_order && step.event.is_some_and(|event| queue.order == Order::With(event)))
+}
+
+/// Whether it matters that an access to `region` passes an `earlier` one to the same bytes.
+fn races(earlier: &Region, step: &Step, region: &Region) -> bool {
+    // Without addresses, a load to LDS is taken to fill a buffer that a barrier has freed.
+    region.is_lds()
+        && (earlier.written || region.written)
+        && (goes_through_lds_unit(step) || earlier.is_known() && region.is_known())
 }
 
 impl Tracker for WaitTracker {
@@ -347,10 +351,10 @@ impl Tracker for WaitTracker {
                     report(cause);
                 }
             };
-            if !queue.registers.is_empty() {
+            if queue.busy.meets(step.sketch) {
                 self.register_causes(queue, step, &mut unless_met);
             }
-            if !step.regions.is_empty() {
+            if !step.regions.is_empty() && (step.is_fence || may_pass(queue, step)) {
                 self.region_causes(queue, step, &mut unless_met);
             }
             if step.pause.wait.drains(queue.counter) || self.drains_everything(step) {

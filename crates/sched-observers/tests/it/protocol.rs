@@ -126,7 +126,7 @@ fn random_status(rng: &mut Rng) -> InstructionStatus {
     status.wait =
         [WaitCount::NONE, WaitCount::of(counter, rng.u32(..4)), WaitCount::NONE.draining(counter)]
             [rng.usize(..3)];
-    status.wait_lengths[rng.usize(..3)] = rng.u8(..4);
+    status.raise_wait_length(Counter::ALL[rng.usize(..3)], rng.u8(..4));
     status.allocated_registers = [0; 3].map(|_| rng.u32(..4));
     status.high_water_delta = [0; 3].map(|_| rng.u32(..4));
     status.remaining_registers = [0; 3].map(|_| rng.bool().then(|| rng.u32(..4)));

@@ -1,0 +1,93 @@
+//! What decoding can tell from an opcode alone, worked out when the opcode is first met.
+
+use std::sync::OnceLock;
+
+use gpu_arch::{Access, Event, ImplicitRegisters, Kinds, Opcode, OperandInfo, Processor};
+use isa::Register;
+
+use super::{Sketch, Use};
+
+/// The values of a matrix instruction's format selector that name a type.
+const FORMATS: usize = 5;
+/// More than there are names of operands.
+const NAMES: usize = 32;
+
+pub(super) struct Traits {
+    /// These two hold when no modifier says otherwise.
+    pub(super) kinds: Kinds,
+    pub(super) passes: u8,
+    /// The passes of a matrix instruction, by the format selectors of A and B.
+    pub(super) passes_by_format: [[OnceLock<u8>; FORMATS]; FORMATS],
+    pub(super) hardware: Option<(u8, Access)>,
+    /// Without and with a destination.
+    pub(super) events: [Option<Event>; 2],
+    /// The registers that it uses without naming them, but for a read of M0.
+    pub(super) implicit: Vec<Use>,
+    pub(super) implicit_sketch: Sketch,
+    reads: [Option<Access>; NAMES],
+}
+
+impl Traits {
+    #[inline]
+    pub(super) fn of(opcode: Opcode) -> &'static Self {
+        static TABLES: [OnceLock<Vec<OnceLock<Box<Traits>>>>; Processor::ALL.len()] =
+            [const { OnceLock::new() }; _];
+        let processor = opcode.processor();
+        let table = TABLES[processor as usize]
+            .get_or_init(|| processor.opcodes().map(|_| OnceLock::new()).collect());
+        table[opcode.index()].get_or_init(|| Box::new(Self::new(opcode)))
+    }
+
+    fn new(opcode: Opcode) -> Self {
+        let lanes = opcode.processor().limits().wave_size;
+        let (vcc, exec, writes) =
+            (Register::vcc(lanes), Register::exec(lanes), opcode.implicit_writes());
+        let implicit = [
+            (!opcode.class().is_scalar(), exec, Access::Implicit),
+            (opcode.implicit_reads().contains(ImplicitRegisters::VCC), vcc, Access::Implicit),
+            (writes.contains(ImplicitRegisters::VCC), vcc, Access::Write),
+            (writes.contains(ImplicitRegisters::EXEC), exec, Access::Write),
+            (writes.contains(ImplicitRegisters::M0), Register::M0, Access::Write),
+        ];
+        let implicit: Vec<_> = (implicit.into_iter())
+            .filter_map(|(is_used, register, access)| Use::of(register, access).filter(|_| is_used))
+            .collect();
+        let mut implicit_sketch = Sketch::default();
+        implicit.iter().for_each(|operand| implicit_sketch.add(Sketch::of(operand.span)));
+        let mut reads = [None; NAMES];
+        for operand in opcode.operands() {
+            reads[operand.name as usize] = opcode.read_access(operand);
+        }
+        Self {
+            kinds: opcode.hazard_kinds(|_| None, false),
+            passes: opcode.passes(|_| None),
+            passes_by_format: Default::default(),
+            hardware: opcode.implicit_hardware_register(),
+            events: [false, true].map(|returns| Event::of(opcode, returns)),
+            implicit,
+            implicit_sketch,
+            reads,
+        }
+    }
+
+    /// As [`Opcode::read_access`].
+    #[inline]
+    pub(super) fn read_access(&self, operand: &OperandInfo) -> Option<Access> {
+        self.reads[operand.name as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_operands_name_decides_how_it_is_read() {
+        for opcode in Processor::ALL.iter().flat_map(|processor| processor.opcodes()) {
+            let traits = Traits::new(opcode);
+            for operand in opcode.operands() {
+                assert_eq!(traits.read_access(operand), opcode.read_access(operand), "{opcode}");
+            }
+        }
+    }
+}
