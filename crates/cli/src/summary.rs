@@ -11,6 +11,9 @@ use wavesmith::{
 /// A label and its value.
 pub(crate) type Row = (&'static str, String);
 
+/// The label of the row that counts the main loop's instructions.
+pub(crate) const MAIN_LOOP: &str = "main loop";
+
 /// Adds a labelled row to a summary. Further lines of `value` line up under its first.
 pub(crate) fn row(text: &mut String, label: &str, value: impl ToString) {
     let value = value.to_string().replace('\n', &format!("\n{:13}", ""));
@@ -80,6 +83,6 @@ pub(crate) fn resource_rows(program: &Program, dynamic_lds_bytes: u32) -> Vec<Ro
         ),
         ("code", format!("{} instructions", instructions.total)),
     ];
-    rows.extend(main_loop.map(|mix| ("main loop", mix.to_string())));
+    rows.extend(main_loop.map(|mix| (MAIN_LOOP, mix.to_string())));
     rows
 }

@@ -145,11 +145,8 @@ impl Installation<'_> {
     /// Installs from the unpacked `.crate` files alone, which stand in for a registry.
     fn install_packaged(&self, packages: &[Package]) -> Result<()> {
         let mut package = self.cargo("package");
-        package.current_dir(self.repository()).args(["--no-verify", "--exclude-lockfile"]);
-        tools::run(
-            package.args(packages.iter().map(|package| format!("--package={}", package.name))),
-            b"",
-        )?;
+        package.current_dir(self.repository());
+        tools::run(package.args(["--workspace", "--no-verify", "--exclude-lockfile"]), b"")?;
 
         let unpacked = self.scratch.join("unpacked");
         fs::create_dir(&unpacked)?;

@@ -8,7 +8,7 @@ mod timeline;
 use std::fmt::{self, Display, Formatter};
 
 use wavesmith::{
-    isa::Program,
+    isa::{InstructionMix, Program},
     wavesim::timing::{Cause, Stalls, Timing},
 };
 
@@ -21,8 +21,15 @@ pub(crate) fn page(
     dynamic_lds_bytes: u32,
     mut rows: Vec<Row>,
 ) -> String {
+    let program = &program.expanded();
     rows.extend(summary::resource_rows(program, dynamic_lds_bytes));
-    Page { program: &program.expanded(), timing, rows }.to_string()
+    // The page is about the loop that ran, which need not be the one with the most code.
+    rows.retain(|(label, _)| *label != summary::MAIN_LOOP);
+    if let Some(main) = &timing.main_loop {
+        let code = program.instructions.get(main.first..=main.last).unwrap_or_default();
+        rows.push((summary::MAIN_LOOP, InstructionMix::of(code, program.processor()).to_string()));
+    }
+    Page { program, timing, rows }.to_string()
 }
 
 struct Page<'a> {

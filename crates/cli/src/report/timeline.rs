@@ -56,8 +56,9 @@ impl Page<'_> {
                 let (y, class) = (ROW * row, name(unit));
                 writeln!(
                     f,
-                    r#"<text y="{}">{class}, wave {wave}</text><g class="{class}">"#,
-                    y + 13
+                    r#"<text y="{}">{}, wave {wave}</text><g class="{class}">"#,
+                    y + 13,
+                    class.replace("lds", "LDS")
                 )?;
                 let here = spans.iter().filter(|span| (span.unit, span.wave) == (unit, wave));
                 for span in here.filter(|span| x(span.end) > x(span.start)) {

@@ -125,3 +125,13 @@ fn findings_past_the_limit_are_only_counted() {
         (&1001.into(), 1000)
     );
 }
+
+#[test]
+fn a_quoted_line_cannot_steer_the_terminal() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("a.s"), FAULTY.replace("v2, v1", "v2, /* \x1b[2J */ v1")).unwrap();
+    let mut command = crate::command_in(folder.path());
+    let output =
+        command.args(["check", "a.s", "--arch=gfx942"]).env("CLICOLOR_FORCE", "1").output();
+    assert!(String::from_utf8(output.unwrap().stdout).unwrap().contains("v2, /*  [2J */ v1"));
+}
