@@ -16,39 +16,29 @@ const FEWEST_PER_LANE: u32 = 16;
 /// Elements that a lane holds of the longest rows.
 const MOST_PER_LANE: u32 = 64;
 
-impl SoftmaxSpec {
-    /// The kernel's program.
-    pub fn generate(&self) -> Result<isa::Program, Error> {
-        let (graph, mapping) = self.graph()?;
-        graph.generate(self.target, &mapping, &self.options)
-    }
+macro_rules! generated_by {
+    ($spec:ident, $name:literal, $describe:ident) => {
+        impl $spec {
+            /// The kernel's program.
+            pub fn generate(&self) -> Result<isa::Program, Error> {
+                let (graph, mapping) = self.graph()?;
+                graph.generate(self.target, &mapping, &self.options)
+            }
 
-    /// The kernel's graph, and how it is laid onto waves.
-    pub fn graph(&self) -> Result<(Graph, Mapping), Error> {
-        self.validate()?;
-        let (tile, mapping) = tiling(self.target, self.cols, self.waves);
-        let kernel = Builder::new(self.name.as_deref().unwrap_or("softmax"));
-        softmax(&kernel, self.data_type, tile);
-        Ok((kernel.finish()?, mapping))
-    }
+            /// The kernel's graph, and how it is laid onto waves.
+            pub fn graph(&self) -> Result<(Graph, Mapping), Error> {
+                self.validate()?;
+                let (tile, mapping) = tiling(self.target, self.cols, self.waves);
+                let kernel = Builder::new(self.name.as_deref().unwrap_or($name));
+                $describe(&kernel, self.data_type, tile);
+                Ok((kernel.finish()?, mapping))
+            }
+        }
+    };
 }
 
-impl RmsNormSpec {
-    /// The kernel's program.
-    pub fn generate(&self) -> Result<isa::Program, Error> {
-        let (graph, mapping) = self.graph()?;
-        graph.generate(self.target, &mapping, &self.options)
-    }
-
-    /// The kernel's graph, and how it is laid onto waves.
-    pub fn graph(&self) -> Result<(Graph, Mapping), Error> {
-        self.validate()?;
-        let (tile, mapping) = tiling(self.target, self.cols, self.waves);
-        let kernel = Builder::new(self.name.as_deref().unwrap_or("rmsnorm"));
-        rms_norm(&kernel, self.data_type, tile);
-        Ok((kernel.finish()?, mapping))
-    }
-}
+generated_by!(SoftmaxSpec, "softmax", softmax);
+generated_by!(RmsNormSpec, "rmsnorm", rms_norm);
 
 fn softmax<'g>(kernel: &'g Builder, data_type: DataType, tile: [u32; 2]) {
     let rows = Rows::new(kernel, data_type, tile);
