@@ -1,6 +1,10 @@
 //! The kernels that the benchmarks and `cargo xtask bench` measure.
 
-use wavesmith::{DataType, GemmSpec, Processor, kernels::Scales};
+use wavesmith::{
+    DataType, GemmSpec, Processor,
+    graph::{Builder, Graph, GraphError},
+    kernels::Scales,
+};
 
 /// A kernel whose generation is timed.
 pub struct Subject {
@@ -32,3 +36,26 @@ pub fn generation_subjects() -> Vec<Subject> {
         };
     subjects.map(subject).into()
 }
+
+/// `count` whole GEMM tiles one after another, each with its own pipelined loop, tail and stores, so
+/// that the kernel's length is in proportion to `count`.
+pub fn repeated_products(count: u32) -> Result<Graph, GraphError> {
+    let kernel = Builder::new("repeated");
+    let [m, n, k] = ["m", "n", "k"].map(|name| kernel.size(name));
+    let [a, b, d] = ["a", "b", "d"].map(|name| kernel.pointer(name, DataType::F16));
+    let (a, b, d) = (a.row_major(m, k, k), b.column_major(k, n, k), d.column_major(m, n, m));
+    for row in (0..count).map(|tile| 128 * tile) {
+        let zeros = kernel.zeros([128, 128], DataType::F32);
+        let [sums] = kernel.range(0, k.div_ceil(32)).fold([zeros], |step, [sums]| {
+            [sums.add_product(
+                a.load((row, step * 32), [128, 32]),
+                b.load((step * 32, 0), [32, 128]),
+            )]
+        });
+        d.store((row, 0), sums.cast(DataType::F16));
+    }
+    kernel.finish()
+}
+
+/// Counts for [`repeated_products`]: a kernel as long as the headline ones, and ten times that.
+pub const REPEATS: [u32; 2] = [3, 30];

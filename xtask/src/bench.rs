@@ -34,6 +34,7 @@ pub(crate) struct Arguments {
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Table {
     Generation,
+    Growth,
     Process,
     Loops,
     Defaults,
@@ -45,6 +46,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         match (table, &arguments.corpus) {
             _ if !arguments.only.is_empty() && !arguments.only.contains(&table) => {}
             (Table::Generation, _) => generation()?,
+            (Table::Growth, _) => growth()?,
             (Table::Process, _) => process()?,
             (Table::Loops, _) => loops("Main loops", headline_specs())?,
             (Table::Defaults, _) => loops("Default f16 kernels", default_specs())?,
@@ -89,11 +91,33 @@ fn generation() -> Result<()> {
     Ok(())
 }
 
+fn growth() -> Result<()> {
+    let columns = ["Products", "Instructions", "ms", "µs per instruction"];
+    heading("Graph to code object at ten times the length, best of 10", &columns);
+    for count in benches::REPEATS {
+        let graph = benches::repeated_products(count)?;
+        let generate = || Ok(Kernel::from_graph(&graph, Processor::Gfx942)?);
+        let (instructions, ms) =
+            (generate()?.resources().instructions.total, best_of(10, generate)?);
+        println!(
+            "| {count} | {instructions} | {ms:.1} | {:.2} |",
+            1e3 * ms / f64::from(instructions)
+        );
+    }
+    Ok(())
+}
+
 /// Needs `llvm-mc-22` and GNU `time`.
 fn process() -> Result<()> {
     heading(
         "The whole process, best of 10",
-        &["Kernel", "`gemm -o`, ms", "Peak MiB", "`llvm-mc` on its output, ms"],
+        &[
+            "Kernel",
+            "Its `generate_ms`",
+            "`gemm -o`, ms",
+            "Peak MiB",
+            "`llvm-mc` on its output, ms",
+        ],
     );
     let folder = tempfile::tempdir()?;
     let path = |name: &str| folder.path().join(name);
@@ -102,9 +126,14 @@ fn process() -> Result<()> {
         let mut gemm = Command::new(std::env::current_exe()?);
         gemm.args(["wavesmith", "gemm", "--config"])
             .arg(path("spec.toml"))
-            .arg("-o")
+            .args(["--json", "-o"])
             .arg(folder.path());
-        let ours = best_of(10, || tools::run(&mut gemm, b""))?;
+        let mut generating = f64::INFINITY;
+        let ours = best_of(10, || {
+            let report: serde_json::Value = serde_json::from_slice(&tools::run(&mut gemm, b"")?)?;
+            generating = generating.min(report["generate_ms"].as_f64().context("no generate_ms")?);
+            Ok(())
+        })?;
 
         let mut measured = Command::new("time");
         measured.args(["--format=%M", "--output"]).arg(path("peak")).arg(gemm.get_program());
@@ -114,7 +143,10 @@ fn process() -> Result<()> {
         let mut assembler = tools::llvm_mc(subject.spec.target);
         assembler.args(["-filetype=obj", "-o"]).arg(path("kernel.o")).arg(path("kernel.s"));
         let theirs = best_of(10, || tools::run(&mut assembler, b""))?;
-        println!("| {} | {ours:.1} | {mebibytes:.1} | {theirs:.1} |", subject.name);
+        println!(
+            "| {} | {generating:.1} | {ours:.1} | {mebibytes:.1} | {theirs:.1} |",
+            subject.name
+        );
     }
     Ok(())
 }

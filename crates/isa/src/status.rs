@@ -8,6 +8,7 @@ use crate::{WaitCount, wait::COUNTERS};
 
 /// The kinds of instruction that may or may not issue beside a matrix instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum CoexecCategory {
     /// A label, comment or the like.
     NotAnInstruction,

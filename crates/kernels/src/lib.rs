@@ -15,15 +15,18 @@
 
 mod attention;
 mod epilogue;
+mod extents;
 mod gemm;
 mod norm;
+mod settings;
 mod spec;
 mod trial;
 
 pub use attention::{AttentionProblem, AttentionSpec};
 pub use codegen::Error;
 pub use epilogue::Epilogue;
+pub use extents::Extents;
 pub use gemm::{CBuffer, GemmProblem, GemmSpec, Layout, Scales, Split};
 pub use norm::{RmsNormSpec, RowsProblem, SoftmaxSpec};
-pub use spec::{Extents, Problem, Spec};
+pub use spec::{Problem, Spec};
 pub use trial::{Data, Expected, Input, Output, TensorLayout, Trial};

@@ -85,7 +85,7 @@ impl AllocationOptions {
     }
 
     /// How many of `count` registers must be adjacent.
-    pub fn chunk_width(self, count: u32) -> u32 {
+    pub(crate) fn chunk_width(self, count: u32) -> u32 {
         count.min(self.chunk.into())
     }
 

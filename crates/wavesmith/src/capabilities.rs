@@ -1,7 +1,7 @@
 //! What can be generated for each GPU.
 
 use gpu_arch::{DataType, Processor};
-use kernels::{AttentionSpec, GemmSpec, Scales, SoftmaxSpec};
+use kernels::{AttentionSpec, GemmSpec, Scales, SoftmaxSpec, Spec};
 use serde::Serialize;
 
 /// What the generator accepts for one processor, found by asking it.
@@ -42,9 +42,11 @@ impl Capabilities {
             direct_to_lds: gemm(DataType::F16).with_direct_to_lds(true).is_supported(),
             transposing_reads: !processor.transposing_reads().is_empty(),
             attention_types: types(&|input| {
-                AttentionSpec::new(processor, input, 64).generate().is_ok()
+                Spec::from(AttentionSpec::new(processor, input, 64)).generate().is_ok()
             }),
-            norm_types: types(&|input| SoftmaxSpec::new(processor, input, 64).generate().is_ok()),
+            norm_types: types(&|input| {
+                Spec::from(SoftmaxSpec::new(processor, input, 64)).generate().is_ok()
+            }),
         }
     }
 

@@ -42,6 +42,30 @@ pub enum Cache {
     System,
 }
 
+/// The builder methods that buffer and global accesses share.
+macro_rules! vector_memory_setters {
+    () => {
+        /// Adds each lane's bytes in a VGPR.
+        #[must_use]
+        pub fn voffset(self, voffset: impl Into<Option<VirtualRegister>>) -> Self {
+            Self { voffset: voffset.into(), ..self }
+        }
+
+        /// Sets the cache policy.
+        #[must_use]
+        pub fn cache(self, cache: Cache) -> Self {
+            Self { cache, ..self }
+        }
+
+        /// Names the memory it touches, by any number below 2³¹. Accesses with different numbers
+        /// may pass each other; one without a number passes no store.
+        #[must_use]
+        pub fn memory(self, id: u32) -> Self {
+            Self { memory: Some(id), ..self }
+        }
+    };
+}
+
 /// A place in a buffer: descriptor base + `soffset` + `voffset` + `offset`.
 #[derive(Clone, Copy, Debug)]
 pub struct BufferAccess {
@@ -60,11 +84,7 @@ impl BufferAccess {
         Self { descriptor, voffset: None, soffset: None, offset: 0, cache, memory: None }
     }
 
-    /// Adds each lane's bytes in a VGPR.
-    #[must_use]
-    pub fn voffset(self, voffset: impl Into<Option<VirtualRegister>>) -> Self {
-        Self { voffset: voffset.into(), ..self }
-    }
+    vector_memory_setters!();
 
     /// Adds the bytes in an SGPR. On gfx9, the bounds check may or may not count them.
     #[must_use]
@@ -76,19 +96,6 @@ impl BufferAccess {
     #[must_use]
     pub fn offset(self, offset: u32) -> Self {
         Self { offset, ..self }
-    }
-
-    /// Sets the cache policy.
-    #[must_use]
-    pub fn cache(self, cache: Cache) -> Self {
-        Self { cache, ..self }
-    }
-
-    /// Names the memory it touches, by any number below 2³¹. Accesses with different numbers may
-    /// pass each other; one without a number passes no store.
-    #[must_use]
-    pub fn memory(self, id: u32) -> Self {
-        Self { memory: Some(id), ..self }
     }
 }
 
@@ -104,33 +111,17 @@ pub struct GlobalAccess {
 }
 
 impl GlobalAccess {
-    /// The address in a pair of SGPRs or VGPRs.
+    /// The address in a pair of SGPRs, or in a pair of VGPRs if there is no `voffset`.
     pub fn new(base: VirtualRegister) -> Self {
         Self { base, voffset: None, offset: 0, cache: Cache::Normal, memory: None, masked: false }
     }
 
-    /// Adds each lane's bytes in a VGPR to a base in SGPRs.
-    #[must_use]
-    pub fn voffset(self, voffset: impl Into<Option<VirtualRegister>>) -> Self {
-        Self { voffset: voffset.into(), ..self }
-    }
+    vector_memory_setters!();
 
     /// Sets the constant bytes: within ±4 KiB on gfx9, and ±8 MiB on gfx12.
     #[must_use]
     pub fn offset(self, offset: i32) -> Self {
         Self { offset, ..self }
-    }
-
-    /// Sets the cache policy.
-    #[must_use]
-    pub fn cache(self, cache: Cache) -> Self {
-        Self { cache, ..self }
-    }
-
-    /// Names the memory it touches, as [`BufferAccess::memory`] does.
-    #[must_use]
-    pub fn memory(self, id: u32) -> Self {
-        Self { memory: Some(id), ..self }
     }
 
     /// Says that EXEC switches some lanes off, so that a load also reads its destination.

@@ -61,7 +61,7 @@ impl Context {
         let used = schedule::run(&job, &mut program, &mut self.values, diagnostics)?;
 
         let descriptor = &mut self.kernel.descriptor;
-        let launch_sgprs = descriptor.get(DescriptorField::UserSgprCount) + 3;
+        let launch_sgprs = Self::entry_sgprs(self.target.processor(), descriptor);
         let launch_vgprs = descriptor.get(DescriptorField::SystemVgprWorkitemId) + 1;
         descriptor.set(DescriptorField::GroupSegmentFixedSize, lds_bytes).set_registers(
             used[RegisterFile::Scalar as usize].max(launch_sgprs),

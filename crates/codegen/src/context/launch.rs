@@ -1,7 +1,7 @@
 //! The registers that hardware fills when it starts a wave.
 
-use gpu_arch::{Processor, RegisterFile};
-use isa::{DescriptorField, Register, VirtualRegister, operands};
+use gpu_arch::{Modifier, Processor, RegisterFile};
+use isa::{DescriptorField, KernelDescriptor, Register, VirtualRegister, operands};
 
 use super::Context;
 use crate::Error;
@@ -12,6 +12,9 @@ const WORKGROUP_X: Register = Register::ttmp(9, 1);
 const WORKGROUP_YZ: Register = Register::ttmp(7, 1);
 /// `hwreg(HW_REG_WAVE_MODE, 25, 1)`: gfx1250's replay mode, which LLVM's `s_wait_xcnt` rules assume.
 const REPLAY_MODE: u32 = 1 | 25 << 6;
+/// SGPRs that hardware never fills.
+const UNFILLED: Register = Register::sgpr(64, 2);
+const SHADER_ENGINE_SCOPE: i32 = 1;
 /// The width of each work-item id when all three share a VGPR.
 const PACKED_ID_BITS: u32 = 10;
 
@@ -50,6 +53,7 @@ impl Context {
     pub(super) fn emit_entry(&mut self) {
         if self.processor() == Processor::Gfx1250 {
             self.op("s_setreg_imm32_b32", &operands![REPLAY_MODE, 1]);
+            self.emit_first_access();
         }
         let mut next_sgpr = self.preload_arguments();
         let fields = [
@@ -67,6 +71,24 @@ impl Context {
             }
         }
         self.load_remaining_arguments(next_sgpr);
+    }
+
+    /// A gfx1250 wave's first vector memory access must stand alone. This one can neither fault nor
+    /// change a register that matters. Source: LLVM after 22.
+    fn emit_first_access(&mut self) {
+        self.op("s_mov_b64", &operands![UNFILLED, 0]);
+        self.op("v_nop", &[]);
+        let prefetch =
+            self.instruction("global_prefetch_b8", &operands![Register::vgpr(0, 1), UNFILLED]);
+        self.emit(prefetch.with(Modifier::Scope, SHADER_ENGINE_SCOPE));
+    }
+
+    /// The SGPRs that hardware fills, or that the entry names.
+    pub(super) fn entry_sgprs(processor: Processor, descriptor: &KernelDescriptor) -> u32 {
+        match processor {
+            Processor::Gfx1250 => UNFILLED.indices().end,
+            _ => descriptor.get(DescriptorField::UserSgprCount) + 3,
+        }
     }
 
     /// Emits the instructions that bring the ids into the form promised.

@@ -2,7 +2,7 @@
 
 use std::ops;
 
-use super::{IntoValue, Term, Value};
+use super::{IntoValue, Term, Value, value::Beside};
 use crate::expr::{Op, Type};
 
 macro_rules! operators {

@@ -2,6 +2,7 @@
 
 use gpu_arch::DataType;
 
+pub(super) use self::sealed::Beside;
 use super::{
     Builder, GraphError, Shape, Term,
     builder::{Checked, Draft},
@@ -20,20 +21,25 @@ pub struct Value<'g> {
 }
 
 /// A [`Value`], or a Rust number that takes the type of the value it meets.
-pub trait IntoValue<'g>: Copy {
+pub trait IntoValue<'g>: Beside<'g> {
     /// It as a value of `builder`'s graph.
     fn into_value(self, builder: &'g Builder) -> Value<'g>;
+}
 
-    /// It as an operand beside `other`.
-    #[doc(hidden)]
-    fn beside(self, other: Value<'g>) -> Value<'g>;
+mod sealed {
+    pub trait Beside<'g>: Copy {
+        /// It as an operand beside `other`.
+        fn beside(self, other: super::Value<'g>) -> super::Value<'g>;
+    }
 }
 
 impl<'g> IntoValue<'g> for Value<'g> {
     fn into_value(self, _: &'g Builder) -> Self {
         self
     }
+}
 
+impl<'g> Beside<'g> for Value<'g> {
     fn beside(self, _: Self) -> Self {
         self
     }
@@ -45,7 +51,9 @@ macro_rules! literals {
             fn into_value(self, builder: &'g Builder) -> Value<'g> {
                 builder.build(|draft| draft.literal(self.into(), Type::$default))
             }
+        }
 
+        impl<'g> Beside<'g> for $number {
             fn beside(self, other: Value<'g>) -> Value<'g> {
                 other.builder.build(|draft| {
                     let ty = draft.ty(other.term).widened();

@@ -4,6 +4,7 @@
 //! therefore emits nothing until a store, product, reduction or loop needs its result.
 
 mod control;
+mod feed;
 mod global;
 mod lds;
 mod packing;

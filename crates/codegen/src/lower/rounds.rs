@@ -71,7 +71,8 @@ impl Lowering<'_> {
                 if info.shape[digit.axis] == 1 { Digit::replicas(digit.size) } else { digit }
             });
             // Pairs can be moved and multiplied by one instruction.
-            layout.tuple = if info.ty == Type::F32 && layout.len() % 2 == 0 { 2 } else { 1 };
+            layout.tuple =
+                if info.ty == Type::F32 && layout.len().is_multiple_of(2) { 2 } else { 1 };
             let storage = self.allocate_in(RegisterFile::Vector, &layout, info.ty);
             copies.push((storage, layout, info.ty));
         }

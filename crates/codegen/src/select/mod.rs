@@ -2,26 +2,20 @@
 //! loop if it is invariant, and on the host if only arguments are involved.
 
 mod convert;
+mod derived;
 mod paired;
 mod scalar;
 mod vector;
 
 use gpu_arch::{Generation, RegisterFile};
-use isa::{ArgType, Instruction, Operand, Parameter, VirtualRegister};
+use isa::{Instruction, Operand, Parameter, VirtualRegister};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::{
     Context, Error,
-    expr::{
-        Arena, Expr, ExprId, Facts, MachineOp, Op, Type, Variance, derived_name, wrapped_to_i32,
-    },
+    expr::{Arena, Expr, ExprId, Facts, MachineOp, Op, Type, Variance},
 };
-
-/// The host computes an expression of at least this many operations.
-const LAUNCH_THRESHOLD: u16 = 3;
-/// Each value that the host computes takes an SGPR from the kernel's entry, so there is a limit.
-const MAX_DERIVED: usize = 20;
 
 /// Room for a large kernel, since memory that stays untouched costs nothing, while growing copies.
 const INSTRUCTION_ROOM: usize = 1 << 13;
@@ -401,48 +395,6 @@ impl Selector {
         let pair = self.ctx.register(RegisterFile::Scalar, 2);
         self.ctx.copy(pair, bits);
         pair.into()
-    }
-
-    /// Whether the host computes `id`. It must where the kernel has no instructions for it.
-    fn is_derived(&self, id: ExprId) -> bool {
-        let (facts, Expr::Apply(op, [first, ..])) = (self.exprs.facts(id), self.exprs.get(id))
-        else {
-            return false;
-        };
-        let is_needed = match op {
-            Op::Machine(_) => true,
-            Op::Add | Op::Sub | Op::Mul | Op::Shr | Op::Convert | Op::Select => false,
-            _ => self.exprs.ty(first) == Type::I64 || self.exprs.ty(first).is_float(),
-        };
-        let is_worthwhile =
-            op == Op::Div || facts.size >= LAUNCH_THRESHOLD && facts.ty != Type::I64;
-        facts.variance == Variance::Launch
-            && (is_needed || is_worthwhile && self.derived.len() < MAX_DERIVED)
-    }
-
-    fn derived_at_launch(&mut self, id: ExprId) -> Option<VirtualRegister> {
-        if self.exprs.facts(id).variance != Variance::Launch {
-            return None;
-        }
-        let position = self.derived.iter().position(|&known| known == id);
-        if position.is_none() && !self.is_derived(id) {
-            return None;
-        }
-        let earlier = position.unwrap_or(self.derived.len());
-        let value = self.exprs.at_launch_after(id, &self.parameters, &self.derived[..earlier])?;
-        self.derived.extend(position.is_none().then_some(id));
-        let (ty, value) = match (self.exprs.ty(id), self.exprs.get(id)) {
-            (Type::I64, _) => (ArgType::I64, value),
-            (_, Expr::Apply(Op::Machine(MachineOp::DivisionMultiplier), _)) => {
-                (ArgType::U32, value)
-            }
-            // A value that overflows may be one that the kernel does not use at this size.
-            (_, Expr::Apply(Op::Add | Op::Sub | Op::Mul | Op::Shl, _)) => {
-                (ArgType::I32, wrapped_to_i32(value))
-            }
-            _ => (ArgType::I32, value),
-        };
-        Some(self.ctx.derived_argument(&derived_name(earlier), ty, value))
     }
 
     fn cannot(&mut self, what: &str) {

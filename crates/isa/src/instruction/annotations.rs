@@ -192,7 +192,7 @@ impl Instruction {
     }
 
     /// Sets where it was parsed from.
-    pub fn set_source(&mut self, source: Option<SourceLocation>) {
+    pub(crate) fn set_source(&mut self, source: Option<SourceLocation>) {
         if source.is_some() || self.rare.is_some() {
             self.rare_mut().source = source;
         }

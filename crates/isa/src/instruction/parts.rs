@@ -15,6 +15,7 @@ pub type Text = Cow<'static, str>;
 
 /// What a lock protects, in order of rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum Dependency {
     /// Control flow.
     Branch,
@@ -44,6 +45,7 @@ pub enum LockOperation {
 
 /// A value that gets its registers when the instruction is scheduled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Allocation {
     /// The whole value.
     pub register: VirtualRegister,
@@ -115,6 +117,7 @@ impl PartialEq for AddressPattern {
 
 /// The LDS addresses that an instruction is expected to touch.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct ModelledAddresses {
     /// The part that differs between work-items.
     pub pattern: Arc<AddressPattern>,

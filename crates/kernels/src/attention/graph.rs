@@ -5,21 +5,14 @@ use std::f64::consts::LOG2_E;
 
 use codegen::{
     Mapping,
-    graph::{Axis, Builder, Graph, Pointer, Value},
+    graph::{Axis, Builder, Pointer, Value},
 };
 use gpu_arch::{DataType, Processor};
 
-use crate::{AttentionSpec, Error};
+use crate::{AttentionSpec, Error, spec::LaidOut};
 
 impl AttentionSpec {
-    /// The kernel's program.
-    pub fn generate(&self) -> Result<isa::Program, Error> {
-        let (graph, mapping) = self.graph()?;
-        graph.generate(self.target, &mapping, &self.options)
-    }
-
-    /// The kernel's graph, and how it is laid onto waves.
-    pub fn graph(&self) -> Result<(Graph, Mapping), Error> {
+    pub(crate) fn lay_out(&self) -> Result<LaidOut, Error> {
         self.validate()?;
         let processor = self.target.processor();
         // A wave takes a query for every two lanes, and on gfx908 all of a SIMD's registers.
@@ -45,7 +38,7 @@ impl AttentionSpec {
         let instruction = fitting.map(|each| [each.m, each.n, each.k]).max();
         // A wave with whole rows of scores needs no other to find their maxima.
         let mapping = Mapping::new(waves).with_wave_grid([waves, 1]).with_instruction(instruction);
-        Ok((kernel.finish()?, mapping))
+        LaidOut::new(self.clone().with_tile(tile).with_waves(waves), kernel, mapping)
     }
 
     fn describe<'g>(&self, kernel: &'g Builder, [queries, keys]: [u32; 2]) {

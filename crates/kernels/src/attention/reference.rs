@@ -7,7 +7,7 @@ use gpu_arch::DataType;
 
 use crate::{
     AttentionSpec, Data, Error, Expected, Output, TensorLayout, Trial,
-    spec::{require, setters},
+    settings::{require, setters},
     trial::{by_lines, check_sizes, dot, summation_error, unit_roundoff},
 };
 

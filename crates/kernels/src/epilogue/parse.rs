@@ -1,7 +1,7 @@
 //! Epilogue text to terms, by recursive descent.
 
 use super::{Along, Binary, Epilogue, Leaf, Term, Unary};
-use crate::{Error, spec::require};
+use crate::{Error, settings::require};
 
 const MAX_BYTES: usize = 4096;
 const MAX_TOKENS: usize = 256;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{GemmSpec, spec::setters};
+use crate::{GemmSpec, settings::setters};
 
 /// Where C is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

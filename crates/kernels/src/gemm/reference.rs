@@ -10,7 +10,7 @@ use super::{CBuffer, GemmProblem, GemmSpec, Scales};
 use crate::{
     Data, Epilogue, Error, Expected, Input, Output, TensorLayout, Trial,
     epilogue::{Along, Leaf},
-    spec::require,
+    settings::require,
     trial::{check_sizes, dot, summation_error},
 };
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Epilogue, Error, Extents,
-    spec::{check_name_and_waves, check_range, require, setters, stored_as_text},
+    settings::{check_name_and_waves, check_range, require, setters, stored_as_text},
     trial::whole_bytes,
 };
 
@@ -203,7 +203,7 @@ impl Layout {
     pub const ALL: [Self; 4] = [Self::NN, Self::NT, Self::TN, Self::TT];
 
     /// Whether consecutive K are adjacent in memory, for A and for B.
-    pub fn k_is_contiguous(self) -> [bool; 2] {
+    pub(crate) fn k_is_contiguous(self) -> [bool; 2] {
         [matches!(self, Self::TN | Self::TT), matches!(self, Self::NN | Self::TN)]
     }
 }

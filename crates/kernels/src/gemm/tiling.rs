@@ -3,7 +3,7 @@
 use codegen::{Mapping, Plan};
 use isa::Program;
 
-use crate::{Error, GemmSpec, Scales, Split};
+use crate::{Error, GemmSpec, Scales, Split, spec::LaidOut};
 
 /// Bits of a cache line: what a default tile's K step takes of each row, if the LDS is large.
 const LINE_BITS: u32 = 1024;
@@ -40,6 +40,12 @@ impl GemmSpec {
             .map_err(|error| self.with_suggestion(error))
     }
 
+    pub(crate) fn lay_out(&self) -> Result<LaidOut, Error> {
+        let (resolved, mapping) = (self.resolved()?, self.with_plan(|plan| Ok(plan.resolved()))?);
+        let graph = self.graph(self.tile_or_default())?;
+        Ok(LaidOut { resolved: resolved.into(), graph, mapping })
+    }
+
     fn as_planned(&self, plan: &Plan) -> Self {
         let mapping = plan.resolved();
         let split = if self.split == Split::StreamK(None) {
@@ -61,7 +67,7 @@ impl GemmSpec {
         }
     }
 
-    pub(crate) fn tile_or_default(&self) -> [u32; 3] {
+    pub(super) fn tile_or_default(&self) -> [u32; 3] {
         self.tile.map_or_else(|| self.default_tile(), |tile| tile.0)
     }
 

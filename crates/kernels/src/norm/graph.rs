@@ -5,40 +5,36 @@
 
 use codegen::{
     Mapping,
-    graph::{Axis, Builder, Graph, Loop, Tensor, Value},
+    graph::{Axis, Builder, Loop, Tensor, Value},
 };
 use gpu_arch::{DataType, Target};
 
-use crate::{Error, RmsNormSpec, SoftmaxSpec};
+use crate::{Error, RmsNormSpec, SoftmaxSpec, spec::LaidOut};
 
 /// Elements that a lane holds of short rows: two 128-bit accesses of a 16-bit type.
 const FEWEST_PER_LANE: u32 = 16;
 /// Elements that a lane holds of the longest rows.
 const MOST_PER_LANE: u32 = 64;
 
-macro_rules! generated_by {
-    ($spec:ident, $name:literal, $describe:ident) => {
-        impl $spec {
-            /// The kernel's program.
-            pub fn generate(&self) -> Result<isa::Program, Error> {
-                let (graph, mapping) = self.graph()?;
-                graph.generate(self.target, &mapping, &self.options)
-            }
-
-            /// The kernel's graph, and how it is laid onto waves.
-            pub fn graph(&self) -> Result<(Graph, Mapping), Error> {
-                self.validate()?;
-                let (tile, mapping) = tiling(self.target, self.cols, self.waves);
-                let kernel = Builder::new(self.name.as_deref().unwrap_or($name));
-                $describe(&kernel, self.data_type, tile);
-                Ok((kernel.finish()?, mapping))
-            }
-        }
-    };
+impl SoftmaxSpec {
+    pub(crate) fn lay_out(&self) -> Result<LaidOut, Error> {
+        self.validate()?;
+        let (tile, mapping) = tiling(self.target, self.cols, self.waves);
+        let kernel = Builder::new(self.name.as_deref().unwrap_or("softmax"));
+        softmax(&kernel, self.data_type, tile);
+        LaidOut::new(self.clone().with_waves(mapping.waves), kernel, mapping)
+    }
 }
 
-generated_by!(SoftmaxSpec, "softmax", softmax);
-generated_by!(RmsNormSpec, "rmsnorm", rms_norm);
+impl RmsNormSpec {
+    pub(crate) fn lay_out(&self) -> Result<LaidOut, Error> {
+        self.validate()?;
+        let (tile, mapping) = tiling(self.target, self.cols, self.waves);
+        let kernel = Builder::new(self.name.as_deref().unwrap_or("rmsnorm"));
+        rms_norm(&kernel, self.data_type, tile);
+        LaidOut::new(self.clone().with_waves(mapping.waves), kernel, mapping)
+    }
+}
 
 fn softmax<'g>(kernel: &'g Builder, data_type: DataType, tile: [u32; 2]) {
     let rows = Rows::new(kernel, data_type, tile);

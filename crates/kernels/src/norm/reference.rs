@@ -7,7 +7,7 @@ use gpu_arch::{DataType, Target};
 
 use crate::{
     Data, Error, Expected, Output, RmsNormSpec, SoftmaxSpec, TensorLayout, Trial,
-    spec::{require, setters},
+    settings::{require, setters},
     trial::{by_lines, check_sizes, dot, summation_error},
 };
 

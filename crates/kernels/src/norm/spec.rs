@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error,
-    spec::{check_name_and_waves, check_range, require, setters},
+    settings::{check_name_and_waves, check_range, require, setters},
 };
 
 macro_rules! row_spec {

@@ -8,7 +8,7 @@ use isa::ArgValues;
 pub(crate) use tensor::whole_bytes;
 pub use tensor::{Input, TensorLayout};
 
-use crate::{Error, spec::check_range};
+use crate::{Error, settings::check_range};
 
 /// What a trial's inputs hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

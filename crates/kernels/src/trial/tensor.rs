@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gpu_arch::{DataType, NumberFormat, Target};
 
-use crate::{Error, spec::require};
+use crate::{Error, settings::require};
 
 /// Elements in one seeded input.
 const MAX_ELEMENTS: u64 = 1 << 25;

@@ -3,7 +3,7 @@
 use codegen::graph::{Arguments, Graph};
 use gpu_arch::{DataType, Processor};
 use kernels::{
-    AttentionProblem, AttentionSpec, Data, RmsNormSpec, RowsProblem, SoftmaxSpec, Trial,
+    AttentionProblem, AttentionSpec, Data, RmsNormSpec, RowsProblem, SoftmaxSpec, Spec, Trial,
 };
 
 const PROCESSOR: Processor = Processor::Gfx942;
@@ -36,11 +36,14 @@ fn norms_hold_for_rows_shorter_and_longer_than_their_tile() {
         let problem = RowsProblem::new(9, cols);
         let softmax = SoftmaxSpec::new(PROCESSOR, DataType::F32, 64);
         assert_matches(
-            &softmax.graph().unwrap().0,
+            &Spec::from(softmax.clone()).graph().unwrap(),
             problem.softmax_trial(&softmax, data, 1).unwrap(),
         );
         let rms = RmsNormSpec::new(PROCESSOR, DataType::F16, 64);
-        assert_matches(&rms.graph().unwrap().0, problem.rmsnorm_trial(&rms, data, 1).unwrap());
+        assert_matches(
+            &Spec::from(rms.clone()).graph().unwrap(),
+            problem.rmsnorm_trial(&rms, data, 1).unwrap(),
+        );
     }
 }
 
@@ -58,7 +61,10 @@ fn attention_holds_for_any_lengths_groups_and_scale() {
             let spec = AttentionSpec::new(PROCESSOR, DataType::F16, 64)
                 .with_causal(causal)
                 .with_tile([32, 16]);
-            assert_matches(&spec.graph().unwrap().0, problem.trial(&spec, data, 1).unwrap());
+            assert_matches(
+                &Spec::from(spec.clone()).graph().unwrap(),
+                problem.trial(&spec, data, 1).unwrap(),
+            );
         }
     }
 }

@@ -9,6 +9,7 @@ use crate::flow::{Awaited, Cause, Lack, Pause};
 
 /// How much a finding matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum Severity {
     /// The kernel can compute a wrong result.
     Error,

@@ -17,6 +17,7 @@ pub(crate) use step::{Region, Step, Use};
 
 /// Whether to obey rules that only some sources ask for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Strictness {
     /// Only what the hardware is known to need.
     #[default]
