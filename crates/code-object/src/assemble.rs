@@ -1,8 +1,8 @@
 //! A program's machine code: instructions laid out, and branches resolved.
 
-use isa::{Directive, Instruction, Label, Program};
+use isa::{Directive, Instruction, Label, Opcode, Program};
 
-use crate::instruction::{Machine, encode};
+use crate::instruction::{Encoded, Encoder, Machine, Refusal, encode};
 use crate::{InstructionError, MAX_CODE_BYTES, WriteError, relay};
 
 /// `s_nop 0`, alike on every processor.
@@ -55,7 +55,7 @@ pub(crate) fn pad(bytes: &mut Vec<u8>, alignment: usize, word: u32) {
 impl Draft {
     pub(crate) fn new(program: &Program) -> Result<Self, WriteError> {
         let machine = Machine { processor: program.processor(), wave_size: program.wave_size() };
-        let count = program.instructions.len();
+        let (mut encoder, count) = (Encoder::new(machine), program.instructions.len());
         let code = Code { bytes: Vec::with_capacity(8 * count + 16), alignment: KERNEL_ALIGNMENT };
         let labels = vec![None; program.labels.len()];
         let mut draft =
@@ -80,10 +80,10 @@ impl Draft {
             }
             if instruction.has_attached() {
                 for attached in instruction.attached_instructions(machine.processor) {
-                    draft.operation(machine, program, &attached)?;
+                    draft.operation(program, &attached, |op| encode(machine, op, &attached))?;
                 }
             }
-            draft.operation(machine, program, instruction)?;
+            draft.operation(program, instruction, |opcode| encoder.encode(opcode, instruction))?;
             if let Some(label) = instruction.branch_target() {
                 draft.branches.push(Branch { index, end: draft.code.bytes.len(), label });
             }
@@ -130,12 +130,12 @@ impl Draft {
 
     fn operation(
         &mut self,
-        machine: Machine,
         program: &Program,
         instruction: &Instruction,
+        encode: impl FnOnce(Opcode) -> Result<Encoded, Refusal>,
     ) -> Result<(), WriteError> {
         let Some(opcode) = instruction.opcode() else { return Ok(()) };
-        let encoded = encode(machine, opcode, instruction).map_err(|refusal| {
+        let encoded = encode(opcode).map_err(|refusal| {
             WriteError::Instruction(Box::new(InstructionError {
                 text: instruction.display(&program.labels).to_string(),
                 location: instruction.source().cloned(),

@@ -210,8 +210,16 @@ impl RegisterAllocator {
         options: AllocationOptions,
         avoided: &RegisterSet,
     ) -> Option<u32> {
-        let (start, hole) = self.fits(&self.live.union(avoided), width, options).last()?;
-        (start..=hole.end - width).rfind(|&start| options.allows(start, width))
+        let taken = self.live.union(avoided);
+        taken.holes_from_top(self.search_end(width, options)).find_map(|hole| {
+            (hole.start..=hole.end.checked_sub(width)?).rfind(|&start| options.allows(start, width))
+        })
+    }
+
+    /// The index below which `width` registers must lie, or zero if they can lie nowhere.
+    fn search_end(&self, width: u32, options: AllocationOptions) -> u32 {
+        let possible = (1..=self.capacity).contains(&width) && options.is_valid();
+        if possible { self.capacity.min(options.end()) } else { 0 }
     }
 
     /// Each hole that has room, with the lowest start in it.
@@ -221,8 +229,7 @@ impl RegisterAllocator {
         width: u32,
         options: AllocationOptions,
     ) -> impl Iterator<Item = (u32, Range<u32>)> {
-        let possible = (1..=self.capacity).contains(&width) && options.is_valid();
-        let end = if possible { self.capacity.min(options.end()) } else { 0 };
+        let end = self.search_end(width, options);
         taken.holes(end).filter(move |hole| hole.len() >= width as usize).filter_map(move |hole| {
             let start = options.start_from(hole.start, width);
             (start + width <= hole.end && options.allows(start, width)).then_some((start, hole))

@@ -69,6 +69,29 @@ impl RegisterSet {
         self.spans(u64::MAX, end.min(Self::CAPACITY))
     }
 
+    /// The same as [`Self::holes`], highest first.
+    pub(crate) fn holes_from_top(&self, end: u32) -> impl Iterator<Item = Range<u32>> {
+        let mut below = end.min(Self::CAPACITY);
+        std::iter::from_fn(move || {
+            let end = self.after_last_bit(u64::MAX, below);
+            below = self.after_last_bit(0, end);
+            (end > 0).then_some(below..end)
+        })
+    }
+
+    /// One more than the last index below `end` whose bit differs from `flip`'s, or else zero.
+    #[inline]
+    fn after_last_bit(&self, flip: u64, mut end: u32) -> u32 {
+        while let Some(last) = end.checked_sub(1) {
+            let rest = (self.0[last as usize / 64] ^ flip) << (63 - last % 64);
+            if rest != 0 {
+                return end - rest.leading_zeros();
+            }
+            end = last & !63;
+        }
+        0
+    }
+
     fn spans(&self, flip: u64, end: u32) -> impl Iterator<Item = Range<u32>> {
         let mut from = 0;
         std::iter::from_fn(move || {

@@ -1,14 +1,15 @@
 //! Fits an instruction into the first of its opcode's forms that holds it.
 
 use gpu_arch::{
-    Codec, DualHalf, Encoding, Form, Layout, Limits, Modifier, Opcode, OpcodeClass, OpcodeFlags,
-    OperandField, OperandInfo, OperandKinds, OperandName, RegisterFile, Role, ValueType,
+    Bits, Codec, DualHalf, Encoding, Form, Layout, Limits, Modifier, Opcode, OpcodeClass,
+    OpcodeFlags, OperandField, OperandInfo, OperandKinds, OperandName, RegisterFile, Role,
+    ValueType,
 };
 use isa::{Half, Instruction, Operand, Register, RegisterKind, Value};
 
 use super::constant::{Constant, LITERAL, Literal, WIDE_LITERAL};
 use super::misfit::{Misfit, Refusal};
-use super::register::{FIRST_VECTOR, has_any_size, scalar_code};
+use super::register::{has_any_size, scalar_code, vector_code};
 use super::{Machine, rules};
 
 /// Modifiers that call for a form that has them even when they are zero.
@@ -23,9 +24,15 @@ pub(crate) struct Encoded {
     word: u128,
     bytes: u8,
     pub(super) literal: Option<Literal>,
+    /// Its layout, if that was the first to be tried and no rule asks about its registers' numbers.
+    pub(super) first_choice: Option<&'static Layout>,
 }
 
 impl Encoded {
+    pub(super) fn replace(&mut self, field: Bits, value: u32) {
+        self.word = self.word & !field.place(u32::MAX) | field.place(value);
+    }
+
     pub(crate) fn append_to(&self, code: &mut Vec<u8>) {
         let end = code.len() + usize::from(self.bytes);
         code.extend_from_slice(&self.word.to_le_bytes());
@@ -63,6 +70,12 @@ pub(crate) fn encode(
         Ok(encoded)
     };
     let mut likely = opcode.forms().iter().filter(|form| has_shape(form.layout(), instruction));
+    if let Some(form) = likely.next()
+        && let Ok(encoded) = attempt(form)
+    {
+        let first_choice = (!opcode.is(OpcodeFlags::GWS)).then_some(form.layout());
+        return Ok(Encoded { first_choice, ..encoded });
+    }
     likely
         .find_map(|form| attempt(form).ok())
         .map_or_else(|| first_fit(opcode.forms().iter().map(attempt)), Ok)
@@ -284,8 +297,7 @@ impl Fitter {
         if let Some(bit) = field.alternate {
             *if is_vgpr { &mut self.vgpr_selectors } else { &mut self.encoded.word } |= 1 << bit;
         }
-        // On gfx1250, `s_set_vgpr_msb` supplies the higher bits.
-        let code = FIRST_VECTOR + register.base() % 256;
+        let code = vector_code(register);
         if field.high_half.is_some_and(|bit| field.bits.place(code) >> bit & 1 != 0) {
             return Err(Misfit::HighRegister);
         }

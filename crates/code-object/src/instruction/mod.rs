@@ -3,16 +3,19 @@
 mod constant;
 mod decode;
 mod encode;
+mod encoder;
 mod misfit;
 mod register;
 mod rules;
 
 pub(crate) use decode::Decoder;
-pub(crate) use encode::encode;
+pub(crate) use encode::{Encoded, encode};
+pub(crate) use encoder::Encoder;
 use gpu_arch::{
     Layout, Modifier, Opcode, OpcodeClass, OpcodeFlags, OperandField, Processor, ValueType,
 };
 pub use misfit::Misfit;
+pub(crate) use misfit::Refusal;
 
 /// What decides how instructions are encoded.
 #[derive(Clone, Copy)]

@@ -35,6 +35,11 @@ pub(super) fn has_any_size(register: Register) -> bool {
     register == Register::NULL || register.is_read_only()
 }
 
+/// The source code of a VGPR or AGPR. On gfx1250, `s_set_vgpr_msb` supplies the higher bits.
+pub(super) fn vector_code(register: Register) -> u32 {
+    FIRST_VECTOR + register.base() % 256
+}
+
 /// The source code of a scalar, trap or special register.
 pub(super) fn scalar_code(processor: Processor, register: Register) -> Result<u32, Misfit> {
     let (base, end) = (register.base(), register.indices().end);

@@ -50,7 +50,10 @@ fn check_permutation(processor: Processor, opcode: Opcode, control: i32) -> Resu
 }
 
 /// An MFMA that writes its result in several passes must not overwrite C before reading it.
-fn check_accumulator(processor: Processor, instruction: &Instruction) -> Result<(), Misfit> {
+pub(super) fn check_accumulator(
+    processor: Processor,
+    instruction: &Instruction,
+) -> Result<(), Misfit> {
     let register = |position: usize| instruction.operands().get(position)?.register();
     let (Some(d), Some(c)) = (register(0), register(3)) else { return Ok(()) };
     let is_multi_pass =

@@ -7,7 +7,7 @@ use isa::{Instruction, Operand, Register, Value as Named};
 
 use super::{
     Value,
-    lifetimes::number_dwords,
+    liveness::number_dwords,
     source::{Kind, NodeId, Source, loads_to_lds},
 };
 

@@ -1,12 +1,11 @@
 //! How long each value keeps its registers, and how many are in use at each point of the source.
 
-use std::ops::Range;
-
 use gpu_arch::RegisterFile;
 use isa::{ControlFlowGraph, Program};
 
 use super::{
     Value,
+    liveness::{Exposure, LiveIn},
     source::{Kind, NodeId, Source},
 };
 use crate::{Error, Resource, Result};
@@ -54,9 +53,7 @@ impl Lifetimes {
         let graph = ControlFlowGraph::new(program);
         let exposure = Exposure::new(&graph, source, values)?;
         let blocks = graph.blocks().len();
-        let crossing =
-            (0..values.len()).filter(|&id| exposure.exposed[id] || exposure.several_blocks[id]);
-        let dwords: usize = crossing.map(|id| exposure.dwords(id).len()).sum();
+        let dwords = exposure.crossing_dwords();
         if blocks.saturating_mul(dwords) > MAX_LIVENESS_BITS {
             let message = format!(
                 "{blocks} blocks with {dwords} dwords of values that cross them; the product may be at \
@@ -87,8 +84,7 @@ impl Lifetimes {
             at_nodes.collect::<Vec<_>>()
         });
         let run_pressure = pressure.each_ref().map(|all| all.chunks(RUN).map(highest).collect());
-        let mut loop_headers: Vec<_> = spans.iter().map(|span| span.first).collect();
-        loop_headers.sort_unstable();
+        let loop_headers = spans.iter().map(|span| span.first).collect();
         Ok(Self { of, holds, loop_headers, pressure, run_pressure, peaks })
     }
 
@@ -155,18 +151,21 @@ fn check_labels(program: &Program, source: &Source) -> Result<()> {
     Ok(())
 }
 
+/// In order of their first nodes.
 fn loop_spans(graph: &ControlFlowGraph) -> Vec<Span> {
     let blocks = graph.blocks();
     let back_edges = blocks.iter().enumerate().flat_map(|(from, block)| {
         block.successors().iter().filter(move |&&to| to <= from).map(move |&to| (block, to))
     });
-    back_edges
+    let mut spans: Vec<_> = back_edges
         .map(|(latch, header_block)| Span {
             first: blocks[header_block].instructions.start as NodeId,
             last: latch.instructions.end as NodeId - 1,
             header_block,
         })
-        .collect()
+        .collect();
+    spans.sort_by_key(|span| span.first);
+    spans
 }
 
 /// Stretches lifetimes over each loop that they enter from before, or whose header needs them.
@@ -175,21 +174,23 @@ fn hold_through_loops(
     spans: &[Span],
     live_in: &LiveIn,
 ) -> Vec<(NodeId, u32)> {
+    let stretch = |lifetime: &mut Lifetime, span: &Span| {
+        lifetime.first = lifetime.first.min(span.first);
+        lifetime.last = lifetime.last.max(span.last);
+        lifetime.lasting = true;
+    };
+    let unstretched = lifetimes.to_vec();
+    for span in spans {
+        live_in.needed_by(span.header_block).for_each(|id| stretch(&mut lifetimes[id], span));
+    }
     let mut holds = Vec::new();
-    for (id, lifetime) in (0..).zip(lifetimes).filter(|(id, _)| live_in.crosses_blocks(*id)) {
-        let named = *lifetime;
-        let mut changed = true;
-        while std::mem::take(&mut changed) {
-            for span in spans {
-                // A value that is set before a loop may keep lanes that the loop masks off.
-                let enters = lifetime.first < span.first && lifetime.last >= span.first;
-                if enters || live_in.needs(span.header_block, id) {
-                    changed |= span.first < lifetime.first || span.last > lifetime.last;
-                    lifetime.first = lifetime.first.min(span.first);
-                    lifetime.last = lifetime.last.max(span.last);
-                    lifetime.lasting = true;
-                }
+    for ((id, lifetime), named) in (0..).zip(lifetimes).zip(unstretched) {
+        // A value that is set before a loop may keep lanes that the loop masks off.
+        for span in &spans[spans.partition_point(|span| span.first <= lifetime.first)..] {
+            if span.first > lifetime.last {
+                break;
             }
+            stretch(lifetime, span);
         }
         for (end, named_end) in [(lifetime.first, named.first), (lifetime.last, named.last)] {
             if end != named_end {
@@ -200,160 +201,4 @@ fn hold_through_loops(
     }
     holds.sort_unstable();
     holds
-}
-
-/// The first pass over the references: which values some block reads before it writes them.
-struct Exposure<'a> {
-    values: &'a [Value],
-    lifetimes: Vec<Lifetime>,
-    /// Where each value's dwords start in `written_in`.
-    first_dword: Vec<u32>,
-    /// By dword: one more than the last block that writes it, or zero.
-    written_in: Vec<u32>,
-    exposed: Vec<bool>,
-    several_blocks: Vec<bool>,
-}
-
-/// Where each value's dwords start when all are numbered in turn, and then their total.
-pub(super) fn number_dwords(sizes: impl Iterator<Item = u32>) -> Vec<u32> {
-    let ends = sizes.scan(0, |end, size| {
-        *end += size;
-        Some(*end)
-    });
-    std::iter::once(0).chain(ends).collect()
-}
-
-impl<'a> Exposure<'a> {
-    fn new(graph: &ControlFlowGraph, source: &Source, values: &'a [Value]) -> Result<Self> {
-        let first_dword = number_dwords(values.iter().map(|value| value.register.count()));
-        let unused = |value: &Value| {
-            let first = if value.fixed.is_some() { 0 } else { NodeId::MAX };
-            Lifetime { first, last: 0, uses: 0, lasting: false }
-        };
-        let mut pass = Self {
-            values,
-            lifetimes: values.iter().map(unused).collect(),
-            written_in: vec![0; first_dword[values.len()] as usize],
-            first_dword,
-            exposed: vec![false; values.len()],
-            several_blocks: vec![false; values.len()],
-        };
-        for (stamp, block) in (1..).zip(graph.blocks()) {
-            let start = block.instructions.start as NodeId;
-            for node in start..block.instructions.end as NodeId {
-                // Sources come last among the references, and are read first.
-                for reference in source.references(node).iter().rev() {
-                    let id = reference.register.id() as usize;
-                    let lifetime = &mut pass.lifetimes[id];
-                    lifetime.first = lifetime.first.min(node);
-                    lifetime.last = node;
-                    lifetime.uses += 1;
-                    pass.several_blocks[id] |= lifetime.first < start;
-                    let first = (pass.first_dword[id] + reference.register.offset()) as usize;
-                    let dwords =
-                        &mut pass.written_in[first..][..reference.register.count() as usize];
-                    pass.exposed[id] |= reference.reads && dwords.iter().any(|&b| b != stamp);
-                    if reference.writes {
-                        dwords.fill(stamp);
-                    }
-                }
-            }
-        }
-        let never_written = (0..values.len()).find(|&id| {
-            pass.exposed[id]
-                && values[id].fixed.is_none()
-                && pass.dwords(id).iter().all(|&b| b == 0)
-        });
-        match never_written.map(|id| values[id].describe()) {
-            Some(value) => Err(Error::internal(format!("{value} is read, but never written"))),
-            None => Ok(pass),
-        }
-    }
-
-    fn dwords(&self, id: usize) -> &[u32] {
-        &self.written_in[self.first_dword[id] as usize..self.first_dword[id + 1] as usize]
-    }
-
-    /// Solves liveness for the dwords of exposed values. Those that nothing writes hold nothing.
-    fn live_in(&self, graph: &ControlFlowGraph, source: &Source) -> LiveIn {
-        let sizes = self.values.iter().zip(&self.exposed);
-        let first_bit =
-            number_dwords(sizes.map(|(v, &exposed)| v.register.count() * u32::from(exposed)));
-        let words = (first_bit[self.values.len()] as usize).div_ceil(64);
-        let blocks = graph.blocks();
-        let mut live = vec![0u64; words * blocks.len()];
-        let mut written = live.clone();
-        let mut empty = vec![0u64; words];
-        for id in
-            (0..self.values.len()).filter(|&id| self.exposed[id] && self.values[id].fixed.is_none())
-        {
-            for (bit, _) in (first_bit[id]..).zip(self.dwords(id)).filter(|&(_, &block)| block == 0)
-            {
-                empty[bit as usize / 64] |= 1 << (bit % 64);
-            }
-        }
-        for (index, block) in blocks.iter().enumerate() {
-            let nodes = block.instructions.start as NodeId..block.instructions.end as NodeId;
-            let live = &mut live[index * words..][..words];
-            let written = &mut written[index * words..][..words];
-            for node in nodes {
-                for reference in source.references(node).iter().rev() {
-                    let Range { start, end } = reference.register.indices();
-                    let id = reference.register.id() as usize;
-                    if !self.exposed[id] {
-                        continue;
-                    }
-                    for (word, mask) in masks(first_bit[id] + start..first_bit[id] + end) {
-                        live[word] |= if reference.reads { mask & !written[word] } else { 0 };
-                        written[word] |= if reference.writes { mask } else { 0 };
-                    }
-                }
-            }
-            live.iter_mut().zip(&empty).for_each(|(live, empty)| *live &= !empty);
-        }
-        let mut changed = true;
-        while std::mem::take(&mut changed) {
-            for (index, block) in blocks.iter().enumerate().rev() {
-                for &successor in block.successors() {
-                    for word in 0..words {
-                        let own = index * words + word;
-                        let new = live[successor * words + word] & !written[own] & !live[own];
-                        live[own] |= new;
-                        changed |= new != 0;
-                    }
-                }
-            }
-        }
-        let crosses = self.exposed.iter().zip(&self.several_blocks).map(|(a, b)| a | b).collect();
-        LiveIn { first_bit, words, live, crosses }
-    }
-}
-
-/// The dwords that each block needs on entry.
-struct LiveIn {
-    first_bit: Vec<u32>,
-    words: usize,
-    live: Vec<u64>,
-    crosses: Vec<bool>,
-}
-
-impl LiveIn {
-    fn crosses_blocks(&self, id: u32) -> bool {
-        self.crosses[id as usize]
-    }
-
-    fn needs(&self, block: usize, id: u32) -> bool {
-        let mut words = masks(self.first_bit[id as usize]..self.first_bit[id as usize + 1]);
-        words.any(|(word, mask)| self.live[block * self.words + word] & mask != 0)
-    }
-}
-
-/// A run of bits, word by word.
-fn masks(Range { mut start, end }: Range<u32>) -> impl Iterator<Item = (usize, u64)> {
-    std::iter::from_fn(move || {
-        let bits = end.min((start | 63) + 1).checked_sub(start).filter(|&bits| bits > 0)?;
-        let word = (start as usize / 64, u64::MAX >> (64 - bits) << (start % 64));
-        start += bits;
-        Some(word)
-    })
 }

@@ -8,6 +8,7 @@ mod cost;
 mod dag;
 mod engine;
 mod lifetimes;
+mod liveness;
 mod locks;
 mod placement;
 mod policy;

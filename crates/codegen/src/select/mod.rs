@@ -3,6 +3,7 @@
 
 mod convert;
 mod derived;
+mod known;
 mod paired;
 mod scalar;
 mod vector;
@@ -12,6 +13,7 @@ use isa::{Instruction, Operand, Parameter, VirtualRegister};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use self::known::{Form, Known};
 use crate::{
     Context, Error,
     expr::{Arena, Expr, ExprId, Facts, MachineOp, Op, Type, Variance},
@@ -23,14 +25,6 @@ const EXPRESSION_ROOM: usize = 1 << 15;
 
 /// Expressions that lie side by side in registers.
 pub(crate) type Words = SmallVec<[ExprId; 8]>;
-
-/// A way of holding a value. A uniform boolean is 0 or 1 as a scalar, and any boolean can be a mask.
-#[derive(Clone, Copy)]
-enum Form {
-    Scalar,
-    Vector,
-    Mask,
-}
 
 /// Code that runs as a whole. What it computes is known until it ends.
 #[derive(Default)]
@@ -51,7 +45,7 @@ pub(crate) struct Selector {
     pub(crate) thread: ExprId,
     parameters: Vec<Parameter>,
     registers: Vec<VirtualRegister>,
-    known: Vec<[Option<VirtualRegister>; 3]>,
+    known: Known,
     scopes: Vec<Scope>,
     /// The scope that receives code: the innermost, except while hoisting.
     current: usize,
@@ -76,7 +70,7 @@ impl Selector {
             thread,
             parameters,
             registers,
-            known: Vec::new(),
+            known: Known::default(),
             scopes,
             current: 0,
             derived: Vec::new(),
@@ -95,7 +89,7 @@ impl Selector {
         self.ctx.release_arguments();
         let scope = self.scopes.pop().expect("scopes nest");
         self.current -= 1;
-        scope.known.iter().for_each(|&(id, form)| self.known[id.index()][form as usize] = None);
+        scope.known.iter().for_each(|&(id, form)| self.known.set(id, form, None));
         self.ctx.insert(scope.start, scope.hoisted);
     }
 
@@ -103,10 +97,7 @@ impl Selector {
     pub(crate) fn forget(&mut self) {
         self.ctx.release_arguments();
         for scope in &mut self.scopes {
-            scope
-                .known
-                .drain(..)
-                .for_each(|(id, form)| self.known[id.index()][form as usize] = None);
+            scope.known.drain(..).for_each(|(id, form)| self.known.set(id, form, None));
             scope.tuples.clear();
         }
     }
@@ -279,14 +270,11 @@ impl Selector {
     }
 
     fn lookup(&self, id: ExprId, form: Form) -> Option<VirtualRegister> {
-        self.known.get(id.index())?[form as usize]
+        self.known.get(id, form)
     }
 
     fn remember(&mut self, id: ExprId, form: Form, register: VirtualRegister) {
-        if self.known.len() <= id.index() {
-            self.known.resize(id.index() + 1, [None; 3]);
-        }
-        self.known[id.index()][form as usize] = Some(register);
+        self.known.set(id, form, Some(register));
         self.scopes[self.current].known.push((id, form));
     }
 

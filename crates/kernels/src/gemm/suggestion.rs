@@ -2,7 +2,7 @@
 
 use gpu_arch::{DataType, Processor};
 
-use crate::{Error, GemmSpec};
+use crate::{Error, GemmSpec, Scales};
 
 /// A request, and how it differs from the one that failed.
 type Neighbour = (GemmSpec, String);
@@ -83,10 +83,10 @@ impl GemmSpec {
         let output =
             if self.accumulator() == DataType::I32 { DataType::I32 } else { DataType::F32 };
         let unscaled = |ty| {
-            (
-                Self::new(self.target, ty).with_layout(self.layout),
-                format!("{ty} for both A and B, no scales"),
-            )
+            let output = Self::default_output(ty);
+            let spec = Self { type_a: ty, type_b: ty, scales: Scales::None, ..plain.clone() };
+            let change = format!("{ty} for A and B, {output} for C and D, no scales");
+            (spec.with_type_c(output).with_type_d(output), change)
         };
         let elsewhere = |&processor: &Processor| {
             (

@@ -94,12 +94,13 @@ pub(crate) struct Sketch([u64; 2]);
 impl Sketch {
     #[inline]
     pub(crate) fn of(span: Span) -> Self {
-        let (first, end) = (u32::from(span.start / 4), u32::from(span.end).div_ceil(4));
-        if first % 64 + (end - first) > 64 {
-            return Self([u64::MAX; 2]);
+        let (first, last) = (u32::from(span.start / 4), u32::from(span.end.wrapping_sub(1) / 4));
+        if (first ^ last) >= 64 {
+            return Self([if span.end > span.start { u64::MAX } else { 0 }; 2]);
         }
-        let bits = u64::MAX.unbounded_shr(64 - (end - first)) << (first % 64);
-        Self(if first & 64 == 0 { [bits, 0] } else { [0, bits] })
+        let bits = (2u64 << (last % 64)).wrapping_sub(1 << (first % 64));
+        let high = u64::from(first >> 6 & 1).wrapping_neg();
+        Self([bits & !high, bits & high])
     }
 
     #[inline]

@@ -215,7 +215,7 @@ impl Step {
         traits: &Traits,
         banks: u8,
     ) {
-        let written = instruction.dsts().len();
+        let (written, mut sketch) = (instruction.dsts().len(), traits.implicit_sketch);
         for (position, (operand, info)) in instruction.described_operands().enumerate() {
             let Some(mut register) = operand.register() else { continue };
             if banks != 0 && register.kind() == RegisterKind::Vector && register.base() < 256 {
@@ -223,21 +223,22 @@ impl Step {
                 register = register.part(256 * u32::from(bank), register.count());
             }
             let Some((span, bank)) = Span::of(register) else { continue };
+            sketch.add(Sketch::of(span));
             let mut read = traits.read_access(info);
             if position < written {
                 if info.name != OperandName::Data || returns(instruction, opcode) {
-                    self.push(Use { span, access: Access::Write, bank });
+                    self.uses.push(Use { span, access: Access::Write, bank });
                 }
                 // A d16 load merges its half into the register when it returns, not when it issues.
                 let marked = operand.is_inout().then_some(Access::Read);
                 read = read.or(marked).filter(|_| !opcode.is(OpcodeFlags::D16));
             }
             if let Some(access) = read {
-                self.push(Use { span, access, bank });
+                self.uses.push(Use { span, access, bank });
             }
         }
         traits.implicit.iter().for_each(|&operand| self.uses.push(operand));
-        self.sketch.add(traits.implicit_sketch);
+        self.sketch.add(sketch);
         let early_m0 = const { Kinds::of(&[Kind::EarlyM0Reader, Kind::ToLds]) };
         if self.kinds.intersects(early_m0) && opcode.processor().generation() == Generation::Gfx9 {
             self.add(Register::M0, Access::Implicit);
@@ -250,7 +251,6 @@ impl Step {
         }
     }
 
-    #[inline(always)]
     fn push(&mut self, operand: Use) {
         self.sketch.add(Sketch::of(operand.span));
         self.uses.push(operand);
