@@ -172,3 +172,15 @@ fn sizes_that_split_a_byte_are_refused() {
     assert_eq!(status, 2);
     assert!(object["error"].as_str().unwrap().contains("cannot be launched"), "{object}");
 }
+
+#[test]
+fn each_round_of_a_store_from_agprs_has_its_own_rows_and_columns() {
+    for flags in [
+        "--size 256x300x16",
+        "--size 264x200x16 --beta 2 --type-c f32",
+        "--size 259x200x16 --beta 2 --arch gfx908",
+        "--size 200x259x16 --epilogue acc+bias_row*scale_col",
+    ] {
+        passes(&format!("--tile 256x256x32 {flags}"));
+    }
+}

@@ -145,3 +145,24 @@ fn every_opcode_survives_decoding_and_encoding() {
         }
     }
 }
+
+#[test]
+fn an_instruction_is_encoded_alike_after_one_that_resembles_it() {
+    for (processor, first, second) in [
+        (Gfx942, "v_add_f32 v0, v1, v2", "v_add_f32 v255, v7, v128"),
+        (Gfx942, "v_add_f32 v0, 0.0, v2", "v_add_f32 v0, -0.0, v2"),
+        (Gfx942, "v_fma_f32 v0, v1, v2, v3", "v_fma_f32 v0, -v4, v2, v3"),
+        (Gfx942, "ds_read_b32 v0, v1", "ds_read_b32 a0, v1"),
+        (Gfx942, "ds_read_b64 v[0:1], v1", "ds_read_b64 v[1:2], v1"),
+        (Gfx1201, "v_add_f16 v0, v1, v2", "v_add_f16 v200, v1, v2"),
+        (
+            Gfx942,
+            "v_mfma_f32_32x32x8_f16 v[0:15], v[32:33], v[34:35], v[0:15]",
+            "v_mfma_f32_32x32x8_f16 v[0:15], v[32:33], v[34:35], v[2:17]",
+        ),
+    ] {
+        let code = |text: &str| encode(&parse(processor, text)).ok();
+        let apart = code(second).map(|second| [code(first).unwrap(), second].concat());
+        assert_eq!(code(&format!("{first}\n{second}")), apart, "{second}");
+    }
+}

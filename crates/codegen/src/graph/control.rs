@@ -4,7 +4,7 @@ use petgraph::graph::NodeIndex;
 
 use super::{
     Body, Builder, GraphError, IntoValue, Node, Region, Term, Value,
-    builder::{Checked, Draft},
+    draft::{Checked, Draft},
     value::broadcast,
 };
 use crate::expr::{Facts, Type, ValueId, Variance};

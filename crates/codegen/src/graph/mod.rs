@@ -26,8 +26,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod blocking;
 mod builder;
 mod control;
+mod draft;
 mod interpret;
 mod node;
 mod operators;
@@ -36,6 +38,7 @@ mod tensor;
 mod tile;
 mod value;
 
+pub use blocking::Blocking;
 pub use builder::Builder;
 pub use control::Loop;
 use gpu_arch::DataType;
@@ -44,7 +47,7 @@ use isa::{Parameter, ScratchPolicy};
 pub(crate) use node::{Access, Body, Edge, Node, Reduction, Region, Shape, Term};
 use petgraph::graph::{DiGraph, NodeIndex};
 pub(crate) use tensor::whole_byte_elements;
-pub use tensor::{Blocking, Pointer, Tensor};
+pub use tensor::{Pointer, Tensor};
 pub use value::{IntoValue, Value};
 
 use crate::expr::{Arena, ExprId, Type, ValueId};

@@ -4,7 +4,7 @@ use gpu_arch::DataType;
 
 use super::{
     Axis, GraphError, Node, Reduction, Term, Value,
-    builder::{Checked, Draft},
+    draft::{Checked, Draft},
     value::broadcast,
 };
 use crate::expr::{Expr, Type, Variance};

@@ -5,7 +5,7 @@ use gpu_arch::DataType;
 pub(super) use self::sealed::Beside;
 use super::{
     Builder, GraphError, Shape, Term,
-    builder::{Checked, Draft},
+    draft::{Checked, Draft},
 };
 use crate::expr::{Expr, Op, Type, Variance};
 

@@ -106,14 +106,16 @@ impl Plan<'_> {
             None => 1 + u32::from(bytes(2) <= room),
         };
         let buffers = if any_direct { stages } else { stages.min(1 + u32::from(bytes(2) <= room)) };
-        let Some(spare) = room.checked_sub(bytes(buffers)) else {
+        if bytes(buffers) > room {
             let stages = if buffers > 1 { format!(" in {buffers} stages") } else { String::new() };
             let message = format!(
                 "the operand tiles need {} bytes of LDS{stages}, and {processor} has {room}",
                 bytes(buffers)
             );
             return Err(Error::limit(Resource::Lds, message));
-        };
+        }
+        // Padding must not cost the second workgroup its room.
+        let spare = if 2 * bytes(buffers) <= room { room / 2 } else { room } - bytes(buffers);
         let slack = spare as u32 / buffers / values.len().max(1) as u32;
         let register_sets = stages - buffers + 1;
         let periods = stagings().map(|staging| staging.batch * staging.buffers(buffers));
