@@ -82,10 +82,19 @@ impl Lowering<'_> {
             nothing_to_fetch = self.code.exprs.binary(Op::And, nothing_to_fetch, is_off);
         }
         let limit = if formula.reads_accumulators() { ACCUMULATOR_ROUND } else { u32::MAX };
-        let whole = Share { formula, layout, shift: [self.code.exprs.int(0); 2] };
         self.code.ctx.keep_order(true);
-        // What every round and case needs is computed once.
+        // What every case and round needs is computed once.
         self.code.scalar_register(target.base);
+        if layout.len() > limit {
+            for uniform in [nothing_to_fetch, self.span(target)] {
+                self.code.scalar(uniform);
+            }
+            let cursor = self.cursor(target, &layout);
+            for offset in [cursor.line, cursor.byte] {
+                self.code.value(offset);
+            }
+        }
+        let whole = Share { formula, layout, shift: [self.code.exprs.int(0); 2] };
         self.in_rounds(&whole, limit, |this, share| {
             this.either("store", &[nothing_to_fetch, all_regular], |this, case| match case {
                 0 => {

@@ -199,6 +199,9 @@ impl Selector {
         self.hoisted(innermost.expect("a tuple has words"), |this| {
             let dwords = words.iter().map(|&word| this.dwords(word)).sum();
             let tuple = this.ctx.register(RegisterFile::Vector, dwords);
+            if words.len() == 4 {
+                this.prepare_sources(words);
+            }
             this.write_all(words, tuple);
             this.scopes[this.current].tuples.insert(words.into(), tuple);
             tuple

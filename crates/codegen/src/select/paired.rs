@@ -5,7 +5,7 @@ use isa::{Operand, VirtualRegister};
 use smallvec::SmallVec;
 
 use super::{Form, Selector};
-use crate::expr::{Expr, ExprId, Op, Type};
+use crate::expr::{Expr, ExprId, MachineOp, Op, Type};
 
 impl Selector {
     /// Computes `pair` into the aligned VGPRs `dst` with one instruction, if that saves one.
@@ -27,6 +27,23 @@ impl Selector {
             let both = self.tuple(&pair);
             self.remember(pair[0], Form::Vector, both.part(0, 1));
             self.remember(pair[1], Form::Vector, both.part(1, 1));
+        }
+    }
+
+    /// Computes the packed results that a few `words` read, so that none is read by the very next
+    /// instruction, which would take a nop.
+    pub(super) fn prepare_sources(&mut self, words: &[ExprId]) {
+        for &word in words {
+            let halves = self.fusable(word, Op::Machine(MachineOp::Join(16)));
+            let widened = |half| self.fusable(half, Op::Convert).map(|[wide, ..]| wide);
+            if let Some((low, high)) = halves.and_then(|[a, b, _]| widened(a).zip(widened(b))) {
+                self.prepare_paired([low, high]);
+            }
+        }
+        for &pair in words.as_chunks().0 {
+            for source in self.packed_form(pair).into_iter().flat_map(|(_, sources)| sources) {
+                self.tuple(&source);
+            }
         }
     }
 
