@@ -116,7 +116,8 @@ fn describe(timing: &Timing, program: &Program) -> Result<String, fmt::Error> {
         writeln!(text, "  the model is not calibrated for {}", program.processor())?;
     }
     let program = program.expanded();
-    profile(&mut text, &timing.profile, &program, "per wave")?;
+    let loss = if *matrix_floor > 0 { "matrix idle" } else { "cycles" };
+    profile(&mut text, &timing.profile, &program, "per wave", loss)?;
     if let Some(main) = &timing.main_loop {
         write!(
             text,
@@ -129,12 +130,18 @@ fn describe(timing: &Timing, program: &Program) -> Result<String, fmt::Error> {
             write!(text, ", matrix unit {:.1}% busy", 100.0 * main.mfma_busy)?;
         }
         writeln!(text)?;
-        profile(&mut text, &main.profile, &program, "per wave and iteration")?;
+        profile(&mut text, &main.profile, &program, "per wave and iteration", loss)?;
     }
     Ok(text)
 }
 
-fn profile(text: &mut String, profile: &Profile, program: &Program, per: &str) -> fmt::Result {
+fn profile(
+    text: &mut String,
+    profile: &Profile,
+    program: &Program,
+    per: &str,
+    loss_name: &str,
+) -> fmt::Result {
     let causes = profile.stalls.ranked().into_iter().filter(|&(_, cycles)| cycles >= 0.5);
     let causes: Vec<_> = causes.map(|(cause, cycles)| format!("{cause} {cycles:.0}")).collect();
     let causes = if causes.is_empty() { "none".into() } else { causes.join(", ") };
@@ -149,7 +156,7 @@ fn profile(text: &mut String, profile: &Profile, program: &Program, per: &str) -
         writeln!(
             text,
             "  {:>6} {:>11} {:>7} {:13}{:>9}",
-            "line", "matrix idle", "stall", "", "conflicts"
+            "line", loss_name, "stall", "", "conflicts"
         )?;
     }
     for time in worst.into_iter().take(ROWS) {
