@@ -1,18 +1,33 @@
 //! A threaded C program, on the shared and the static library, under AddressSanitizer's leak check;
 //! and one that launches a kernel on the stand-in for HIP.
 
-use std::{collections::BTreeSet, env, fs, process::Command};
+use std::{collections::BTreeSet, fs, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 use super::Corpus;
-use crate::tools::{capture, run, workspace};
+use crate::tools::{capture, cargo, run, workspace};
+
+/// Builds the libraries with these file names, as the tests' build does, so that it is reused.
+/// If this task depended on them instead, `cargo xtask` would compile all machine code twice.
+fn built<const N: usize>(names: [&str; N]) -> Result<[PathBuf; N]> {
+    let flags = ["build", "--workspace", "--lib", "--tests", "--quiet", "--message-format=json"];
+    let messages = run(cargo().args(flags), b"")?;
+    let mut files = Vec::new();
+    for message in serde_json::Deserializer::from_slice(&messages).into_iter::<Value>() {
+        let message = message?;
+        let made = message["filenames"].as_array().into_iter().flatten();
+        files.extend(made.filter_map(Value::as_str).map(PathBuf::from));
+    }
+    let found = names.map(|name| files.iter().find(|file| file.ends_with(name)).cloned());
+    ensure!(found.iter().all(Option::is_some), "Cargo did not build all of {names:?}");
+    Ok(found.map(Option::unwrap_or_default))
+}
 
 pub(super) fn check(_: &Corpus) -> Result<String> {
-    // This task depends on the package, so Cargo has built both libraries.
-    let libraries = env::current_exe()?.with_file_name("deps");
-    let (shared, archive) =
-        (libraries.join("libwavesmith_capi.so"), libraries.join("libwavesmith_capi.a"));
+    let [shared, archive, hip] =
+        built(["libwavesmith_capi.so", "libwavesmith_capi.a", "libstand_in_hip.so"])?;
     let (package, folder) = (workspace().join("crates/capi"), tempfile::tempdir()?);
     let program = folder.path().join("threads");
     let execute = |compiler: &str, flags: &[&str], library| {
@@ -55,7 +70,7 @@ pub(super) fn check(_: &Corpus) -> Result<String> {
 
     let mut host = Command::new("gcc");
     host.args(["-Wall", "-Werror", "-D__HIP_PLATFORM_AMD__", "-I"]).arg(package.join("include"));
-    host.arg(package.join("examples/launch.c")).arg(&shared).arg(stand_in_hip::library());
+    host.arg(package.join("examples/launch.c")).arg(&shared).arg(hip);
     run(host.arg("-o").arg(&program), b"")?;
     let printed = String::from_utf8(run(&mut Command::new(&program), b"")?)?;
     ensure!(printed == "16\n", "half of 1·4 + 2·5 + 3·6 is not {printed}");
