@@ -6,6 +6,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use gpu_arch::Processor;
 
+const TRUE16: &str = "-mattr=+real-true16";
+
 /// What `llvm-mc` made of one line.
 #[derive(Clone, Debug, Default)]
 pub struct Assembled {
@@ -32,7 +34,7 @@ pub fn assemble_lines(
     processor: Processor,
     lines: &[impl AsRef<str>],
 ) -> Result<Vec<Result<Assembled, String>>> {
-    run(processor, lines, &[])
+    run_whole(processor, lines, &[])
 }
 
 /// Like [`assemble_lines`], for lines that name the halves of VGPRs, as in `v1.h`.
@@ -43,7 +45,7 @@ pub fn assemble_true16_lines(
     processor: Processor,
     lines: &[impl AsRef<str>],
 ) -> Result<Vec<Result<Assembled, String>>> {
-    run(processor, lines, &["-mattr=+real-true16"])
+    run(processor, lines, &[TRUE16])
 }
 
 /// Like [`assemble_lines`], and also names LLVM's opcode for each line.
@@ -51,7 +53,36 @@ pub(crate) fn identify_lines(
     processor: Processor,
     lines: &[impl AsRef<str>],
 ) -> Result<Vec<Result<Assembled, String>>> {
-    run(processor, lines, &["-show-inst"])
+    run_whole(processor, lines, &["-show-inst"])
+}
+
+/// Whether LLVM knows the line's opcode only in true16 syntax.
+pub(crate) fn needs_halves(line: &str) -> bool {
+    ["v_mov_b16", "v_swap_b16"].iter().any(|name| line.trim_start().starts_with(name))
+}
+
+/// Assembles lines that name whole VGPRs. Where LLVM needs halves, they stand for the low ones.
+fn run_whole(
+    processor: Processor,
+    lines: &[impl AsRef<str>],
+    options: &[&str],
+) -> Result<Vec<Result<Assembled, String>>> {
+    let mut answers = run(processor, lines, options)?;
+    let needy: Vec<_> = (0..lines.len()).filter(|&at| needs_halves(lines[at].as_ref())).collect();
+    let low = |piece: &str| {
+        let word = piece.trim_end_matches(|c: char| !c.is_ascii_alphanumeric());
+        let is_vgpr = word.strip_prefix('v').is_some_and(|index| index.parse::<u32>().is_ok());
+        if is_vgpr { format!("{word}.l{}", &piece[word.len()..]) } else { piece.to_owned() }
+    };
+    let respell = |&at: &usize| -> String {
+        lines[at].as_ref().split_inclusive([' ', '|', '-', '(', ')']).map(low).collect()
+    };
+    let respelled: Vec<_> = needy.iter().map(respell).collect();
+    let options = [options, &[TRUE16]].concat();
+    for (at, answer) in needy.into_iter().zip(run(processor, &respelled, &options)?) {
+        answers[at] = answer.map(|own| Assembled { text: own.text.replace(".l", ""), ..own });
+    }
+    Ok(answers)
 }
 
 fn run(

@@ -6,7 +6,9 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::{ptr, slice};
 
 use anyhow::{Context, Result, ensure};
-use gpu_arch::Processor;
+use gpu_arch::{Generation, Processor};
+
+use crate::assembler::needs_halves;
 use libloading::Library;
 
 /// The structs below mirror this version's headers, so no other will do.
@@ -179,8 +181,13 @@ impl Llvm {
         }
     }
 
+    /// A disassembler that names whole VGPRs, even for the opcodes that only true16 syntax has.
     pub(crate) fn disassembler(&self, processor: Processor) -> Result<Disassembler<'_>> {
-        self.disassembler_with(processor, c"")
+        let mut plain = self.disassembler_with(processor, c"")?;
+        if processor.generation() == Generation::Gfx12 {
+            plain.true16 = Some(Box::new(self.true16_disassembler(processor)?));
+        }
+        Ok(plain)
     }
 
     /// A disassembler that names the halves of VGPRs, as in `v1.h`.
@@ -210,6 +217,7 @@ impl Llvm {
                 context,
                 run: self.library.get(b"LLVMDisasmInstruction")?,
                 dispose: self.library.get(b"LLVMDisasmDispose")?,
+                true16: None,
             })
         }
     }
@@ -222,6 +230,7 @@ pub(crate) struct Disassembler<'a> {
     context: *mut c_void,
     run: libloading::Symbol<'a, Run>,
     dispose: libloading::Symbol<'a, unsafe extern "C" fn(*mut c_void)>,
+    true16: Option<Box<Self>>,
 }
 
 impl Disassembler<'_> {
@@ -232,8 +241,12 @@ impl Disassembler<'_> {
         let length = unsafe {
             (self.run)(self.context, bytes.as_ptr(), 16, 0, text.as_mut_ptr(), text.len())
         };
-        let text = CStr::from_bytes_until_nul(&text).ok()?.to_str().ok()?;
-        (length > 0).then(|| (text.trim().to_owned(), length))
+        if length == 0 {
+            let (text, length) = self.true16.as_ref()?.disassemble(word)?;
+            let is_low = needs_halves(&text) && !text.contains(".h");
+            return is_low.then(|| (text.replace(".l", ""), length));
+        }
+        Some((CStr::from_bytes_until_nul(&text).ok()?.to_str().ok()?.trim().to_owned(), length))
     }
 }
 
