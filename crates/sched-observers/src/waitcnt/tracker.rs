@@ -24,6 +24,8 @@ pub(crate) struct WaitTracker {
     expert_mode: bool,
     /// Whether no operation has issued since a wait for all arithmetic.
     alu_is_idle: bool,
+    /// In expert mode, the vector instructions that may still issue before every WMMA has finished.
+    wmma_shadow: u8,
     queues: Vec<Queue>,
 }
 
@@ -40,6 +42,7 @@ impl WaitTracker {
             assume_overlap: overlap,
             expert_mode: false,
             alu_is_idle: false,
+            wmma_shadow: 0,
             queues: Vec::new(),
         }
     }
@@ -238,6 +241,12 @@ impl WaitTracker {
     fn order_results(&mut self, unit: Unit, step: &Step, origin: u32) {
         // A scaled WMMA counts twice.
         let extra = usize::from(step.is(OpcodeFlags::SCALED));
+        // The CDNA5 manual lets arithmetic read any WMMA's result once eight others have passed.
+        self.wmma_shadow =
+            if unit == Unit::Matrix { 9 } else { self.wmma_shadow.saturating_sub(1) };
+        if self.wmma_shadow == 0 && self.processor == Processor::Gfx1250 {
+            self.queue(Counter::VaVdst, Order::Unit(Unit::Matrix)).retire(0);
+        }
         for queue in self.queues.iter_mut().filter(|queue| queue.counter == Counter::VaVdst) {
             let own = queue.order == Order::Unit(unit);
             if !own {
@@ -410,6 +419,8 @@ impl Tracker for WaitTracker {
     fn join(&mut self, other: &Self) -> bool {
         let mut changed =
             (other.expert_mode && !self.expert_mode) || (self.alu_is_idle && !other.alu_is_idle);
+        changed |= other.wmma_shadow > self.wmma_shadow;
+        self.wmma_shadow = self.wmma_shadow.max(other.wmma_shadow);
         self.alu_is_idle &= other.alu_is_idle;
         self.expert_mode |= other.expert_mode;
         for queue in other.queues.iter().filter(|queue| queue.depth > 0) {

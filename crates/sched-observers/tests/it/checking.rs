@@ -138,6 +138,21 @@ fn expert_mode_leaves_vgpr_order_to_the_program() {
 }
 
 #[test]
+fn in_expert_mode_a_wmma_is_over_once_arithmetic_may_read_its_result() {
+    let code = |moves: usize| {
+        format!(
+            "s_setreg_imm32_b32 hwreg(26, 0, 2), 2
+             v_wmma_f32_16x16x32_f16 v[0:7], v[8:15], v[8:15], v[0:7]
+             {}ds_store_b32 v20, v0",
+            "v_mov_b32 v21, 0\n".repeat(moves)
+        )
+    };
+    assert_finds("gfx1250", &code(9), &[]);
+    let missing = "11<-2 missing-wait: insert `s_wait_alu depctr_va_vdst(0)` before it";
+    assert_finds("gfx1250", &code(8), &[missing]);
+}
+
+#[test]
 fn fix_keeps_comments_indentation_and_line_endings() {
     let text = "; head\n  ds_read_b32 v1, v0 // why\n\n  + s_waitcnt lgkmcnt(0)\n  V_READFIRSTLANE_B32 s0, v1\n\t+ s_nop 4\n\tglobal_store_dword v0, v1, s[0:1]";
     assert_fixes("gfx942", text);
