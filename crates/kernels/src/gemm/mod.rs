@@ -3,6 +3,7 @@
 mod distribution;
 mod graph;
 mod problem;
+mod product;
 mod reference;
 mod spec;
 mod suggestion;

@@ -6,30 +6,19 @@ use fastrand::Rng;
 use gpu_arch::DataType;
 use isa::ArgValues;
 
-use super::{CBuffer, GemmProblem, GemmSpec, Scales};
+use super::{
+    CBuffer, GemmProblem, GemmSpec, Scales,
+    product::{Factor, Product},
+};
 use crate::{
     Data, Epilogue, Error, Expected, Input, Output, TensorLayout, Trial,
     epilogue::{Along, Leaf},
     settings::require,
-    trial::{check_sizes, dot, summation_error},
+    trial::{check_sizes, summation_error},
 };
 
 /// Scales of exact data are powers of two from `2^-SCALE_RANGE` to `2^SCALE_RANGE`.
 const SCALE_RANGE: i32 = 2;
-
-/// op(A) by rows or op(B) by columns, with its block scales applied.
-struct Factor {
-    values: Vec<f64>,
-    lines: usize,
-    batches: usize,
-    k: usize,
-}
-
-impl Factor {
-    fn line(&self, batch: usize, line: usize) -> &[f64] {
-        &self.values[(batch % self.batches * self.lines + line) * self.k..][..self.k]
-    }
-}
 
 /// A trial's arguments, as they are gathered.
 struct Arguments<'a> {
@@ -84,15 +73,18 @@ impl Arguments<'_> {
         let scales =
             spec.scales.is_mx().then(|| self.add_block_scales(name, lines, layout)).transpose()?;
         let (lines, k, batches) = (lines as usize, k as usize, layout.shape[2] as usize);
-        let count = if matrix.is_read() { batches * lines * k } else { 0 };
-        let mut values = Vec::with_capacity(count);
-        for index in 0..count {
-            let (step, line, batch) = (index % k, index / k % lines, index / k / lines);
-            let value = matrix.get(if along_k { [step, line, batch] } else { [line, step, batch] });
-            let block = step / GemmSpec::MX_BLOCK as usize;
-            values.push(
-                value * scales.as_ref().map_or(1.0, |scales| scales.get([block, line, batch])),
-            );
+        let mut values = vec![0.0; if matrix.is_read() { batches * lines * k } else { 0 }];
+        for (index, values) in values.chunks_mut(k.max(1)).enumerate() {
+            let (line, batch) = (index % lines, index / lines);
+            if along_k {
+                values.copy_from_slice(matrix.line([line, batch]));
+            } else {
+                (0..k).for_each(|step| values[step] = matrix.get([line, step, batch]));
+            }
+            let scales = scales.iter().flat_map(|scales| scales.line([line, batch]));
+            for (block, scale) in values.chunks_mut(GemmSpec::MX_BLOCK as usize).zip(scales) {
+                block.iter_mut().for_each(|value| *value *= scale);
+            }
         }
         Ok(Factor { values, lines, batches, k })
     }
@@ -243,10 +235,14 @@ impl GemmProblem {
         let (accumulator, arithmetic) = (spec.accumulator(), spec.epilogue_type());
         // The smallest nonzero product of exact data, which every partial sum is a multiple of.
         let quantum = if spec.scales.is_mx() { 2f64.powi(-2 * SCALE_RANGE) } else { 1.0 };
+        let is_exact =
+            move |magnitude| data == Data::Integers && magnitude < quantum * 2f64.powi(24);
+        let may_round = !is_exact(a.largest() * b.largest() * f64::from(self.k));
+        let product = Product::new(a, b, may_round);
+        let relative_error = summation_error(accumulator, self.k as usize);
         let expected = move |[row, column, batch]: [usize; 3]| {
-            let (sum, magnitude) = dot(a.line(batch, row), b.line(batch, column));
-            let exact = data == Data::Integers && magnitude / quantum < 2f64.powi(24);
-            let error = if exact { 0.0 } else { summation_error(accumulator, a.k) * magnitude };
+            let (sum, magnitude) = product.at([row, column, batch]);
+            let error = if is_exact(magnitude) { 0.0 } else { relative_error * magnitude };
             let acc = tensor_scales.iter().fold(Expected::new(sum, error), |acc, &scale| {
                 Epilogue::multiply(acc, Expected::new(scale, 0.0), arithmetic)
             });

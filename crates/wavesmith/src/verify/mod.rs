@@ -4,8 +4,8 @@ mod graph;
 mod outcome;
 mod staged;
 
-use gpu_arch::Target;
-use isa::PackedLaunch;
+use gpu_arch::{OpcodeClass, OperandName, Target};
+use isa::{DescriptorField, PackedLaunch, Program, Register};
 use kernels::{Problem, Spec};
 pub use outcome::{Run, Verification};
 pub(crate) use staged::{Staged, check_tensor_bytes, declared_scalars};
@@ -49,7 +49,17 @@ pub(crate) fn check_work(spec: &Spec, problem: &Problem) -> Result<(), Error> {
     Ok(())
 }
 
+/// Whether some buffer access has a scalar offset, which the range checks of gfx9 may or may not count.
+fn depends_on_soffset(program: &Program) -> bool {
+    let accesses =
+        program.instructions.iter().filter(|record| record.class() == Some(OpcodeClass::Buffer));
+    let mut offsets = accesses.filter_map(|access| access.operand(OperandName::Offset));
+    !program.processor().buffer_descriptor().soffset_is_checked
+        && offsets.any(|offset| offset.int() != Some(0) && offset != Register::NULL.into())
+}
+
 /// One way in which hardware may run a kernel.
+#[derive(Clone, Copy)]
 struct Conditions {
     description: &'static str,
     soffset: Soffset,
@@ -104,15 +114,19 @@ impl Kernel {
             check_work(spec, &problem)?;
         }
         let [usual, unusual] = Conditions::both(spec.target(), options.seed);
-        let other_reading = matches!(unusual.soffset, Soffset::Unchecked);
+        let preloads =
+            self.description().descriptor.enabled(DescriptorField::UserSgprKernargPreloadLength);
+        let description = if preloads { "arguments not preloaded" } else { "" };
+        let unaided = Conditions { description, preload: false, ..usual };
         let cooperates =
             self.description().launch.as_ref().is_some_and(|rule| !rule.workspaces.is_empty());
 
         let [first, second] = problem.data();
         let mut runs = Vec::new();
-        for (data, problem, repeated) in [
-            (first, problem.clone().padded(), other_reading),
-            (second, problem.clone(), cooperates),
+        // A run is repeated only where the other conditions can change it.
+        for (data, problem, usual, repeated) in [
+            (first, problem.clone().padded(), usual, depends_on_soffset(self.program())),
+            (second, problem.clone(), unaided, cooperates),
         ] {
             let trial = spec.trial(&problem, data, options.seed)?;
             let mut earlier = None;
