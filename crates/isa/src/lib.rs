@@ -56,7 +56,7 @@ pub use metadata::Metadata;
 pub use operand::{Half, Operand, Value};
 pub use parse::{ParseError, ParseErrorKind, ParseOptions, parse};
 pub use print::Verbosity;
-pub use program::{Module, Program};
+pub use program::{Module, Program, StaticData};
 pub use register::{Register, RegisterKind, VirtualRegister};
 pub use status::{CoexecCategory, DisallowedCoexec, InstructionStatus};
 pub use summary::{InstructionMix, Summary};

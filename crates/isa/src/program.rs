@@ -71,12 +71,26 @@ pub struct Module {
     pub target: Target,
     /// Its kernels, and any code outside them, in file order.
     pub programs: Vec<Program>,
+    /// Its tables and variables. Empty unless it is assembly whose code names a symbol.
+    pub data: StaticData,
+}
+
+/// What a file's data sections hold, one after another.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StaticData {
+    /// The contents, with zeros in place of addresses.
+    pub bytes: Vec<u8>,
+    /// Each label and its offset.
+    pub labels: Vec<(String, usize)>,
+    /// The offset of each 64-bit address, and its expression: `table+4`.
+    pub pointers: Vec<(usize, String)>,
 }
 
 impl Module {
     /// A module of `programs`.
     pub fn new(target: Target, programs: Vec<Program>) -> Self {
-        Self { target, programs }
+        Self { target, programs, data: StaticData::default() }
     }
 
     /// The kernel called `name`.

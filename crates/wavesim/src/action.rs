@@ -4,12 +4,12 @@ use gpu_arch::{OpcodeClass, OpcodeFlags, OperandName};
 use isa::{Label, WaitCount};
 
 use crate::{
-    alu::{self, Arithmetic, part::Field},
+    alu::{self, Arithmetic, number::Type, part::Field},
     lanes::LaneOp,
     matrix::{Product, Shapes},
     operands::Operands,
     registers::{EXEC, SCC, VCC},
-    transfer::{Transfer, reaches_device},
+    transfer::{TensorMove, Transfer, reaches_device},
 };
 
 /// The `hwreg` id of MODE.
@@ -35,6 +35,7 @@ pub(crate) enum Action {
     Lanes(Box<LaneOp>),
     Matrix(Product),
     Transfer(Box<Transfer>),
+    Tensor(TensorMove),
     WriteBack,
     Invalidate,
     WriteBackAndInvalidate,
@@ -43,6 +44,15 @@ pub(crate) enum Action {
     Branch {
         label: Label,
         tested: Option<(usize, bool)>,
+    },
+    GetPc {
+        to: usize,
+    },
+    /// To an address, or by a distance. A call leaves the way back in `link`.
+    Jump {
+        to: Field,
+        relative: bool,
+        link: Option<usize>,
     },
     Barrier {
         signals: bool,
@@ -87,6 +97,7 @@ impl Action {
             {
                 Self::Lanes(Box::new(LaneOp::decode(operands)?))
             }
+            OpcodeClass::Tensor => Self::Tensor(TensorMove::decode(operands)?),
             OpcodeClass::Matrix => Self::Matrix(Product::decode(operands, lanes, shapes)?),
             OpcodeClass::Salu | OpcodeClass::Valu | OpcodeClass::Trans | OpcodeClass::Dot => {
                 let (mut arithmetic, scalar) = alu::decode(operands)?;
@@ -136,6 +147,10 @@ impl Action {
         };
         let destination = || operands.named(OperandName::Dst);
         let source = || operands.word(OperandName::Src0);
+        let jump = |relative, link| {
+            let to = operands.field(operands.sources().first()?, Type::Signed(64))?;
+            Some(Self::Jump { to, relative, link })
+        };
         let hardware =
             operands.immediate().map(|code| (code & 63, code >> 6 & 31, (code >> 11 & 31) + 1));
         let set_mode =
@@ -151,6 +166,10 @@ impl Action {
             "s_cbranch_vccnz" => branch(Some((VCC, false))),
             "s_cbranch_execz" => branch(Some((EXEC, true))),
             "s_cbranch_execnz" => branch(Some((EXEC, false))),
+            "s_getpc_b64" | "s_get_pc_i64" => Some(Self::GetPc { to: destination()?.scalar()? }),
+            "s_setpc_b64" | "s_set_pc_i64" => jump(false, None),
+            "s_swappc_b64" | "s_swap_pc_i64" => jump(false, Some(destination()?.scalar()?)),
+            "s_add_pc_i64" => jump(true, None),
             "s_barrier" => barrier(true, true, false),
             "s_barrier_signal" => barrier(true, false, false),
             "s_barrier_signal_isfirst" => barrier(true, false, true),

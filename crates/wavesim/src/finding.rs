@@ -17,7 +17,8 @@ pub enum FindingKind {
     WaitStates,
     /// Two waves touched the same LDS, one to write, without a wait and a barrier between.
     LdsRace,
-    /// Two workgroups touched the same memory, one to write, without release and acquire between.
+    /// Two workgroups touched the same memory, one to write, without release and acquire between;
+    /// or a wave used what another of its workgroup stored, without a barrier between.
     GlobalRace,
     /// An uninitialised value reached an output, an address or a branch.
     Uninitialised,

@@ -3,7 +3,7 @@
 use std::{fmt, ops::Range};
 
 use gpu_arch::{Event, Generation, OpcodeClass, OpcodeFlags, Processor, Role};
-use isa::{DescriptorField, Directive, KernelDescription, Program, Register, RegisterKind};
+use isa::{DescriptorField, Directive, KernelDescription, Module, Program, Register, RegisterKind};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -15,6 +15,7 @@ use crate::{
         hazards::{Profile, Rules},
         pending::{Issue, Queues},
     },
+    link::{Image, link},
     matrix::Shapes,
     operands::{FIRST_AGPR, Operands, place_of},
     registers::{EXEC, NULL, SCALARS, TTMP},
@@ -49,6 +50,9 @@ pub struct Kernel {
     pub(crate) vectors: usize,
     pub(crate) queues: Queues,
     pub(crate) rules: Rules,
+    pub(crate) image: Image,
+    /// The op at each position that an indirect jump may reach.
+    pub(crate) landings: FxHashMap<usize, u32>,
     /// Some instruction can observe what another workgroup releases.
     pub(crate) observes: bool,
 }
@@ -85,9 +89,22 @@ impl Reached {
 impl Kernel {
     /// Decodes a program. An instruction that the simulator lacks is an error only once it is reached.
     pub fn new(program: &Program) -> Result<Self, SimError> {
+        Self::build(program, None)
+    }
+
+    /// As [`Self::new`], for a program that may call the functions of `module` and use its data.
+    /// Each launch gets a fresh copy of the data.
+    pub fn linked(program: &Program, module: &Module) -> Result<Self, SimError> {
+        Self::build(program, Some(module))
+    }
+
+    fn build(program: &Program, module: Option<&Module>) -> Result<Self, SimError> {
         let description = program.kernel.clone().ok_or(SimError::NoDescriptor)?;
+        let mut expanded = program.expanded();
         let mut kernel = Self {
-            program: program.expanded(),
+            image: link(&mut expanded, module),
+            landings: FxHashMap::default(),
+            program: expanded,
             vectors: description.descriptor.vgprs().max(4) as usize,
             description,
             ops: Vec::new(),
@@ -102,6 +119,9 @@ impl Kernel {
         reached.op(&kernel.program, 0, 0);
         let entry = kernel.after_preload_stub(position_of).unwrap_or(0);
         kernel.preloaded_entry = reached.op(&kernel.program, entry, 0);
+        for &position in &kernel.image.landings {
+            kernel.landings.insert(position, reached.op(&kernel.program, position, 0));
+        }
         while let Some(&(position, mut banks)) = reached.places.get(kernel.ops.len()) {
             let mut op = kernel.decode(position, &mut banks, &mut shapes);
             if let Action::Branch { label, .. } = op.action {
@@ -111,17 +131,23 @@ impl Kernel {
             }
             if !matches!(
                 op.action,
-                Action::End | Action::PastEnd | Action::Branch { tested: None, .. }
+                Action::End
+                    | Action::PastEnd
+                    | Action::Branch { tested: None, .. }
+                    | Action::Jump { link: None, .. }
             ) {
                 op.next = reached.op(&kernel.program, position + 1, banks);
+            }
+            if let Action::Jump { link: Some(_), .. } = op.action {
+                kernel.landings.insert(position + 1, op.next);
             }
             kernel.ops.push(op);
         }
         Ok(kernel)
     }
 
-    /// The program, with attached waits and nops as instructions of their own. Findings and tracers
-    /// index its instructions.
+    /// The program, with attached waits and nops as instructions of their own, and then any functions
+    /// linked to it. Findings and tracers index its instructions.
     pub fn program(&self) -> &Program {
         &self.program
     }
@@ -204,6 +230,15 @@ impl Kernel {
             halves.filter_map(|half| Operands::new(half, self.program.target, *banks)).collect();
         let Some(first) = halves.first() else { return op };
         let Some(action) = Action::decode(&halves, self.lanes(), shapes) else { return op };
+        let is_anchor = || self.image.anchors.contains(&position);
+        match action {
+            Action::GetPc { .. } | Action::Jump { relative: true, .. } if !is_anchor() => {
+                return op;
+            }
+            // The calling convention resets the VGPR banks.
+            Action::Jump { .. } if *banks != 0 => return op,
+            _ => {}
+        }
         for half in &halves {
             for located in &half.all {
                 let Some(register) = located.register else { continue };

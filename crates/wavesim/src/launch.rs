@@ -12,7 +12,7 @@ use isa::DescriptorField;
 
 use crate::{
     Buffer, Finding, FindingKind, Kernel, Memory, Report, SimError, abi, error::MAX_WORKGROUPS,
-    schedule,
+    kernel::Op, link::code_offset, registers::Bits, schedule,
 };
 
 /// The most scratch memory that a lane can have, and the most bytes of arguments.
@@ -37,6 +37,7 @@ pub enum Order {
 
 /// Whether a gfx9 buffer access's scalar offset counts in its range check. Later targets count it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Soffset {
     /// It counts, as on gfx950 hardware.
     #[default]
@@ -240,6 +241,10 @@ impl<'a> Launch<'a> {
         schedule: &mut dyn FnMut(&Run) -> Result<(), SimError>,
     ) -> Result<Report, SimError> {
         self.validate(&workgroups)?;
+        let (image, given) = (&self.kernel.image, memory.buffers());
+        let data = Buffer::new("the kernel's own data", image.len() as u64);
+        let image_address = memory.allocate(data.scratch())?;
+        memory.write(image_address, &image.at(image_address))?;
         let buffer =
             Buffer::new("the dispatch packet and arguments", abi::segment_bytes(self) as u64);
         let segment_address = memory.allocate(buffer.read_only())?;
@@ -252,6 +257,7 @@ impl<'a> Launch<'a> {
             workgroups,
             segment,
             segment_address,
+            image_address,
             findings: Mutex::default(),
             instructions: AtomicU64::new(0),
             stopped: AtomicBool::new(false),
@@ -262,7 +268,7 @@ impl<'a> Launch<'a> {
             findings: findings.into_values().collect(),
             instructions: run.instructions.into_inner(),
         };
-        memory.end_launch();
+        memory.end_launch(given);
         outcome.map(|()| report)
     }
 }
@@ -276,6 +282,7 @@ pub(crate) struct Run<'a> {
     /// The dispatch packet, queue and arguments.
     pub segment: Vec<u8>,
     pub segment_address: u64,
+    pub image_address: u64,
     /// One finding of each kind for each instruction.
     findings: Mutex<BTreeMap<(usize, FindingKind), Finding>>,
     instructions: AtomicU64,
@@ -292,6 +299,11 @@ impl Run<'_> {
             None if findings.len() == Report::MAX_FINDINGS => self.stop(),
             _ => drop(findings.insert(key, finding)),
         }
+    }
+
+    /// What the program counter holds once `op` has been fetched.
+    pub(crate) fn address_after(&self, op: &Op) -> Bits {
+        Bits::known(self.image_address + code_offset(op.index as usize + 1))
     }
 
     pub(crate) fn count(&self, instructions: u64) {

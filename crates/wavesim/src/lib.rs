@@ -43,6 +43,7 @@ mod finding;
 mod kernel;
 mod lanes;
 mod launch;
+mod link;
 mod matrix;
 mod memory;
 mod operands;

@@ -136,6 +136,12 @@ impl Registers {
         &self.vector[index]
     }
 
+    /// The register's values, to change without changing which bits are defined.
+    #[inline]
+    pub(crate) fn values_mut(&mut self, index: usize) -> &mut Row {
+        &mut self.vector[index]
+    }
+
     pub(crate) fn rows(&self, first: usize, count: usize) -> &[Row] {
         &self.vector[first..first + count]
     }

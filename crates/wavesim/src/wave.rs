@@ -14,6 +14,7 @@ use crate::{
     },
     kernel::Op,
     launch::Run,
+    link::code_offset,
     memory::bytes::Bytes,
     registers::{Bits, M0, MODE, Registers, SCALARS, SCC, TTMP, low_bits},
     workgroup::Shared,
@@ -151,6 +152,11 @@ impl<'k> Step<'_, 'k> {
             }
             Action::Matrix(product) => product.skip(registers),
             Action::Transfer(transfer) => self.transfer(transfer, ticket),
+            Action::Tensor(tensor) => {
+                if !self.move_tensor(tensor, ticket) {
+                    return Err(self.unsupported(op));
+                }
+            }
             Action::WriteBack => visibility.write_back(ticket),
             Action::Invalidate => visibility.invalidate(),
             Action::WriteBackAndInvalidate => {
@@ -173,6 +179,14 @@ impl<'k> Step<'_, 'k> {
                 if (self.branch_on(known, "the branch") == 0) == *zero {
                     self.wave.pc = op.target;
                 }
+            }
+            Action::GetPc { to } => registers.set_scalar(*to, 64, self.run.address_after(op)),
+            Action::Jump { to, relative, link } => {
+                let (to, next) = (to.read(registers, 0), self.run.address_after(op));
+                link.iter().for_each(|&link| registers.set_scalar(link, 64, next));
+                let from = if *relative { next.value } else { 0 };
+                let address = self.branch_on(to, "the jump").wrapping_add(from);
+                self.jump(address);
             }
             Action::Barrier { signals, waits, tells_first } => {
                 if *signals {
@@ -202,13 +216,27 @@ impl<'k> Step<'_, 'k> {
             Action::PastEnd => self.halt(FindingKind::OutOfBounds, &|| {
                 "the wave runs past the end of the code; end it with `s_endpgm`".to_owned()
             }),
-            Action::Unsupported => {
-                let kernel = self.run.kernel;
-                let site = Box::new(kernel.site(op.index as usize));
-                return Err(SimError::Unsupported { site, processor: kernel.processor() });
-            }
+            Action::Unsupported => return Err(self.unsupported(op)),
         }
         Ok(())
+    }
+
+    #[cold]
+    fn unsupported(&self, op: &Op) -> SimError {
+        let kernel = self.run.kernel;
+        let site = Box::new(kernel.site(op.index as usize));
+        SimError::Unsupported { site, processor: kernel.processor() }
+    }
+
+    fn jump(&mut self, address: u64) {
+        let offset = address.wrapping_sub(self.run.image_address + code_offset(0));
+        let landing = self.run.kernel.landings.get(&(offset as usize / 4));
+        match landing.filter(|_| offset.is_multiple_of(4)) {
+            Some(&op) => self.wave.pc = op,
+            None => self.halt(FindingKind::OutOfBounds, &|| {
+                format!("the wave jumps to {address:#x}, where no function or label starts")
+            }),
+        }
     }
 
     fn run_indexed(&mut self, arithmetic: &Arithmetic, scalar: bool, operands: u32, index: Bits) {
@@ -264,8 +292,8 @@ impl<'k> Step<'_, 'k> {
 
     /// Reports a fault that ends the launch.
     pub(crate) fn halt(&mut self, kind: FindingKind, message: &dyn Fn() -> String) {
-        self.report(kind, None, message);
         self.wave.pause = Pause::Ended;
+        self.report(kind, None, message);
         self.run.stop();
     }
 
@@ -279,15 +307,20 @@ impl<'k> Step<'_, 'k> {
     ) {
         let kernel = self.run.kernel;
         let index = |op: u32| kernel.ops[op as usize].index as usize;
-        let fatal =
-            matches!(kind, FindingKind::Deadlock | FindingKind::StepLimit | FindingKind::Trap);
-        let past_end = matches!(kernel.ops[self.op as usize].action, Action::PastEnd);
-        if (self.run.launch.checks || fatal || past_end)
+        if (self.run.launch.checks || self.wave.pause == Pause::Ended)
             && self.group.reported.insert((kind, self.op, other))
         {
+            let (kind, message, other) = match self.group.raced {
+                Some([read, write]) if kind == FindingKind::Uninitialised => {
+                    let (effect, read) = (message(), kernel.site(index(read)));
+                    let cause = "read what another wave stored with no barrier between";
+                    (FindingKind::GlobalRace, format!("{effect}: {read} {cause}"), Some(write))
+                }
+                _ => (kind, message(), other),
+            };
             self.run.record(Finding {
                 kind,
-                message: message(),
+                message,
                 at: kernel.site(index(self.op)),
                 other: other.map(|other| kernel.site(index(other))),
                 workgroup: self.group.id,

@@ -29,6 +29,9 @@ pub(crate) struct Shared {
     pub latest_signal: u32,
     /// A store has changed global memory during this round.
     pub changed_memory: bool,
+    /// The ops of the last read of global memory that raced with another of its waves' stores, and
+    /// of that store. What was read counts as undefined.
+    pub raced: Option<[u32; 2]>,
     pub reported: FxHashSet<(FindingKind, u32, Option<u32>)>,
     pub results: Vec<Results>,
     pub dense: Dense,
@@ -84,6 +87,7 @@ impl<'k> Workgroup<'k> {
             knowledge: Default::default(),
             latest_signal: 0,
             changed_memory: false,
+            raced: None,
             reported: FxHashSet::default(),
             results: Vec::new(),
             dense: Dense::default(),

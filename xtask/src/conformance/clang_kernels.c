@@ -30,6 +30,9 @@ INLINE u64 of32x2(f32x2 x) { return of32(x.x) | of32(x.y) << 32; }
 // Turns NaNs, whose signalling kind C leaves open too, into a number.
 #define NUMBER(x) ((x) != (x) ? 2 : (x))
 
+__attribute__((noinline)) u64 stacked(u64 a, u64 b) { volatile u64 t[3] = {a, b, 7}; return t[a % 3] * b; }
+__attribute__((noinline)) u64 nested(u64 a, u64 b) { return stacked(b, a) ^ stacked(a + 1, 3); }
+
 #define INTEGER(t) \
   BOTH(add_##t, ABC(t); return (t)(x + y + z) ^ (t)(x - y)) \
   BOTH(multiply_##t, ABC(t); return (t)(x * y + z) ^ (t)(x * 11)) \
@@ -89,6 +92,8 @@ INLINE u64 of32x2(f32x2 x) { return of32(x.x) | of32(x.y) << 32; }
   BOTH(choice, switch (a % 5) { case 0: return b / (c | 1); case 1: return b * b; case 3: if (c & 1) return 7; default: return a ^ c; }) \
   BOTH(indexed_registers, u32 t __attribute__((ext_vector_type(16))); _Pragma("unroll") for (int i = 0; i < 16; i++) t[i] = a >> i; t[b % 16] = 5; return t[c % 16] + t[3]) \
   BOTH(stack, volatile u8 t[90]; volatile u64 w[3] = {a, b, c}; for (int i = 0; i < 90; i++) t[i] = a >> i % 50; return (i8)t[b % 90] + w[c % 3]) \
+  BOTH(tables, static const i16 t[] = {3, -1, 4, 1, -5, 9, 2}; static const i16 *const p[] = {t + 2, t, t + 5}; return t[a % 7] + 3 * p[b % 3][c & 1] + "a\tb\"\377"[c % 6] + of64(((const f64[]){0.1, -3e200})[a & 1])) \
+  BOTH(calls, return stacked(a, b) + (c & 1 ? stacked : nested)(b, c)) \
   WAVE(lane_count, __builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt_lo(~0u, 0)), lane) \
   WAVE(read_lane, (u32)__builtin_amdgcn_readlane((u32)a, 5) ^ (u64)(u32)__builtin_amdgcn_readfirstlane((u32)a) << 32, (u32)A(5) ^ A(0) << 32) \
   WAVE(ballot, __builtin_amdgcn_ballot_w64(a & 1) & 0xFF, ({ u64 m = 0; for (int i = 0; i < 8; i++) m |= (A(i) & 1) << i; m; })) \

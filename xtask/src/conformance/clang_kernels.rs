@@ -89,19 +89,20 @@ fn compare(processor: Processor, lanes: u32, words: &[u8]) -> Result<Vec<Result<
     let module = isa::parse(&String::from_utf8(tools::run(&mut device, SOURCE.as_bytes())?)?)?;
     let outcome = |program: &Program| {
         let name = program.name().unwrap_or_default();
-        let (kind, case) = name.split_once('_').context("a function was not inlined")?;
+        let (kind, case) = name.split_once('_').context("a kernel's name lacks its kind")?;
         let threads = if kind == "scalar" { 1 } else { 64 };
-        run(program, threads, words, &expected[case]).with_context(|| format!("{processor} {name}"))
+        let kernel = Kernel::linked(program, &module)?;
+        run(&kernel, threads, words, &expected[case]).with_context(|| format!("{processor} {name}"))
     };
-    Ok(module.programs.iter().map(outcome).collect())
+    Ok(module.programs.iter().filter(|program| program.kernel.is_some()).map(outcome).collect())
 }
 
-fn run(program: &Program, threads: u32, words: &[u8], expected: &[u64]) -> Result<()> {
+fn run(kernel: &Kernel, threads: u32, words: &[u8], expected: &[u64]) -> Result<()> {
     let mut memory = Memory::new();
     let input = memory.allocate(Buffer::new("in", words.len() as u64).filled_with(words))?;
     let output = memory.allocate(Buffer::new("out", 8 * ITEMS as u64))?;
-    let (kernel, arguments) = (Kernel::new(program)?, [input, output].map(u64::to_le_bytes));
-    let launch = Launch::new(&kernel, [ITEMS as u32 / threads, 1, 1], arguments.as_flattened());
+    let arguments = [input, output].map(u64::to_le_bytes);
+    let launch = Launch::new(kernel, [ITEMS as u32 / threads, 1, 1], arguments.as_flattened());
     let report = launch.workgroup([threads, 1, 1]).order(Order::OneAtATime(0)).run(&mut memory)?;
     if let Some(finding) = report.findings.first() {
         bail!("{finding}");

@@ -131,7 +131,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
         "kernel": case.kernel,
         "target": case.target,
         "passed": passed,
-        "instructions": report.instructions,
+        "executed": report.instructions,
         "findings": report.findings,
         "outputs": outputs,
         "saved": saved,

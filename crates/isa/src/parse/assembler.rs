@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{
     MAX_INSTRUCTIONS, MAX_METADATA_BYTES, MAX_METADATA_DEPTH, ParseErrorKind, Result,
     cursor::{Cursor, lower},
+    data::DataReader,
     descriptor::DescriptorBlock,
     error::{check_limit, excerpt, refuse},
     expression::Symbols,
@@ -19,12 +20,12 @@ use crate::{Directive, Instruction, Labels, Metadata, SourceLocation, Value};
 /// Directives that change nothing that a [`crate::Program`] holds.
 #[rustfmt::skip]
 const IGNORED: &[&str] = &[
-    ".addrsig", ".addrsig_sym", ".amdgpu_lds", ".amdhsa_code_object_version", ".comm", ".extern",
-    ".file", ".global", ".globl", ".hidden", ".ident", ".internal", ".lcomm", ".list", ".loc",
+    ".addrsig", ".addrsig_sym", ".amdgpu_lds", ".amdhsa_code_object_version", ".extern",
+    ".file", ".global", ".globl", ".hidden", ".ident", ".internal", ".list", ".loc",
     ".local", ".nolist", ".print", ".protected", ".size", ".warning", ".weak",
 ];
 
-/// Directives that make bytes. Outside code they are passed over.
+/// Directives that make bytes, but only outside code.
 #[rustfmt::skip]
 const DATA: &[&str] = &[
     ".2byte", ".8byte", ".ascii", ".asciz", ".byte", ".double", ".float", ".hword", ".incbin",
@@ -44,6 +45,7 @@ pub(super) struct Assembler {
     pub(super) labels: Labels,
     /// Every label defined, in any section.
     pub(super) defined: FxHashSet<Box<str>>,
+    pub(super) data: DataReader,
     pub(super) functions: FxHashSet<Box<str>>,
     pub(super) descriptors: IndexMap<String, DescriptorBlock>,
     pub(super) in_descriptor: bool,
@@ -64,6 +66,7 @@ impl Assembler {
             code: Vec::new(),
             labels: Labels::default(),
             defined: FxHashSet::default(),
+            data: DataReader::default(),
             functions: FxHashSet::default(),
             descriptors: IndexMap::new(),
             in_descriptor: false,
@@ -96,6 +99,7 @@ impl Assembler {
             refuse!(Redefined, "{}", excerpt(&name));
         }
         if !self.in_code[0] {
+            self.data.label(&name);
             return Ok(());
         }
         let label = self.labels.intern(&name);
@@ -236,8 +240,10 @@ impl Assembler {
             (".long" | ".int" | ".4byte" | ".fill", _) if self.in_code[0] => {
                 self.words(name, cursor, location)?
             }
-            (".p2align" | ".p2alignl" | ".align" | ".balign" | ".balignl", _) => {}
-            (".long" | ".int" | ".4byte" | ".fill", _) => {}
+            (".p2align" | ".p2alignl" | ".align" | ".balign" | ".balignl", _)
+            | (".long" | ".int" | ".4byte" | ".fill" | ".comm" | ".lcomm", _) => {
+                self.data.directive(name, cursor, &self.symbols)
+            }
             (".err" | ".error", _) => {
                 refuse!(Directive, "the text stops with `{name} {}`", excerpt(cursor.rest()))
             }
@@ -253,7 +259,8 @@ impl Assembler {
                     "`{name}` cannot stand among instructions; use `.long`, or put `.rodata` before it"
                 )
             }
-            _ if DATA.contains(&name) || IGNORED.contains(&name) || name.starts_with(".cfi_") => {}
+            _ if DATA.contains(&name) => self.data.directive(name, cursor, &self.symbols),
+            _ if IGNORED.contains(&name) || name.starts_with(".cfi_") => {}
             _ if name.starts_with(".amdhsa_") => {
                 refuse!(Directive, "`{}` must follow an `.amdhsa_kernel`", excerpt(name))
             }

@@ -45,7 +45,11 @@ pub(super) fn link(mut file: Assembler) -> Result<Module> {
     }
     programs.retain(|program| program.kernel.is_some() || program.instructions.iter().any(is_code));
     file.metadata.describe(programs.iter_mut().filter_map(|program| program.kernel.as_mut()));
-    Ok(Module::new(file.target, programs))
+    let code = programs.iter().flat_map(|program| &program.instructions);
+    let mut operands = code.flat_map(Instruction::operands);
+    let names_symbols = operands.any(|operand| matches!(operand.value(), Value::Symbol(_)));
+    let data = if names_symbols { file.data.data } else { Default::default() };
+    Ok(Module { data, ..Module::new(file.target, programs) })
 }
 
 fn is_code(instruction: &Instruction) -> bool {

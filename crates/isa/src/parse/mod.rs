@@ -5,6 +5,7 @@
 
 mod assembler;
 mod cursor;
+mod data;
 mod descriptor;
 mod error;
 mod expander;

@@ -96,6 +96,7 @@ impl<'a> Decoder<'a> {
             Some(("fma" | "mad", mix @ ("mix" | "mixlo" | "mixhi"))) => self.mixed(mix),
             _ if family.starts_with("dot") => self.dot(),
             _ if family.ends_with("exec") => self.change_exec(),
+            _ if family == "perm_pk16" => convert::look_up(self),
             _ if family == "swap" => self.swap(),
             _ if convert::is_packing(family) => convert::packing(self),
             _ => Some(vec![self.single(family)?]),
@@ -187,6 +188,7 @@ impl<'a> Decoder<'a> {
         let type_of = |index| match (family, index) {
             _ if bytewise => Type::U32,
             ("mad", 2) => to,
+            ("trig_preop", 1) => Type::Unsigned(5),
             ("ldexp", 1) => Type::Signed(from.bits().min(32)),
             _ => from,
         };

@@ -11,6 +11,7 @@ use super::{
     division,
     number::{fused_narrow, sign_extend},
     part::{Formula, Function, Spread, Spread::*},
+    reduction,
 };
 use crate::registers::{LANES, Row, low_bits};
 
@@ -92,6 +93,10 @@ fn permute_bytes([high, low, selectors, _]: [i64; 4]) -> i64 {
         _ => 0xFF,
     };
     (0..4).fold(0, |out, i| out | byte(selectors >> (8 * i) & 0xFF) << (8 * i))
+}
+
+pub(super) fn next_random(bits: u32) -> u32 {
+    (bits << 1) ^ ((bits >> 31) * 197)
 }
 
 fn truth_table([a, b, c, table]: [i64; 4]) -> i64 {
@@ -247,7 +252,7 @@ pub(super) fn of_integers(family: &str, signed: bool, width: u32) -> Option<Form
             let mean = |at: i64| ((a >> at & 0xFF) + (b >> at & 0xFF) + (c >> at & 1)) >> 1 << at;
             mean(0) | mean(8) | mean(16) | mean(24)
         }),
-        "prng" => integer(Whole, |[a, ..]| (a << 1) ^ ((a >> 31) * 197)),
+        "prng" => integer(Whole, |[a, ..]| next_random(a as u32).into()),
         "permlane_idx_gen" => {
             integer(Whole, |[a, b, lane, _]| ((a & 63 & (b - 1)) + (lane & !(b - 1))) << 2)
         }
@@ -442,6 +447,7 @@ pub(super) fn of_floats(family: &str) -> Option<Formula> {
         "tanh" => real(|[a, ..]| a.tanh()),
         "sin" => real(|[a, ..]| sine(a)),
         "cos" => real(|[a, ..]| sine(0.25 - (a - a.round()).abs())),
+        "trig_preop" => real(reduction::segment),
         "div_scale" => real(|inputs| division::scale(inputs).0),
         "div_fixup" => real(division::fix_up),
         _ => return None,

@@ -6,6 +6,7 @@ mod division;
 pub(crate) mod formulas;
 pub(crate) mod number;
 pub(crate) mod part;
+mod reduction;
 
 pub(crate) use decode::decode;
 use number::{Mode, sign_extend};
@@ -214,6 +215,6 @@ fn write(output: &Output, results: &Results, lanes: u64, registers: &mut Registe
             let mask = Bits { value: gather(&results.value[0]), undefined };
             registers.set_scalar(index, registers.lanes as u32, mask);
         }
-        Place::Scalar(_) | Place::Constant(_) | Place::LaneIndex => {}
+        Place::Scalar(_) | Place::Constant(_) | Place::LaneIndex | Place::Shared { .. } => {}
     }
 }

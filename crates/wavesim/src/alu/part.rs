@@ -17,6 +17,14 @@ pub(crate) enum Place {
     LaneBit(usize),
     Constant(u64),
     LaneIndex,
+    /// The 16 lanes from `first` of a register, for both halves of a wave of 32. The upper half's
+    /// bits lie `apart` higher.
+    Shared {
+        index: u16,
+        vector: bool,
+        first: u8,
+        apart: u8,
+    },
 }
 
 /// A run of bits. It may reach into the next register.
@@ -59,6 +67,11 @@ impl Field {
             Place::LaneBit(index) => registers.lane_mask(index).map(|mask| mask >> lane),
             Place::Constant(value) => Bits::known(value),
             Place::LaneIndex => Bits::known(lane as u64),
+            Place::Shared { index, vector, first, apart } => match vector {
+                true => registers.lane(index.into(), usize::from(first) + lane % 16, 32),
+                false => registers.scalar(index.into(), 32),
+            }
+            .map(|bits| bits >> (lane / 16 % 2 * usize::from(apart))),
         };
         whole.map(|bits| bits >> self.shift & low_bits(self.bits))
     }
@@ -67,7 +80,8 @@ impl Field {
     pub(crate) fn read_lanes(self, registers: &Registers, lanes: u64) -> ([u64; LANES], bool) {
         match self.place {
             Place::Vector(index) if self.bits == 32 && registers.shadow(index).is_none() => {
-                (registers.row(index).map(u64::from), false)
+                let row = registers.row(index);
+                (std::array::from_fn(|lane| row[lane].into()), false)
             }
             Place::Scalar(_) | Place::Constant(_) => {
                 let bits = self.read(registers, 0);
@@ -210,7 +224,7 @@ impl Part {
         let whole = |field: Field| field.shift == 0 && field.bits == 32;
         let plain = |input: &Input| match input.field.place {
             Place::LaneBit(_) => true,
-            Place::LaneIndex => false,
+            Place::LaneIndex | Place::Shared { .. } => false,
             _ => whole(input.field) && input.ty == ty && !(input.abs || input.neg),
         };
         let Output { field, clamp, scale, .. } = self.output;
@@ -224,15 +238,15 @@ impl Part {
 
     #[inline]
     pub(crate) fn value(&self, fields: [u64; 4], mode: Mode) -> u64 {
-        let input = |i: usize| (self.inputs[i].ty, self.inputs[i].modified(fields[i]));
-        let inputs = [input(0), input(1), input(2), input(3)];
+        let integer = |i: usize| self.inputs[i].ty.integer(self.inputs[i].modified(fields[i]));
+        let real = |i: usize| self.inputs[i].ty.real(self.inputs[i].modified(fields[i]), mode);
         let bits = match self.formula.function {
             Function::Integer(function) => {
-                let value = function(inputs.map(|(ty, bits)| ty.integer(bits)));
+                let value = function([integer(0), integer(1), integer(2), integer(3)]);
                 (if self.output.clamp { self.output.ty.saturate(value) } else { value }) as u64
             }
             Function::Real(function) => {
-                self.output.encode(function(inputs.map(|(ty, bits)| ty.real(bits, mode))), mode)
+                self.output.encode(function([real(0), real(1), real(2), real(3)]), mode)
             }
         };
         bits & low_bits(self.output.ty.bits().min(self.output.field.bits))
@@ -241,7 +255,8 @@ impl Part {
     /// The result, and which of its bits depend on undefined ones.
     #[inline]
     pub(crate) fn evaluate(&self, fields: [Bits; 4], mode: Mode) -> Bits {
-        let value = self.value(fields.map(|field| field.value), mode);
+        let [a, b, c, d] = fields;
+        let value = self.value([a.value, b.value, c.value, d.value], mode);
         let spoilt = fields.iter().fold(0, |all, field| all | field.undefined);
         Bits { value, undefined: if spoilt == 0 { 0 } else { self.undefined(fields, value, mode) } }
     }

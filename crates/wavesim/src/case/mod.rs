@@ -12,17 +12,18 @@ use std::{
 
 pub use arg::CaseArg;
 use gpu_arch::Target;
-use isa::{Argument, ArgumentKind, ParseError, ParseOptions, Program};
+use isa::{Argument, ArgumentKind, Module, ParseError, ParseOptions, Program};
 pub use prepared::{Comparison, Mismatch, Prepared};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 
-use crate::SimError;
+use crate::{Kernel, SimError};
 
 const LAUNCH_FILE: &str = "launch.json";
 const KERNEL_FILE: &str = "kernel.s";
 
 /// The newest version of `launch.json`.
 const VERSION: u32 = 1;
+const NEWER: u32 = VERSION + 1;
 
 const MAX_TEXT_BYTES: u64 = 64 << 20;
 const MAX_BUFFER_BYTES: u64 = 1 << 30;
@@ -47,7 +48,7 @@ pub enum CaseError {
     Launch(String),
     /// `kernel.s` does not parse.
     #[error("{KERNEL_FILE}: {0}")]
-    Parse(#[from] Box<ParseError>),
+    Parse(Box<ParseError>),
     /// `kernel.s` lacks the kernel named.
     #[error("{KERNEL_FILE} has no kernel `{name}`; it has: {found}")]
     NoSuchKernel {
@@ -81,8 +82,10 @@ pub struct Case {
     /// The kernel's name.
     pub kernel: String,
     /// Workgroups along x, y and z.
+    #[serde(deserialize_with = "sizes")]
     pub grid: [u32; 3],
     /// Threads in each workgroup, along x, y and z.
+    #[serde(deserialize_with = "sizes")]
     pub workgroup: [u32; 3],
     /// LDS beyond the kernel's own.
     #[serde(default)]
@@ -103,6 +106,17 @@ pub struct Case {
 
 fn first_version() -> u32 {
     1
+}
+
+/// One to three sizes, of which those left out are 1.
+fn sizes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<[u32; 3], D::Error> {
+    let given = Vec::<u32>::deserialize(deserializer)?;
+    if !(1..=3).contains(&given.len()) {
+        return Err(D::Error::custom(format!(
+            "{given:?} is no `grid` or `workgroup`: give one to three sizes, for x, y and z"
+        )));
+    }
+    Ok(std::array::from_fn(|axis| given.get(axis).copied().unwrap_or(1)))
 }
 
 fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
@@ -215,16 +229,20 @@ impl Case {
 
     /// Parses its kernel.
     pub fn program(&self) -> Result<Program, CaseError> {
+        self.program_in(&self.module()?).cloned()
+    }
+
+    fn module(&self) -> Result<Module, CaseError> {
         let include = |name: &str| match &self.folder {
             Some(folder) => read_text(&folder.join(name)),
             None => Err(io::Error::other("the case was not loaded from a folder")),
         };
-        let module = ParseOptions::new()
-            .target(self.target)
-            .loader(&include)
-            .parse(&self.source)
-            .map_err(Box::new)?;
-        module.kernel(&self.kernel).cloned().ok_or_else(|| {
+        let options = ParseOptions::new().target(self.target).loader(&include);
+        options.parse(&self.source).map_err(|error| CaseError::Parse(Box::new(error)))
+    }
+
+    fn program_in<'m>(&self, module: &'m Module) -> Result<&'m Program, CaseError> {
+        module.kernel(&self.kernel).ok_or_else(|| {
             let found: Vec<_> = module.programs.iter().filter_map(Program::name).collect();
             let found = if found.is_empty() { "none".to_owned() } else { found.join(", ") };
             CaseError::NoSuchKernel { name: self.kernel.clone(), found }
@@ -233,13 +251,12 @@ impl Case {
 
     /// Parses and decodes its kernel, and fills its buffers.
     pub fn prepare(&self) -> Result<Prepared<'_>, CaseError> {
-        self.prepare_with(&self.program()?)
+        let module = self.module()?;
+        Prepared::new(self, Kernel::linked(self.program_in(&module)?, &module)?)
     }
 
     /// As [`Self::prepare`], with another program in place of its own.
     pub fn prepare_with(&self, program: &Program) -> Result<Prepared<'_>, CaseError> {
-        Prepared::new(self, program)
+        Prepared::new(self, Kernel::new(program)?)
     }
 }
-
-const NEWER: u32 = VERSION + 1;

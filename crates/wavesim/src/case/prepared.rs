@@ -1,7 +1,7 @@
 //! A case in memory, ready to launch and to compare.
 
 use gpu_arch::{DataType, NumberFormat};
-use isa::{ArgumentKind, Program};
+use isa::ArgumentKind;
 use serde::Serialize;
 
 use super::{Case, CaseArg, CaseError, MAX_BUFFER_BYTES};
@@ -56,8 +56,7 @@ pub struct Prepared<'c> {
 }
 
 impl<'c> Prepared<'c> {
-    pub(super) fn new(case: &'c Case, program: &Program) -> Result<Self, CaseError> {
-        let kernel = Kernel::new(program)?;
+    pub(super) fn new(case: &'c Case, kernel: Kernel) -> Result<Self, CaseError> {
         let slots: Vec<_> =
             kernel.description.arguments.iter().filter(|slot| !slot.is_hidden()).cloned().collect();
         let mut prepared = Self {

@@ -68,6 +68,8 @@ pub(crate) struct Stamp {
     pub op: u32,
     /// It goes past the caches that are not coherent, as atomics do.
     coherent: bool,
+    /// It is a write of the value that was there.
+    repeats: bool,
 }
 
 impl Stamp {
@@ -78,11 +80,13 @@ impl Stamp {
 }
 
 /// The step of the chain that is missing.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Missing {
     Synchronisation,
     Release,
     Acquire,
+    /// The two waves are of one workgroup.
+    Barrier,
 }
 
 /// What a wave knows, and passes on at a barrier.
@@ -139,7 +143,7 @@ impl Visibility {
     pub(crate) fn stamp(&mut self, op: u32, coherent: bool, store: Option<Ticket>) -> Stamp {
         self.issued += 1;
         self.stores.extend(store.map(|ticket| (self.issued, ticket)));
-        Stamp { agent: self.agent, number: self.issued, op, coherent }
+        Stamp { agent: self.agent, number: self.issued, op, coherent, repeats: false }
     }
 
     /// Takes in whatever has finished.
@@ -207,8 +211,14 @@ impl Visibility {
 
     /// What keeps `earlier`, a write or else a read, from being ordered before `later`.
     fn missing(&self, earlier: Stamp, wrote: bool, later: Stamp, reads: bool) -> Option<Missing> {
-        if earlier.number == 0 || earlier.workgroup() == later.workgroup() {
+        if earlier.number == 0 || earlier.agent == later.agent {
             return None;
+        } else if earlier.workgroup() == later.workgroup() {
+            let Knowledge { siblings, observed, .. } = &self.knowledge;
+            let known = [siblings[(earlier.agent % WAVES) as usize], observed.of(earlier.agent)];
+            let apart = known.iter().all(|progress| progress.issued < earlier.number);
+            return (apart && reads && !later.coherent && !earlier.repeats)
+                .then_some(Missing::Barrier);
         }
         let reached = |clock: &Clock| match clock.of(earlier.agent) {
             progress if !wrote || earlier.coherent && !reads => progress.issued,
@@ -265,7 +275,9 @@ impl PageHistory {
         let mut race = None;
         for cell in self.cells.cells(start, bytes, PAGE_BYTES as usize) {
             if let Some(missing) = by.missing(cell.write, true, stamp, true) {
-                race = Some((cell.write, missing));
+                race = race
+                    .filter(|(_, known)| *known != Missing::Barrier)
+                    .or(Some((cell.write, missing)));
             }
             if cell.read.number == 0 || cell.read.workgroup() == stamp.workgroup() {
                 cell.read = stamp;
@@ -292,7 +304,7 @@ impl PageHistory {
                     race = Some((earlier, missing));
                 }
             }
-            *cell = Cell { write: stamp, read: Stamp::default() };
+            *cell = Cell { write: Stamp { repeats: !changed, ..stamp }, read: Stamp::default() };
         }
         race
     }

@@ -18,6 +18,8 @@ pub(crate) enum Path {
     Load,
     /// gfx1250's asynchronous moves, which are in no order.
     Async,
+    /// gfx1250's tensor moves, which are in order among themselves.
+    Tensor,
 }
 
 /// One execution of an instruction that touches LDS.
@@ -136,7 +138,7 @@ impl LdsHistory {
         let current = &self.accesses[id as usize];
         let mut conflict = None;
         let cells = self.cells.cells(start, bytes, self.bytes);
-        let size = bytes / cells.len();
+        let size = if cells.len() == 1 { bytes } else { bytes / cells.len() };
         for (cell, at) in cells.iter_mut().zip((start..).step_by(size)) {
             let write = &self.accesses[cell.write as usize];
             let ordered = cell.write == id || write.is_before(current, by);

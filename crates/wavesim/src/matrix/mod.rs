@@ -1,11 +1,13 @@
 //! MFMA and WMMA instructions, decoded.
 
+mod packed;
 mod run;
 mod shape;
 
 use std::sync::Arc;
 
 use gpu_arch::{DataType, Generation, Modifier, NumberFormat, OperandName};
+use packed::{Packing, dense_relative};
 pub(crate) use run::Dense;
 pub(crate) use shape::Shapes;
 use shape::{Arrangement, Shape};
@@ -37,6 +39,7 @@ pub(crate) struct Product {
     /// The lane that each lane takes its part of A and of B from, if it is not its own.
     broadcast: Option<Box<[[u8; LANES]; 2]>>,
     scales: Option<Box<[Scale; 2]>>,
+    packing: Option<Packing>,
     /// Factors for the product and for C.
     signs: [f32; 2],
     absolute_c: bool,
@@ -51,7 +54,9 @@ impl Product {
     pub(crate) fn decode(operands: &Operands, lanes: usize, shapes: &mut Shapes) -> Option<Self> {
         use Modifier::*;
         let processor = operands.processor();
-        let facts = processor.matrix_instruction(operands.opcode.mnemonic())?;
+        let relative = dense_relative(operands.opcode.mnemonic(), processor);
+        let facts =
+            relative.or_else(|| processor.matrix_instruction(operands.opcode.mnemonic()))?;
         let mfma = processor.generation() == Generation::Gfx9;
         let [of_a, of_b] = if mfma { [Cbsz, Blgp] } else { [MatrixAFmt, MatrixBFmt] };
         let (a_type, b_type) = facts.selected_types(operands.value(of_a), operands.value(of_b))?;
@@ -70,11 +75,19 @@ impl Product {
         let registers = |name, arrangement: &Arrangement| {
             operands.named(name).filter(|found| found.dwords() >= arrangement.registers())?.vector()
         };
-        let c = operands.named(OperandName::Src2)?;
+        let packing =
+            if relative.is_some() { Some(Packing::decode(operands, a_type.bits())?) } else { None };
+        let sparse = packing.as_ref().is_some_and(|packing| packing.indices.is_some());
+        let addend = if sparse { OperandName::Dst } else { OperandName::Src2 };
+        let c = operands.named(addend)?;
+        let factor = |name, arrangement| match packing {
+            Some(_) => operands.named(name)?.vector(),
+            None => registers(name, arrangement),
+        };
         if lanes as u32 != processor.limits().wave_size {
             return None;
         }
-        let permutes = mfma && !facts.selects_formats() && a_type != DataType::F64;
+        let permutes = mfma && !sparse && !facts.selects_formats() && a_type != DataType::F64;
         let controls = [Cbsz, Abid, Blgp].map(|key| operands.value(key) as u8);
         let scale = |index: usize| {
             let name = [OperandName::ScaleA, OperandName::ScaleB][index];
@@ -97,10 +110,10 @@ impl Product {
         };
         let sign = |negative: bool| if negative { -1.0 } else { 1.0 };
         Some(Self {
-            a: registers(OperandName::Src0, &shape.a)?,
-            b: registers(OperandName::Src1, &shape.b)?,
+            a: factor(OperandName::Src0, &shape.a)?,
+            b: factor(OperandName::Src1, &shape.b)?,
             c: match c.register {
-                Some(_) => vector(registers(OperandName::Src2, &shape.c)?),
+                Some(_) => vector(registers(addend, &shape.c)?),
                 None => operands.field(
                     &c,
                     if a_type.is_integer() { Type::U32 } else { Type::Float(shape.c.format) },
@@ -112,6 +125,7 @@ impl Product {
             signs: [sign((negated & 3).count_ones() == 1), sign(negated & 4 != 0)],
             absolute_c: operands.bit(NegHi, 2),
             saturate: operands.value(Clamp) != 0,
+            packing,
             shape,
         })
     }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Product,
-    shape::{Arrangement, ScaleSlot, Shape},
+    shape::{Arrangement, RUN, ScaleSlot, Shape},
     vector,
 };
 use crate::{
@@ -62,10 +62,14 @@ impl Product {
         let Dense { factors: [known_a, known_b], narrow: sums, wide } = dense;
         sums.resize(m * n, 0.0);
         wide[2].resize(blocks * m * n, 0.0);
+        if let Some(packing) = &self.packing {
+            let spoilt = self.multiply_packed(packing, registers, &mut wide[2]);
+            return self.accumulate(registers, &wide[2], Some(&spoilt));
+        }
         let spoilt = self.undefined(registers);
         let plain =
             spoilt.is_none() && self.signs == [1.0; 2] && !self.absolute_c && !self.saturate;
-        let singles = plain && self.shape.d.format == NumberFormat::F32;
+        let singles = plain && blocks == 1 && self.shape.d.format == NumberFormat::F32;
         if a.values.is_empty() || blocks > 1 || self.broadcast.is_some() {
             wide[0].resize(blocks * m * k, 0.0);
             wide[1].resize(blocks * k * n, 0.0);
@@ -76,21 +80,21 @@ impl Product {
             if let Some(block) = facts.scale_block {
                 self.multiply_scaled(registers, [of_a, of_b], block as usize, sums, &mut wide[2]);
             } else {
-                multiply(of_a, k, of_b, n, sums);
+                multiply(of_a, m, of_b, n, sums);
                 if singles {
                     return self
-                        .add_dwords(registers, |c, at| (f32::from_bits(c) + sums[at]).to_bits());
+                        .add_dwords(registers, sums, |c, sum| (f32::from_bits(c) + sum).to_bits());
                 } else if plain && facts.result.is_integer() {
                     return self
-                        .add_dwords(registers, |c, at| c.wrapping_add_signed(sums[at] as i32));
+                        .add_dwords(registers, sums, |c, sum| c.wrapping_add_signed(sum as i32));
                 }
                 wide[2].iter_mut().zip(sums).for_each(|(wide, sum)| *wide = (*sum).into());
             }
         }
         let sums = &wide[2];
         if singles {
-            self.add_dwords(registers, |c, at| {
-                ((f64::from(f32::from_bits(c)) + sums[at]) as f32).to_bits()
+            self.add_dwords(registers, sums, |c, sum| {
+                ((f64::from(f32::from_bits(c)) + sum) as f32).to_bits()
             });
         } else {
             self.accumulate(registers, sums, spoilt.as_deref());
@@ -106,7 +110,8 @@ impl Product {
         sums: &mut [f32],
         totals: &mut [f64],
     ) {
-        let (n, k) = (self.shape.facts.n as usize, self.shape.facts.k as usize);
+        let facts = self.shape.facts;
+        let [m, n, k] = [facts.m, facts.n, facts.k].map(|size| size as usize);
         let mut scales = [[[0.0; 32]; 8]; 2];
         for (side, scales) in scales.iter_mut().enumerate() {
             self.for_each_scale(side, registers, |slot, format, bits| {
@@ -115,7 +120,7 @@ impl Product {
         }
         totals.fill(0.0);
         for (step, start) in (0..k).step_by(block).enumerate() {
-            multiply(&a[start..], k, &b[start * n..][..block * n], n, sums);
+            multiply(&a[start * m..][..block * m], m, &b[start * n..][..block * n], n, sums);
             let rows = totals.chunks_exact_mut(n).zip(sums.chunks_exact(n));
             for ((totals, sums), row) in rows.zip(&scales[0][step]) {
                 for ((total, sum), column) in totals.iter_mut().zip(sums).zip(&scales[1][step]) {
@@ -157,29 +162,41 @@ impl Product {
         }
         let [m, n, k] = [facts.m, facts.n, facts.k].map(|size| size as usize);
         sums.fill(0.0);
-        for (row, (sums, factors)) in sums.chunks_exact_mut(n).zip(of_a.chunks_exact(k)).enumerate()
-        {
-            for (factor, of_b) in factors.iter().zip(of_b[row / m * k * n..].chunks_exact(n)) {
+        for (row, sums) in sums.chunks_exact_mut(n).enumerate() {
+            let factors = of_a[row / m * k * m + row % m..].iter().step_by(m).take(k);
+            for (factor, of_b) in factors.zip(of_b[row / m * k * n..].chunks_exact(n)) {
                 sums.iter_mut().zip(of_b).for_each(|(sum, b)| *sum += factor * b);
             }
         }
     }
 
-    /// The usual end, where C and D have 32 bits: `add` takes an element of C and its position.
-    fn add_dwords(&self, registers: &mut Registers, add: impl Fn(u32, usize) -> u32) {
-        let positions = &self.shape.c.positions;
+    /// The usual end, where there is one block and C and D have 32 bits.
+    fn add_dwords<T: Copy>(
+        &self,
+        registers: &mut Registers,
+        sums: &[T],
+        add: impl Fn(u32, T) -> u32,
+    ) {
+        let (positions, lanes) = (&self.shape.c.positions, registers.lanes);
         // C may overlap D in part, so no row may be written before it has been read.
         let downward = matches!(self.c.place, Place::Vector(first) if self.d > first);
         for step in 0..positions.len() {
             let element = if downward { positions.len() - 1 - step } else { step };
-            let mut row = match self.c.place {
-                Place::Vector(first) => *registers.row(first + element),
-                _ => [self.c.read(registers, 0).value as u32; LANES],
+            let addends = match self.c.place {
+                Place::Vector(first) if first == self.d => None,
+                Place::Vector(first) => Some(*registers.row(first + element)),
+                _ => Some([self.c.read(registers, 0).value as u32; LANES]),
             };
-            for (word, &position) in row[..registers.lanes].iter_mut().zip(&positions[element]) {
-                *word = add(*word, position.into());
+            if let Some(addends) = &addends {
+                registers.set_row(self.d + element, registers.all_lanes(), addends, None);
             }
-            registers.set_row(self.d + element, registers.all_lanes(), &row, None);
+            let row = registers.values_mut(self.d + element);
+            for lane in (0..lanes).step_by(RUN) {
+                let run = &sums[usize::from(positions[element][lane])..][..RUN];
+                for (word, &sum) in row[lane..][..RUN].iter_mut().zip(run) {
+                    *word = add(*word, sum);
+                }
+            }
         }
     }
 
@@ -238,8 +255,8 @@ impl Product {
         let mut lines = [vec![false; blocks * m], vec![false; blocks * n]];
         for (side, (arrangement, first)) in [(a, self.a), (b, self.b)].into_iter().enumerate() {
             arrangement.for_each(vector(first), registers.lanes, |position, field, lane| {
-                let line =
-                    if side == 0 { position / k } else { position / (k * n) * n + position % n };
+                let size = [m, n][side];
+                let line = position / (k * size) * size + position % size;
                 lines[side][line] |=
                     field.read(registers, self.source_lane(side, lane)).undefined != 0;
             });
@@ -257,26 +274,33 @@ impl Product {
     }
 }
 
-/// `sums = a * b`, where `a`'s rows are `stride` apart and `b` has `n` columns, a multiple of 16.
+/// `sums = a * b`, where `a` is transposed and has `m` columns, and `b` has `n`. Each is 16 or 32.
 ///
 /// Products of 16-bit and narrower inputs are exact in single precision.
-fn multiply(a: &[f32], stride: usize, b: &[f32], n: usize, sums: &mut [f32]) {
-    // Two rows of 16 columns are as many sums as the baseline vector registers hold.
-    const WIDTH: usize = 16;
-    let (b, depth, across) = (b.as_chunks::<WIDTH>().0, b.len() / n, n / WIDTH);
-    let sums = sums.as_chunks_mut::<WIDTH>().0;
-    for (pair, sums) in sums.chunks_exact_mut(2 * across).enumerate() {
-        let [upper, lower] = [0, 1].map(|row| &a[(2 * pair + row) * stride..][..depth]);
-        for column in 0..across {
-            let mut tile = [[0.0; WIDTH]; 2];
-            for ((upper, lower), b) in upper.iter().zip(lower).zip(b.chunks_exact(across)) {
-                let b = &b[column];
-                for j in 0..WIDTH {
-                    tile[0][j] += upper * b[j];
-                    tile[1][j] += lower * b[j];
+fn multiply(a: &[f32], m: usize, b: &[f32], n: usize, sums: &mut [f32]) {
+    match [m, n] {
+        [16, 16] => multiply_sized::<8, 1>(a, b, sums),
+        [32, 16] => multiply_sized::<16, 1>(a, b, sums),
+        _ => multiply_sized::<16, 2>(a, b, sums),
+    }
+}
+
+/// Two rows of 16 columns are as many sums as the baseline vector registers hold.
+fn multiply_sized<const PAIRS: usize, const RUNS: usize>(a: &[f32], b: &[f32], sums: &mut [f32]) {
+    let a = a.as_chunks::<2>().0.as_chunks::<PAIRS>().0;
+    let b = b.as_chunks::<RUN>().0.as_chunks::<RUNS>().0;
+    let sums = sums.as_chunks_mut::<RUN>().0.as_chunks_mut::<RUNS>().0.as_chunks_mut::<2>().0;
+    for (pair, sums) in sums[..PAIRS].iter_mut().enumerate() {
+        for run in 0..RUNS {
+            let mut tile = [[0.0; RUN]; 2];
+            for (a, b) in a.iter().zip(b) {
+                let ([upper, lower], b) = (a[pair], &b[run]);
+                for column in 0..RUN {
+                    tile[0][column] += upper * b[column];
+                    tile[1][column] += lower * b[column];
                 }
             }
-            [sums[column], sums[across + column]] = tile;
+            [sums[0][run], sums[1][run]] = tile;
         }
     }
 }

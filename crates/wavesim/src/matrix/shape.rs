@@ -13,7 +13,11 @@ use crate::{
     registers::{LANES, Registers, Row},
 };
 
+/// In a product of one block, the elements of this many lanes lie side by side.
+pub(super) const RUN: usize = 16;
+
 /// How one operand's elements are encoded, and where each belongs in a dense row-major matrix.
+/// A is held transposed, so that in every operand neighbouring lanes have neighbouring elements.
 pub(super) struct Arrangement {
     pub format: NumberFormat,
     /// For each element of a lane, then each lane.
@@ -65,7 +69,10 @@ impl Shape {
         let arrange = |operand, ty: DataType, rows: u32, columns: u32, values| {
             let layout = facts.layout(operand, ty);
             let position = |lane: usize, element| {
-                let (row, column) = layout.position(lane as u32, element);
+                let (mut row, mut column) = layout.position(lane as u32, element);
+                if operand == MatrixOperand::A {
+                    (row, column) = (column, row);
+                }
                 let block = layout.coordinate(Axis::Block, lane as u32, element);
                 ((block * rows + row) * columns + column) as u16
             };
@@ -88,7 +95,7 @@ impl Shape {
         let scales = [MatrixOperand::ScaleA, MatrixOperand::ScaleB];
         Self {
             facts,
-            a: arrange(MatrixOperand::A, types[0], m, k, of_a),
+            a: arrange(MatrixOperand::A, types[0], k, m, of_a),
             b: arrange(MatrixOperand::B, types[1], k, n, of_b),
             c: arrange(MatrixOperand::C, facts.accumulator, m, n, Arc::default()),
             d: arrange(MatrixOperand::D, facts.result, m, n, Arc::default()),
@@ -102,10 +109,11 @@ impl Arrangement {
         (self.positions.len() as u32 * self.format.bits()).div_ceil(32)
     }
 
-    /// Decodes the registers from `first` into `dense`, through the table.
+    /// Decodes the registers from `first` into `dense`, through the table. There is one block.
     pub(super) fn unpack(&self, registers: &Registers, first: usize, dense: &mut [f32]) {
         let (bits, lanes) = (self.format.bits() as usize, registers.lanes);
         let mask = self.values.len() - 1;
+        let values = &self.values[..=mask];
         for (element, positions) in self.positions.iter().enumerate() {
             let (index, shift) = (first + element * bits / 32, element * bits % 32);
             let (mut row, mut shift) = (registers.row(index), shift);
@@ -115,8 +123,11 @@ impl Arrangement {
                 straddling = std::array::from_fn(|l| row[l] >> shift | high[l] << (32 - shift));
                 (row, shift) = (&straddling, 0);
             }
-            for (word, &position) in row[..lanes].iter().zip(positions) {
-                dense[usize::from(position)] = self.values[(word >> shift) as usize & mask];
+            for lane in (0..lanes).step_by(RUN) {
+                let run = &mut dense[usize::from(positions[lane])..][..RUN];
+                for (value, word) in run.iter_mut().zip(&row[lane..][..RUN]) {
+                    *value = values[(word >> shift) as usize & mask];
+                }
             }
         }
     }

@@ -8,7 +8,7 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use bytes::Bytes;
+use bytes::{Bytes, Data};
 use rustc_hash::FxHashMap;
 
 use crate::{SimError, checks::global::PageHistory};
@@ -70,10 +70,11 @@ impl Buffer {
 }
 
 /// A buffer and its address.
-#[derive(Debug)]
 pub(crate) struct Allocation {
     pub start: u64,
     pub buffer: Buffer,
+    /// The written pages of a read-only buffer, which are kept here since they need no lock.
+    frozen: FxHashMap<u64, Bytes>,
 }
 
 impl Allocation {
@@ -81,6 +82,22 @@ impl Allocation {
     pub(crate) fn holds(&self, address: u64, bytes: usize) -> bool {
         let room = self.buffer.bytes.checked_sub(address.wrapping_sub(self.start));
         room.is_some_and(|room| bytes as u64 <= room)
+    }
+
+    /// The load of bytes that lie within one written page of a read-only buffer.
+    #[inline]
+    pub(crate) fn load_frozen(&self, address: u64, bytes: usize) -> Option<Data> {
+        let offset = (address % PAGE_BYTES) as usize;
+        let page = self.frozen.get(&(address / PAGE_BYTES))?;
+        let inside = offset + bytes <= PAGE_BYTES as usize && self.holds(address, bytes);
+        inside.then(|| page.load(offset, bytes))
+    }
+
+    /// The page numbered `number`, as it is before anything writes it.
+    fn blank(&self, number: u64) -> Bytes {
+        let Buffer { pattern, usage, .. } = &self.buffer;
+        let phase = (number * PAGE_BYTES - self.start) % pattern.len() as u64;
+        Bytes::new(PAGE_BYTES as usize, pattern, phase as usize, *usage == Use::Uninitialised)
     }
 }
 
@@ -107,7 +124,7 @@ impl Default for Memory {
 
 impl fmt::Debug for Memory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(&self.allocations).finish()
+        f.debug_map().entries(self.allocations.iter().map(|at| (at.start, &at.buffer))).finish()
     }
 }
 
@@ -138,15 +155,24 @@ impl Memory {
         if start.saturating_add(buffer.bytes) > 1 << 47 {
             return Err(SimError::AddressSpace(buffer.name));
         }
-        self.allocations.push(Allocation { start, buffer });
+        self.allocations.push(Allocation { start, buffer, frozen: FxHashMap::default() });
         Ok(start)
     }
 
     /// Copies `bytes` into a buffer, from `address` on.
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), SimError> {
-        let allocation = self.holding(address, bytes.len())?;
+        let start = self.holding(address, bytes.len())?.start;
+        let index = self.allocations.partition_point(|earlier| earlier.start < start);
         for (at, range) in pieces(address, bytes.len()) {
-            self.with_page(allocation, at, |page, offset| {
+            let (allocation, number) = (&mut self.allocations[index], at / PAGE_BYTES);
+            if allocation.buffer.usage == Use::Input {
+                let known = allocation.frozen.remove(&number);
+                let mut page = known.unwrap_or_else(|| allocation.blank(number));
+                page.copy_in((at % PAGE_BYTES) as usize, &bytes[range]);
+                allocation.frozen.insert(number, page);
+                continue;
+            }
+            self.with_page(&self.allocations[index], at, |page, offset| {
                 page.bytes.copy_in(offset, &bytes[range]);
                 page.written = true;
             });
@@ -158,9 +184,13 @@ impl Memory {
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), SimError> {
         let allocation = self.holding(address, bytes.len())?;
         for (at, range) in pieces(address, bytes.len()) {
-            self.with_page(allocation, at, |page, offset| {
-                bytes[range.clone()].copy_from_slice(&page.bytes.values()[offset..][..range.len()]);
-            });
+            let (offset, piece) = ((at % PAGE_BYTES) as usize, &mut bytes[range]);
+            let mut copy =
+                |page: &Bytes| piece.copy_from_slice(&page.values()[offset..][..piece.len()]);
+            match allocation.frozen.get(&(at / PAGE_BYTES)) {
+                Some(page) => copy(page),
+                None => self.with_page(allocation, at, |page, _| copy(&page.bytes)),
+            }
         }
         Ok(())
     }
@@ -169,7 +199,8 @@ impl Memory {
     /// ascending offsets, to the nearest KiB. The rest still holds its fill.
     pub fn written(&self, address: u64) -> Vec<Range<u64>> {
         let Ok(allocation) = self.holding(address, 0) else { return Vec::new() };
-        let mut offsets = Vec::new();
+        let frozen = allocation.frozen.keys().map(|number| number * PAGE_BYTES - allocation.start);
+        let mut offsets: Vec<_> = frozen.collect();
         for shard in &self.shards {
             let shard = lock(shard);
             let starts = shard.iter().filter(|(_, page)| page.written).map(|(n, _)| n * PAGE_BYTES);
@@ -197,6 +228,7 @@ impl Memory {
     }
 
     /// Calls `visit` with the page of `address`, which is in `allocation`, and the offset within it.
+    /// The frozen pages of a read-only buffer are not among these.
     #[inline]
     pub(crate) fn with_page<T>(
         &self,
@@ -206,19 +238,23 @@ impl Memory {
     ) -> T {
         let number = address / PAGE_BYTES;
         let mut shard = lock(&self.shards[number as usize % SHARDS]);
-        let page = shard.entry(number).or_insert_with(|| {
-            let Buffer { pattern, usage, .. } = &allocation.buffer;
-            let phase = (number * PAGE_BYTES - allocation.start) % pattern.len() as u64;
-            let undefined = *usage == Use::Uninitialised;
-            let bytes = Bytes::new(PAGE_BYTES as usize, pattern, phase as usize, undefined);
-            Page { bytes, written: false, history: PageHistory::default() }
+        let page = shard.entry(number).or_insert_with(|| Page {
+            bytes: allocation.blank(number),
+            written: false,
+            history: PageHistory::default(),
         });
         visit(page, (address % PAGE_BYTES) as usize)
     }
 
-    /// Ends a launch, which orders all its accesses before later ones, and frees the last buffer.
-    pub(crate) fn end_launch(&mut self) {
-        let end = self.allocations.pop().map_or(u64::MAX, |last| last.start / PAGE_BYTES);
+    pub(crate) fn buffers(&self) -> usize {
+        self.allocations.len()
+    }
+
+    /// Ends a launch, which orders all its accesses before later ones, and frees its own buffers: all
+    /// but the first `kept`.
+    pub(crate) fn end_launch(&mut self, kept: usize) {
+        let end =
+            self.allocations.drain(kept..).next().map_or(u64::MAX, |own| own.start / PAGE_BYTES);
         for shard in &self.shards {
             lock(shard).retain(|&number, page| {
                 page.history = PageHistory::default();

@@ -15,6 +15,12 @@ use crate::{
 /// The bit of a gfx9 descriptor that adds the lane to the index, as scratch descriptors do.
 pub(crate) const ADD_TID: u128 = 1 << 119;
 
+/// Whether an LDS address is one with which compilers switch a lane off: far from any LDS, and far
+/// from what a small negative offset gives.
+pub(super) fn masks_lane(address: u64) -> bool {
+    (1 << 30..3 << 30).contains(&address)
+}
+
 pub(super) enum Addressing {
     Buffer {
         descriptor: usize,
@@ -127,8 +133,12 @@ impl Addressing {
         match *self {
             Self::Lds { base, offset, scale } => {
                 let base = read(base)[0].wrapping_add_signed(immediate);
-                of_lane = read(offset)
-                    .map(|offset| within(SHARED_APERTURE, base.wrapping_add(offset * scale)));
+                for (lane, offset) in read(offset).into_iter().enumerate() {
+                    of_lane[lane] = within(SHARED_APERTURE, base.wrapping_add(offset * scale));
+                    if processor == Processor::Gfx1250 && masks_lane(offset) {
+                        in_range[lane] = 0;
+                    }
+                }
             }
             Self::Global { base, offset, signed, scale, private, .. } => {
                 let (bases, offsets) = (read(base), read(offset));

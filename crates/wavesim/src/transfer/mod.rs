@@ -4,9 +4,11 @@ pub(crate) mod address;
 mod atomic;
 mod run;
 mod spaces;
+mod tensor;
 
 use gpu_arch::{Generation, Modifier, OpcodeClass, OpcodeFlags, OperandName, Processor, Role};
 
+pub(crate) use self::tensor::TensorMove;
 use self::{address::Addressing, atomic::Atomic};
 use crate::{checks::lds::Path, operands::Operands, registers::LANES};
 
@@ -235,7 +237,8 @@ impl Motion {
             false => Placement::Whole,
         };
         let transpose = if opcode.is(OpcodeFlags::TRANSPOSE) {
-            let read = processor.transposing_read(opcode.mnemonic())?;
+            // gfx1250's global forms transpose as its LDS forms do.
+            let read = processor.transposing_read(&opcode.mnemonic().replace("global_", "ds_"))?;
             let layout = read.sources();
             let source = |lane: usize, element| {
                 let (lane, element) = layout.position(lane as u32, element);

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use super::{
     LdsSide, Motion, Placement, Sources, Transfer, Transpose,
-    address::{Addresses, Addressing},
+    address::{Addresses, Addressing, masks_lane},
     spaces::{Request, Visit},
 };
 use crate::{
@@ -152,13 +152,13 @@ impl<'k> Step<'_, 'k> {
                 }
             }
             Motion::ToLds(side) => {
+                let (places, exec) = self.lds_side(transfer, side, exec);
                 self.each_lane(&mut visit, &addresses, exec, &mut lanes, |_| Request::Read);
                 let bytes = if let LdsSide::Consecutive(_) = side {
                     transfer.bytes.max(4)
                 } else {
                     transfer.bytes
                 };
-                let (places, exec) = self.lds_side(transfer, side, exec);
                 for lane in lanes_of(exec) {
                     let request = Request::Write(transfer.extend(lanes[lane], 32));
                     self.access_lds(lane, places[lane] as usize, bytes, request);
@@ -287,8 +287,7 @@ impl<'k> Step<'_, 'k> {
             places[lane] =
                 (base.value as u32).wrapping_add(past).wrapping_add(transfer.offsets.0 as u32);
             undefined |= base.undefined;
-            // Compilers mask an asynchronous move's lanes with an address that no LDS could have.
-            if matches!(side, LdsSide::Addressed(_)) && places[lane] >= 1 << 30 {
+            if matches!(side, LdsSide::Addressed(_)) && masks_lane(base.value) {
                 moving &= !(1 << lane);
             }
         }

@@ -70,6 +70,10 @@ impl<'k> Step<'_, 'k> {
             self.access_lds(lane, address as u32 as usize, bytes, request)
         } else if address >> 58 == PRIVATE_APERTURE >> 58 {
             self.access_scratch(lane, address as u32 as usize, bytes, request)
+        } else if let (Request::Read, Some(allocation)) = (request, visit.allocation)
+            && let Some(data) = allocation.load_frozen(address, bytes)
+        {
+            data
         } else {
             self.access_global(visit, lane, address, bytes, request)
         }
@@ -83,11 +87,9 @@ impl<'k> Step<'_, 'k> {
         bytes: usize,
         request: Request,
     ) -> Data {
-        let (size, verb) = (self.group.lds.len(), request.verb());
-        if at + bytes > size {
-            self.report(FindingKind::OutOfBounds, None, &move || {
-                format!("lane {lane} {verb} {bytes} bytes at LDS address {at}, but the workgroup has {size} bytes of LDS")
-            });
+        let verb = request.verb();
+        if at + bytes > self.group.lds.len() {
+            self.report_outside_lds(lane, at, bytes, verb);
             return Data::default();
         }
         let (old, changed) = request.perform(&mut self.group.lds, at, bytes);
@@ -105,6 +107,14 @@ impl<'k> Step<'_, 'k> {
             }
         }
         old
+    }
+
+    #[cold]
+    fn report_outside_lds(&mut self, lane: usize, at: usize, bytes: usize, verb: &str) {
+        let size = self.group.lds.len();
+        self.report(FindingKind::OutOfBounds, None, &|| {
+            format!("lane {lane} {verb} {bytes} bytes at LDS address {at}, but the workgroup has {size} bytes of LDS")
+        });
     }
 
     #[cold]
@@ -174,6 +184,10 @@ impl<'k> Step<'_, 'k> {
         let (mut found, mut race) = (Data::default(), None);
         let tracked = self.run.launch.checks && usage != Use::Input;
         for (at, range) in pieces(address, bytes) {
+            if let Some(data) = allocation.load_frozen(at, range.len()) {
+                found = found.or(data.map(|bits| bits << (8 * range.start)));
+                continue;
+            }
             let piece = match request {
                 Request::Write(data) => Request::Write(data.map(|bits| bits >> (8 * range.start))),
                 whole => whole,
@@ -188,7 +202,13 @@ impl<'k> Step<'_, 'k> {
                 }
                 let (history, by) = (&mut page.history, &self.wave.visibility);
                 if !matches!(piece, Request::Write(_)) {
-                    race = history.read(offset, range.len(), visit.stamp, by).or(race);
+                    match history.read(offset, range.len(), visit.stamp, by) {
+                        Some((store, Missing::Barrier)) => {
+                            found.undefined |= byte_mask(range.len()) << (8 * range.start);
+                            self.group.raced = Some([self.op, store.op]);
+                        }
+                        other => race = other.or(race),
+                    }
                     if let (Some(observed), Some(released)) =
                         (&mut visit.observed, history.released.get(&offset))
                     {
@@ -245,7 +265,7 @@ impl<'k> Step<'_, 'k> {
         let [x, y, z] = self.run.workgroups[earlier.workgroup()];
         self.report(FindingKind::GlobalRace, Some(earlier.op), &|| {
             let cause = match missing {
-                Missing::Synchronisation => "no atomic orders the two",
+                Missing::Synchronisation | Missing::Barrier => "no atomic orders the two",
                 Missing::Release => "its store was not written back and waited for before the atomic that releases it",
                 Missing::Acquire => "this workgroup has not waited for its atomic and then invalidated its caches",
             };

@@ -63,6 +63,12 @@ fn structs_are_laid_out_as_in_c_and_survive_saving() {
 }
 
 #[test]
+fn sizes_that_are_left_out_are_one() {
+    let case = with_launch(&launch("").replace("[1, 1, 1]", "[4, 2]"), &[]).unwrap();
+    assert_eq!(case.grid, [4, 2, 1]);
+}
+
+#[test]
 fn tolerances_apply_to_each_element() {
     let wrong = |rtol, want: f32| {
         let args =
@@ -90,6 +96,7 @@ fn mistakes_are_named() {
         (launch(r#"{"output": "want.bin", "dtype": "f32"}"#), "no whole number of f32"),
         (launch(r#"{"buffer": "absent.bin"}"#), "absent.bin"),
         (launch(r#"{"same_as": 0}"#), "no buffer"),
+        (launch("").replace("[1, 1, 1]", "[1, 1, 1, 1]"), "give one to three sizes"),
         (launch("").replace(r#""k""#, r#""j""#), "no kernel `j`; it has: k"),
         (launch("").replacen('{', r#"{"version": 9, "later": 1,"#, 1), "version 9"),
     ] {

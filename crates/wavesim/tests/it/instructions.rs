@@ -2,23 +2,7 @@
 
 use wavesim::Soffset;
 
-use crate::{run, try_run};
-
-/// What each lane leaves in `v2`.
-#[track_caller]
-fn v2(target: &str, body: &str) -> Vec<u32> {
-    let (lanes, wait) = if target.starts_with("gfx9") {
-        (64, "s_waitcnt 0")
-    } else {
-        (32, "s_wait_loadcnt_dscnt 0")
-    };
-    run(
-        target,
-        &format!("{body} | {wait} | s_nop 15 | s_nop 3 | global_store_dword v1, v2, s[6:7]"),
-        lanes,
-    )
-    .clean()
-}
+use crate::{run, try_run, v2};
 
 /// A raw gfx9 descriptor of the input's first `bytes` bytes, in `s[8:11]`.
 fn descriptor(bytes: u32) -> String {
@@ -145,4 +129,119 @@ fn integer_wmma_is_unsigned_unless_told() {
     };
     assert_eq!(v2("gfx1201", &product(""))[0], 16 * 255 * 255 + 1);
     assert_eq!(v2("gfx1201", &product("neg_lo:[1,0,0]"))[0] as i32, 1 - 16 * 255);
+}
+
+#[test]
+fn stochastic_rounding_goes_up_as_often_as_the_remainder_says() {
+    // Each value is a quarter of the way to the next number, and the lanes' seeds are evenly spread.
+    for (target, convert, lower) in [
+        ("gfx950", "v_mov_b32 v4, 0x3f800800 | v_cvt_sr_f16_f32 v2, v4, v3", 0x3C00),
+        ("gfx950", "v_mov_b32 v4, 0xbf804000 | v_cvt_sr_bf16_f32 v2, v4, v3", 0xBF80),
+        ("gfx950", "v_mov_b32 v4, 4.125 | v_cvt_scalef32_sr_fp8_f32 v2, v4, v3, 4.0", 0x38),
+        ("gfx942", "v_mov_b32 v4, 0x39800000 | v_cvt_sr_fp8_f32 v2, v4, v3", 0),
+    ] {
+        let got = v2(target, &format!("v_mov_b32 v2, 0 | v_lshlrev_b32 v3, 26, v0 | {convert}"));
+        let want = (0..64).map(|lane| lower + u32::from(lane >= 48));
+        assert_eq!(got[..64], want.collect::<Vec<_>>(), "{convert}");
+    }
+    let halves =
+        "v_mov_b32 v3, 0xbfffc000 | v_mov_b32 v4, 0x3f804000 | v_cvt_sr_pk_bf16_f32 v2, v4, v4, v3";
+    assert_eq!(v2("gfx1250", halves)[0], 0x3F80_3F81);
+}
+
+#[test]
+fn a_block_scale_comes_from_the_lane_and_byte_selected() {
+    // Every element is 1, and byte b of lane l scales by 2^(l + 32b - 127).
+    let exponents = |source: &str, select: u32| {
+        let body = format!(
+            "v_mov_b32 v4, 0x38383838 | v_mov_b32 v5, v4 | v_mov_b32 v6, 0x22222222
+            v_mul_lo_u32 v3, v0, 0x01010101 | v_add_nc_u32 v3, 0x60402000, v3
+            v_cvt_scale_pk8_f32_{source}, v3 scale_sel:{select} | v_lshrrev_b32 v2, 23, v15"
+        );
+        let got = v2("gfx1250", &body);
+        [got[5], got[21]]
+    };
+    assert_eq!(exponents("fp4 v[8:15], v6", 0), [5, 37]);
+    assert_eq!(exponents("fp4 v[8:15], v6", 3), [85, 117]);
+    assert_eq!(exponents("fp4 v[8:15], v6", 6), [37, 101]);
+    assert_eq!(exponents("fp8 v[8:15], v[4:5]", 1), [21, 21]);
+    assert_eq!(exponents("fp8 v[8:15], v[4:5]", 4), [37, 37]);
+    assert_eq!(exponents("fp8 v[8:15], v[4:5]", 8), [5, 37]);
+}
+
+#[test]
+fn sixteen_entries_are_looked_up_at_once() {
+    let body = "v_mov_b32 v4, 0x01234567 | v_mov_b32 v5, 0x89abcdef | v_mov_b32 v6, 0xf0008421 | v_mov_b32 v7, 0
+        v_perm_pk16_b4_u4 v[2:3], v4, v5, v[6:7]";
+    assert_eq!(v2("gfx1250", body)[0], 0x0FFF_7BDE);
+}
+
+#[test]
+fn the_first_segment_of_two_over_pi_is_its_double_rounded_down() {
+    let dword = |result| {
+        u64::from(
+            v2("gfx942", &format!("v_trig_preop_f64 v[4:5], 1.0, 0 | v_mov_b32 v2, {result}"))[0],
+        )
+    };
+    // The nearest double is above it, by 3.9e-17.
+    assert_eq!(
+        f64::from_bits(dword("v5") << 32 | dword("v4")),
+        std::f64::consts::FRAC_2_PI.next_down()
+    );
+}
+
+/// A tensor descriptor in `s[8:19]`: a tile of 3 rows of 4 dwords, over a tensor at `base` that has 2
+/// rows of 3, 10 apart.
+fn tile(base: &str, control: u32) -> String {
+    format!(
+        "s_mov_b64 s[8:9], 1 | s_mov_b64 s[10:11], {base} | s_bitset1_b32 s11, 31
+        s_mov_b32 s12, {} | s_mov_b32 s13, 0x30000 | s_mov_b32 s14, 0x20000 | s_mov_b32 s15, 0x40000
+        s_mov_b32 s16, 3 | s_mov_b32 s17, 10 | s_mov_b64 s[18:19], 0",
+        2 << 16 | control
+    )
+}
+
+#[test]
+fn a_tensor_move_pads_its_rows_and_keeps_within_the_tensor() {
+    let fill = "v_mov_b32 v2, 7 | ds_store_b32 v1, v2 | s_wait_dscnt 0";
+    // One dword of padding after every four.
+    let load = format!(
+        "{fill} | {} | tensor_load_to_lds s[8:11], s[12:19]",
+        tile("s[4:5]", 1 << 20 | 1 << 22)
+    );
+    assert_eq!(
+        v2("gfx1250", &format!("{load} | s_wait_tensorcnt 0 | ds_load_b32 v2, v1"))[..15],
+        [1000, 1001, 1002, 0, 7, 1010, 1011, 1012, 0, 7, 0, 0, 0, 0, 7]
+    );
+    let early = run("gfx1250", &format!("{load} | ds_load_b32 v2, v1"), 32);
+    assert_eq!(early.kinds(), [wavesim::FindingKind::PendingLds]);
+    let store = format!(
+        "ds_store_b32 v1, v0 | s_wait_dscnt 0 | {} | tensor_store_from_lds s[8:11], s[12:19]",
+        tile("s[6:7]", 0)
+    );
+    let stored = run("gfx1250", &store, 32).clean();
+    assert_eq!(
+        (&stored[..4], &stored[10..14], stored[20]),
+        (&[0, 1, 2, 0][..], &[4, 5, 6, 0][..], 0)
+    );
+}
+
+#[test]
+fn halves_of_registers_move_alone() {
+    let body = "v_mov_b32 v2, 0x11112222 | v_mov_b32 v3, 0x33334444 | v_mov_b16 v2.h, v3.l";
+    assert_eq!(v2("gfx1250", body)[0], 0x4444_2222);
+    assert_eq!(v2("gfx1201", &format!("{body} | v_swap_b16 v2.l, v3.h"))[0], 0x4444_3333);
+}
+
+#[test]
+fn on_gfx1250_a_far_lds_address_switches_its_lane_off() {
+    let kinds = |address: &str| {
+        let body = format!(
+            "v_mov_b32 v2, {address} | v_mov_b32 v3, 4096 | ds_store_b32 v2, v0
+            global_load_async_to_lds_b32 v2, v3, s[4:5]"
+        );
+        run("gfx1250", &body, 32).kinds()
+    };
+    assert_eq!(kinds("0x7fffffff"), []);
+    assert_eq!(kinds("-4"), [wavesim::FindingKind::OutOfBounds; 2]);
 }

@@ -3,8 +3,10 @@
 mod cases;
 mod findings;
 mod instructions;
+mod linking;
 mod memory;
 mod opcodes;
+mod sparse;
 mod workgroups;
 
 use wavesim::{Buffer, FindingKind, Kernel, Launch, Memory, Report, SimError};
@@ -74,7 +76,7 @@ fn try_run(
 ) -> Result<Ran, SimError> {
     let module =
         isa::parse(&source(target, body)).unwrap_or_else(|error| panic!("{body}: {error}"));
-    let kernel = Kernel::new(&module.programs[0])?;
+    let kernel = Kernel::linked(&module.programs[0], &module)?;
     let mut memory = Memory::new();
     let words: Vec<u8> = (1000..1000 + WORDS as u32).flat_map(u32::to_le_bytes).collect();
     let input =
@@ -92,4 +94,16 @@ fn try_run(
 /// Runs one workgroup of `threads`.
 fn run(target: &str, body: &str, threads: u32) -> Ran {
     try_run(target, body, [1, threads], &|launch| launch).unwrap()
+}
+
+/// What each lane leaves in `v2`.
+#[track_caller]
+fn v2(target: &str, body: &str) -> Vec<u32> {
+    let (lanes, wait) = if target.starts_with("gfx9") {
+        (64, "s_waitcnt 0")
+    } else {
+        (32, "s_wait_loadcnt_dscnt 0")
+    };
+    let store = "s_nop 15 | s_nop 3 | global_store_dword v1, v2, s[6:7]";
+    run(target, &format!("{body} | {wait} | {store}"), lanes).clean()
 }

@@ -135,3 +135,18 @@ fn a_seed_decides_the_order() {
     assert_eq!(arrivals(1), arrivals(1));
     assert_ne!(arrivals(1), arrivals(2));
 }
+
+#[test]
+fn waves_of_one_workgroup_pass_data_through_memory_only_across_a_barrier() {
+    let exchange = |barrier: &str, stored: &str| {
+        let body = format!(
+            "v_add_u32 v2, 1, v0 | global_store_dword v1, v2, s[6:7] | s_waitcnt vmcnt(0) | {barrier}
+            v_xor_b32 v3, 256, v1 | global_load_dword v4, v3, s[6:7] | s_waitcnt vmcnt(0)
+            global_store_dword v1, {stored}, s[6:7] offset:512"
+        );
+        crate::run("gfx942", &body, 128)
+    };
+    assert_eq!(exchange("s_barrier", "v4").clean()[128..130], [65, 66]);
+    assert_eq!(exchange("", "v4").kinds(), [GlobalRace]);
+    assert_eq!(exchange("", "v0").kinds(), [], "a value that is not used does no harm");
+}
