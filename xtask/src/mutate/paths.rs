@@ -7,7 +7,7 @@ use wavesmith::{
     gpu_arch::{Modifier, OpcodeClass, OpcodeFlags},
     isa::{Instruction, Program},
     ldsmodel::Op,
-    wavesim::{Case, Tracer},
+    wavesim::{Launch, Memory, Tracer},
 };
 
 /// One execution of an instruction.
@@ -78,22 +78,11 @@ fn pieces(instruction: &Instruction, moved: u32) -> Vec<Range<u32>> {
     starts.into_iter().map(|start| start..start + bytes).collect()
 }
 
-/// Runs the case's workgroups one after another, and keeps those whose waves differ from the others'.
-pub(super) fn executed(case: &Case, program: &Program) -> Result<Vec<([u32; 3], Waves)>> {
-    let mut prepared = case.prepare_with(program)?;
-    let (launch, memory) = prepared.launch();
-    let (launch, [width, height, depth]) = (launch.preload(false).checks(false), case.grid);
-    let mut distinct: Vec<(_, Waves)> = Vec::new();
-    for id in
-        (0..width * height * depth).map(|i| [i % width, i / width % height, i / width / height])
-    {
-        let mut recorder = Recorder { program, waves: Vec::new(), moved: 0 };
-        launch.trace(memory, id, &mut recorder)?;
-        if distinct.iter().all(|(_, known)| *known != recorder.waves) {
-            distinct.push((id, recorder.waves));
-        }
-    }
-    Ok(distinct)
+/// Runs one workgroup.
+pub(super) fn executed(launch: &Launch, memory: &mut Memory, id: [u32; 3]) -> Result<Waves> {
+    let mut recorder = Recorder { program: launch.kernel().program(), waves: Vec::new(), moved: 0 };
+    launch.trace(memory, id, &mut recorder)?;
+    Ok(recorder.waves)
 }
 
 /// Seeded walks from the program's start through instruction `index`, whatever the branches test.

@@ -1,0 +1,142 @@
+//! One kernel, and the verdict on each of its mutants.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, ensure};
+use wavesmith::{
+    gpu_arch::Counter,
+    isa::Program,
+    sched_observers::{self, Severity, Strictness, check_without_hints},
+    wavesim::{Case, FindingKind},
+};
+
+use super::{
+    argument,
+    mutants::{Mutant, Victim},
+    paths::{self, Step, Waves},
+    scenarios::{Coverage, Scenario},
+    tally::Verdict,
+};
+
+/// The faults that both tools must see alike.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fault {
+    RegisterWait,
+    WaitStates,
+}
+
+/// The shared faults that `check` finds, and whether it finds any other error.
+fn checked(program: &Program) -> (BTreeSet<Fault>, bool) {
+    let (mut faults, mut others) = (BTreeSet::new(), false);
+    for finding in check_without_hints(program, Strictness::Required) {
+        match finding.kind {
+            sched_observers::FindingKind::MissingWait { counter, .. }
+                if !counter.is_alu() && counter != Counter::X =>
+            {
+                faults.insert(Fault::RegisterWait);
+            }
+            sched_observers::FindingKind::MissingNops { rule, .. }
+                if program.processor().hazards().any(|row| row.name == rule) =>
+            {
+                faults.insert(Fault::WaitStates);
+            }
+            _ => others |= finding.severity() == Severity::Error,
+        }
+    }
+    (faults, others)
+}
+
+/// What `check` finds on the very paths that the waves take.
+fn checked_as_executed(program: &Program, scenario: &Scenario) -> BTreeSet<Fault> {
+    let indices = |path: &[Step]| Vec::from_iter(path.iter().map(|step| step.index));
+    let distinct: BTreeMap<_, _> = scenario.paths().map(|path| (indices(path), path)).collect();
+    distinct.values().flat_map(|path| checked(&paths::unrolled(program, path)).0).collect()
+}
+
+fn precautions(program: &Program) -> usize {
+    let findings = check_without_hints(program, Strictness::Cautious);
+    findings.iter().filter(|finding| finding.severity() == Severity::Error).count()
+}
+
+/// A kernel that passes, with what is known of it.
+pub(super) struct Subject {
+    pub(super) program: Program,
+    scenarios: Vec<Scenario>,
+    /// What `check --cautious` finds in it already.
+    precautions: usize,
+}
+
+impl Subject {
+    /// From launches of one kernel. If there is only one, others are made from it.
+    pub(super) fn new(cases: &[Case]) -> Result<Self> {
+        let program = cases[0].program()?.expanded();
+        ensure!(checked(&program) == Default::default(), "`check` faults the kernel itself");
+        let mut coverage = Coverage::new(&program);
+        for case in cases {
+            ensure!(case.source == cases[0].source, "the kernel changes with its problem");
+            coverage.add(case)?;
+        }
+        if let [only] = cases {
+            coverage.add_other_sizes(only)?;
+        }
+        let scenarios = coverage.scenarios;
+        Ok(Self { precautions: precautions(&program), program, scenarios })
+    }
+
+    pub(super) fn judge(&self, mutant: &Mutant) -> Result<Verdict> {
+        let program = mutant.apply(&self.program);
+        let (found, own_rule) = checked(&program);
+        let reaching = || self.scenarios.iter().filter(|scenario| scenario.executes(mutant.index));
+        let mut out_of_order = false;
+        for scenario in reaching() {
+            let findings = scenario.findings(&program)?;
+            let shared = findings.iter().filter_map(|kind| match kind {
+                FindingKind::PendingRegister => Some(Fault::RegisterWait),
+                FindingKind::WaitStates => Some(Fault::WaitStates),
+                _ => None,
+            });
+            let simulated: BTreeSet<_> = shared.collect();
+            // `check` judges what follows an error as if it were mended, so only the first need match.
+            let agree = |found: &BTreeSet<Fault>| {
+                found.is_subset(&simulated) && found.is_empty() == simulated.is_empty()
+            };
+            if !agree(&found)
+                && (found.is_empty() || !agree(&checked_as_executed(&program, scenario)))
+            {
+                return Ok(Verdict::Disagreement);
+            } else if !simulated.is_empty() {
+                return Ok(Verdict::Both);
+            }
+            out_of_order |= !findings.is_empty();
+            if found.is_empty() && (out_of_order || own_rule) {
+                break;
+            }
+        }
+        Ok(if out_of_order {
+            Verdict::Simulator
+        } else if !found.is_empty() {
+            Verdict::CheckOffPath
+        } else if own_rule {
+            Verdict::CheckOwnRule
+        } else if precautions(&program) > self.precautions {
+            Verdict::CheckCautious
+        } else {
+            let executed = reaching().flat_map(|scenario| &scenario.workgroups);
+            self.argue(mutant, &program, &executed.collect::<Vec<_>>())
+        })
+    }
+
+    fn argue(&self, mutant: &Mutant, program: &Program, executed: &[&Waves]) -> Verdict {
+        let harmless = |waves: &Waves| match mutant.victim {
+            Victim::Nop => argument::separates_nothing(&self.program, mutant.index, waves),
+            Victim::Wait | Victim::Barrier => argument::keeps_order(&self.program, program, waves),
+        };
+        if !executed.is_empty() {
+            let holds = executed.iter().all(|waves| harmless(waves));
+            return if holds { Verdict::Harmless } else { Verdict::Unexplained };
+        }
+        let walks = paths::walks(&self.program, mutant.index);
+        let holds = !walks.is_empty() && walks.into_iter().all(|walk| harmless(&vec![walk; 2]));
+        if holds { Verdict::HarmlessOnWalks } else { Verdict::Unexplained }
+    }
+}
