@@ -198,8 +198,11 @@ impl Case {
                 "version {version} is not one that this release reads, which is 1 to {VERSION}"
             )));
         }
-        let mut case: Self =
-            serde_json::from_str(&launch).map_err(|error| CaseError::Launch(error.to_string()))?;
+        let mut case: Self = serde_json::from_str(&launch).map_err(|error| {
+            let mend =
+                "; it must be plain JSON, without comments, NaN or a comma after the last entry";
+            CaseError::Launch(format!("{error}{}", if error.is_data() { "" } else { mend }))
+        })?;
         case.source = read_text(&folder.join(KERNEL_FILE)).map_err(unreadable(KERNEL_FILE))?;
         let mut names = Vec::new();
         case.args.iter().for_each(|arg| arg.files(&mut names));

@@ -91,6 +91,7 @@ fn mistakes_are_named() {
         (launch(r#"{"i32": 5000000000}"#), "does not fit in 32 bits"),
         (launch(r#"{"i32": 1, "f32": 1}"#), "do not go together"),
         (launch(r#"{"int": 1}"#), "unknown field `int`"),
+        (format!("// note\n{}", launch("")), "without comments"),
         (launch("5"), "an argument such as"),
         (launch(r#"{"output": "want.bin"}"#), "needs a `dtype`"),
         (launch(r#"{"output": "want.bin", "dtype": "f32"}"#), "no whole number of f32"),
