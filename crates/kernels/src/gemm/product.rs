@@ -1,12 +1,17 @@
 //! The sums of a GEMM by their definition, worked out a few at a time as they are asked for.
 
-use std::cell::RefCell;
+use std::{
+    cell::RefCell,
+    ops::{AddAssign, Mul},
+};
+
+use crate::trial::dot;
 
 /// Columns that are summed together, so that a row of A is fetched once for all of them.
 const STRIP: usize = 16;
 
-/// The most pairs of rows whose sums are kept.
-const MAX_KEPT: usize = 1 << 15;
+/// The most rows whose sums are kept.
+const MAX_ROWS: usize = 1 << 16;
 
 /// op(A) by rows or op(B) by columns, with its block scales applied.
 pub(super) struct Factor {
@@ -21,92 +26,131 @@ impl Factor {
         self.values.iter().fold(0.0, |largest, value| value.abs().max(largest))
     }
 
-    /// Two neighbouring lines, or the last one twice.
-    fn pair(&self, batch: usize, first: usize) -> Pair<'_> {
-        [first, (first + 1).min(self.lines - 1)].map(|line| {
-            &self.values[(batch % self.batches * self.lines + line) * self.k..][..self.k]
-        })
+    /// A line, or the last for one beyond it.
+    fn line(&self, batch: usize, line: usize) -> &[f64] {
+        let line = batch % self.batches * self.lines + line.min(self.lines - 1);
+        &self.values[line * self.k..][..self.k]
+    }
+
+    /// `N` lines from `first`, interleaved.
+    fn interleaved<T, const N: usize>(
+        &self,
+        batch: usize,
+        first: usize,
+        convert: impl Fn(f64) -> T,
+    ) -> Vec<[T; N]> {
+        let lines: [_; N] = std::array::from_fn(|line| self.line(batch, first + line));
+        (0..self.k).map(|step| std::array::from_fn(|line| convert(lines[line][step]))).collect()
     }
 }
-
-/// Two rows, or two columns.
-type Pair<'a> = [&'a [f64]; 2];
 
 /// A sum of products, and the sum of their magnitudes.
 type Sums = (f64, f64);
 
-/// Two rows of a strip of columns.
-#[derive(Clone, Default)]
-struct Patch {
-    /// Its first row and column, and its batch.
-    corner: Option<[usize; 3]>,
-    columns: [[Sums; 2]; STRIP],
+/// A strip of B.
+enum Columns {
+    Single(Vec<[f32; STRIP]>),
+    /// Its two halves, each with its magnitudes.
+    Double([[Vec<[f64; STRIP / 2]>; 2]; 2]),
+}
+
+struct Strip {
+    /// Its first column, and its batch.
+    place: [usize; 2],
+    columns: Columns,
+    /// For each column and row.
+    sums: Vec<Sums>,
+    /// For each pair of rows, whether it has been summed.
+    known: Vec<bool>,
 }
 
 /// `op(A) * op(B)`. Asking in memory order is fastest, and what is not asked for costs little.
 pub(super) struct Product {
     a: Factor,
     b: Factor,
-    dots: fn(Pair, Pair) -> [[Sums; 2]; 2],
-    width: usize,
-    kept: RefCell<Vec<Patch>>,
+    exact: bool,
+    strip: RefCell<Option<Strip>>,
 }
 
 impl Product {
-    /// Without `magnitudes`, which double the work, their sums are given as zero.
-    pub(super) fn new(a: Factor, b: Factor, magnitudes: bool) -> Self {
-        let pairs = a.lines.div_ceil(2);
-        // A strip too tall to keep would be summed again for each of its columns.
-        let width = if pairs <= MAX_KEPT { STRIP } else { 2 };
-        let kept = vec![Patch::default(); pairs.min(MAX_KEPT).next_power_of_two()];
-        let dots = if magnitudes { dots::<true> } else { dots::<false> };
-        Self { a, b, dots, width, kept: kept.into() }
+    /// If single precision is `exact` for every partial sum, the magnitudes may be given as zero.
+    pub(super) fn new(a: Factor, b: Factor, exact: bool) -> Self {
+        Self { a, b, exact, strip: RefCell::default() }
     }
 
     pub(super) fn at(&self, [row, column, batch]: [usize; 3]) -> Sums {
-        let (top, left) = (row & !1, column & !(self.width - 1));
-        let mut kept = self.kept.borrow_mut();
-        let slot = (row / 2) & (kept.len() - 1);
-        let Patch { corner, columns } = &mut kept[slot];
-        if corner.replace([top, left, batch]) != Some([top, left, batch]) {
-            let firsts = (left..self.b.lines.min(left + self.width)).step_by(2);
-            for (first, square) in firsts.zip(columns.as_chunks_mut().0) {
-                *square = (self.dots)(self.a.pair(batch, top), self.b.pair(batch, first));
+        let Self { a, b, .. } = self;
+        if b.lines < STRIP || a.lines > MAX_ROWS {
+            return dot(a.line(batch, row), b.line(batch, column));
+        }
+        let (place, height) = ([column / STRIP * STRIP, batch], a.lines.next_multiple_of(2));
+        let mut strip = self.strip.borrow_mut();
+        strip.take_if(|strip| strip.place != place);
+        let Strip { columns, sums, known, .. } = strip.get_or_insert_with(|| Strip {
+            place,
+            columns: self.columns(place),
+            sums: vec![(0.0, 0.0); STRIP * height],
+            known: vec![false; height / 2],
+        });
+        if !std::mem::replace(&mut known[row / 2], true) {
+            let top = row / 2 * 2;
+            let patch = columns.times([a.line(batch, top), a.line(batch, top + 1)]);
+            for (sums, pair) in sums.chunks_exact_mut(height).zip(patch) {
+                sums[top..top + 2].copy_from_slice(&pair);
             }
         }
-        columns[column - left][row - top]
+        sums[column % STRIP * height + row]
+    }
+
+    fn columns(&self, [first, batch]: [usize; 2]) -> Columns {
+        if self.exact {
+            return Columns::Single(self.b.interleaved(batch, first, |value| value as f32));
+        }
+        Columns::Double([first, first + STRIP / 2].map(|first| {
+            [|value| value, f64::abs].map(|convert| self.b.interleaved(batch, first, convert))
+        }))
     }
 }
 
-/// Each column's dot product with each row. Even and odd terms are summed apart, so that the sums
-/// fill half of the host's baseline vector registers and none waits for another.
-fn dots<const MAGNITUDES: bool>(rows: Pair, columns: Pair) -> [[Sums; 2]; 2] {
-    let [mut sums, mut magnitudes] = [[[[0.0; 2]; 2]; 2]; 2];
-    let mut add = |rows: [[f64; 2]; 2], columns: [[f64; 2]; 2]| {
-        for column in 0..2 {
-            for row in 0..2 {
-                for half in 0..2 {
-                    let product = rows[row][half] * columns[column][half];
-                    sums[column][row][half] += product;
-                    if MAGNITUDES {
-                        magnitudes[column][row][half] += product.abs();
-                    }
-                }
+impl Columns {
+    /// Each column's sums with two rows.
+    fn times(&self, rows: [&[f64]; 2]) -> [[Sums; 2]; STRIP] {
+        match self {
+            Self::Single(columns) => {
+                let sums = multiply(rows, columns, |value| value as f32);
+                std::array::from_fn(|column| [0, 1].map(|row| (sums[row][column].into(), 0.0)))
+            }
+            Self::Double(halves) => {
+                let halves = halves.each_ref().map(|[values, magnitudes]| {
+                    [multiply(rows, values, |value| value), multiply(rows, magnitudes, f64::abs)]
+                });
+                std::array::from_fn(|column| {
+                    let ([sums, magnitudes], at) =
+                        (&halves[2 * column / STRIP], column % (STRIP / 2));
+                    [0, 1].map(|row| (sums[row][at], magnitudes[row][at]))
+                })
             }
         }
-    };
-    let [upper, lower, left, right] =
-        [rows[0], rows[1], columns[0], columns[1]].map(|line| line.as_chunks::<2>().0);
-    for (((upper, lower), left), right) in upper.iter().zip(lower).zip(left).zip(right) {
-        add([*upper, *lower], [*left, *right]);
     }
-    if rows[0].len() % 2 == 1 {
-        let last = |line: &[f64]| [line[line.len() - 1], 0.0];
-        add(rows.map(last), columns.map(last));
+}
+
+/// Two rows of 64 bytes are as many sums as the host's baseline vector registers hold. Inlined, the
+/// loop loses that shape.
+#[inline(never)]
+fn multiply<T: Copy + Default + AddAssign + Mul<Output = T>, const N: usize>(
+    [upper, lower]: [&[f64]; 2],
+    columns: &[[T; N]],
+    convert: impl Fn(f64) -> T,
+) -> [[T; N]; 2] {
+    let mut sums = [[T::default(); N]; 2];
+    for ((&upper, &lower), columns) in upper.iter().zip(lower).zip(columns) {
+        let (upper, lower) = (convert(upper), convert(lower));
+        for column in 0..N {
+            sums[0][column] += upper * columns[column];
+            sums[1][column] += lower * columns[column];
+        }
     }
-    let total = |[even, odd]: [f64; 2]| even + odd;
-    [0, 1]
-        .map(|column| [0, 1].map(|row| (total(sums[column][row]), total(magnitudes[column][row]))))
+    sums
 }
 
 #[cfg(test)]
@@ -116,20 +160,21 @@ mod tests {
     #[test]
     fn every_sum_is_that_of_the_definition_in_any_order_of_asking() {
         let mut rng = fastrand::Rng::with_seed(1);
-        for (m, n, k) in [(1, 1, 0), (5, 35, 7), (4, 16, 8), (2 * MAX_KEPT + 3, 3, 1)] {
+        let sizes = [(1, 1, 3, false), (2, 16, 0, false), (5, 35, 7, false), (5, 35, 7, true)];
+        for (m, n, k, exact) in sizes {
             let mut factor = |lines: usize, batches| {
                 let values = (0..batches * lines * k).map(|_| rng.i32(-9..9).into()).collect();
                 Factor { values, lines, batches, k }
             };
-            let product = Product::new(factor(m, 2), factor(n, 1), true);
+            let product = Product::new(factor(m, 2), factor(n, 1), exact);
             for _ in 0..2000 {
                 let [row, column, batch] = [m, n, 2].map(|size| rng.usize(..size));
                 let terms = (0..k).map(|step| {
                     product.a.values[(batch * m + row) * k + step]
                         * product.b.values[column * k + step]
                 });
-                let want = (terms.clone().sum(), terms.map(f64::abs).sum());
-                assert_eq!(product.at([row, column, batch]), want);
+                let magnitude = if exact { 0.0 } else { terms.clone().map(f64::abs).sum() };
+                assert_eq!(product.at([row, column, batch]), (terms.sum(), magnitude));
             }
         }
     }

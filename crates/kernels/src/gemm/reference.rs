@@ -237,8 +237,8 @@ impl GemmProblem {
         let quantum = if spec.scales.is_mx() { 2f64.powi(-2 * SCALE_RANGE) } else { 1.0 };
         let is_exact =
             move |magnitude| data == Data::Integers && magnitude < quantum * 2f64.powi(24);
-        let may_round = !is_exact(a.largest() * b.largest() * f64::from(self.k));
-        let product = Product::new(a, b, may_round);
+        let all_exact = is_exact(a.largest() * b.largest() * f64::from(self.k));
+        let product = Product::new(a, b, all_exact);
         let relative_error = summation_error(accumulator, self.k as usize);
         let expected = move |[row, column, batch]: [usize; 3]| {
             let (sum, magnitude) = product.at([row, column, batch]);

@@ -106,6 +106,8 @@ impl Type {
         let bits = if mode.flushes_input(format) { flush(format, bits) } else { bits };
         match format {
             NumberFormat::F32 => f32::from_bits(bits as u32).into(),
+            // Naming the format lets the compiler work out its fields.
+            NumberFormat::F16 => NumberFormat::F16.decode(bits),
             _ => format.decode(bits),
         }
     }
@@ -136,6 +138,7 @@ pub(crate) fn flush(format: NumberFormat, bits: u64) -> u64 {
 pub(crate) fn narrow(format: NumberFormat, value: f64, rounding: Rounding) -> u64 {
     let nearest = match format {
         NumberFormat::F32 => (value as f32).to_bits().into(),
+        NumberFormat::F16 => NumberFormat::F16.encode(value),
         _ => format.encode(value),
     };
     if rounding == Rounding::NearestEven || !value.is_finite() {

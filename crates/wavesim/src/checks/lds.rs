@@ -107,7 +107,7 @@ impl LdsHistory {
     }
 
     /// Records a read, and returns a write that is not ordered before it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(&mut self, start: usize, bytes: usize, by: &Accessor) -> Option<Access> {
         let id = self.accesses.len() - 1;
         let current = &self.accesses[id];
@@ -126,7 +126,7 @@ impl LdsHistory {
 
     /// Records a write, and returns an access that is not ordered before it. Waves may race to write
     /// the same value, which compilers rely on for replicated layouts: `changed` says if they differ.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(
         &mut self,
         start: usize,

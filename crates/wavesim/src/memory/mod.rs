@@ -8,7 +8,7 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use bytes::{Bytes, Data};
+use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
 use crate::{SimError, checks::global::PageHistory};
@@ -84,13 +84,10 @@ impl Allocation {
         room.is_some_and(|room| bytes as u64 <= room)
     }
 
-    /// The load of bytes that lie within one written page of a read-only buffer.
+    /// The written page of a read-only buffer in which `address` lies.
     #[inline]
-    pub(crate) fn load_frozen(&self, address: u64, bytes: usize) -> Option<Data> {
-        let offset = (address % PAGE_BYTES) as usize;
-        let page = self.frozen.get(&(address / PAGE_BYTES))?;
-        let inside = offset + bytes <= PAGE_BYTES as usize && self.holds(address, bytes);
-        inside.then(|| page.load(offset, bytes))
+    pub(crate) fn frozen_page(&self, address: u64) -> Option<&Bytes> {
+        self.frozen.get(&(address / PAGE_BYTES))
     }
 
     /// The page numbered `number`, as it is before anything writes it.
@@ -187,7 +184,7 @@ impl Memory {
             let (offset, piece) = ((at % PAGE_BYTES) as usize, &mut bytes[range]);
             let mut copy =
                 |page: &Bytes| piece.copy_from_slice(&page.values()[offset..][..piece.len()]);
-            match allocation.frozen.get(&(at / PAGE_BYTES)) {
+            match allocation.frozen_page(at) {
                 Some(page) => copy(page),
                 None => self.with_page(allocation, at, |page, _| copy(&page.bytes)),
             }

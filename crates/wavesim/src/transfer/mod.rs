@@ -5,6 +5,7 @@ mod atomic;
 mod run;
 mod spaces;
 mod tensor;
+mod whole;
 
 use gpu_arch::{Generation, Modifier, OpcodeClass, OpcodeFlags, OperandName, Processor, Role};
 

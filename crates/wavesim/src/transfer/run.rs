@@ -16,7 +16,7 @@ use crate::{
     wave::Step,
 };
 
-type Lanes = [Data; LANES];
+pub(super) type Lanes = [Data; LANES];
 
 fn gather(registers: &Registers, sources: Sources, shift: u32) -> Lanes {
     let mut lanes = [Data::default(); LANES];
@@ -82,6 +82,8 @@ impl Transfer {
 }
 
 impl<'k> Step<'_, 'k> {
+    // Its arrays would otherwise enlarge the frame of every instruction.
+    #[inline(never)]
     pub(crate) fn transfer(&mut self, transfer: &Transfer, ticket: Ticket) {
         let exec = match transfer.motion {
             Motion::ScalarLoad { .. } => 1,
@@ -96,11 +98,11 @@ impl<'k> Step<'_, 'k> {
                 lanes[0] = self.load_scalars(transfer, &mut visit, &addresses, to, dwords);
             }
             Motion::Load { to, dwords, placement, ref transpose } => {
-                self.each_lane(&mut visit, &addresses, exec, &mut lanes, |_| Request::Read);
+                self.read(transfer, &mut visit, &addresses, exec, &mut lanes);
                 if let Some(offset) = transfer.offsets.1 {
                     let (addresses, mut second) =
                         (self.addresses(transfer, exec, offset), [Data::default(); LANES]);
-                    self.each_lane(&mut visit, &addresses, exec, &mut second, |_| Request::Read);
+                    self.read(transfer, &mut visit, &addresses, exec, &mut second);
                     for (data, second) in lanes.iter_mut().zip(second) {
                         *data = data.or(second.map(|bits| bits << (8 * transfer.bytes)));
                     }
@@ -127,7 +129,13 @@ impl<'k> Step<'_, 'k> {
                         |data: Data| Request::Write(data.map(|bits| bits >> (8 * transfer.bytes)));
                     self.each_lane(&mut visit, &addresses, exec, &mut lanes.clone(), request);
                 }
-                self.each_lane(&mut visit, &addresses, exec, &mut lanes, Request::Write);
+                let left = match transfer.addressing {
+                    Addressing::Lds { .. } => {
+                        self.move_lds::<true>(&addresses, transfer.bytes, exec, &mut lanes)
+                    }
+                    _ => exec,
+                };
+                self.each_lane(&mut visit, &addresses, left, &mut lanes, Request::Write);
             }
             Motion::Atomic { operation, data, to } => {
                 lanes = gather(&self.wave.registers, data, 0);
@@ -153,7 +161,7 @@ impl<'k> Step<'_, 'k> {
             }
             Motion::ToLds(side) => {
                 let (places, exec) = self.lds_side(transfer, side, exec);
-                self.each_lane(&mut visit, &addresses, exec, &mut lanes, |_| Request::Read);
+                self.read(transfer, &mut visit, &addresses, exec, &mut lanes);
                 let bytes = if let LdsSide::Consecutive(_) = side {
                     transfer.bytes.max(4)
                 } else {
@@ -217,6 +225,23 @@ impl<'k> Step<'_, 'k> {
         self.report(FindingKind::Uninitialised, None, &|| {
             "the address depends on an uninitialised value".to_owned()
         });
+    }
+
+    fn read(
+        &mut self,
+        transfer: &Transfer,
+        visit: &mut Visit<'k>,
+        addresses: &Addresses,
+        exec: u64,
+        lanes: &mut Lanes,
+    ) {
+        let left = match transfer.addressing {
+            Addressing::Lds { .. } => {
+                self.move_lds::<false>(addresses, transfer.bytes, exec, lanes)
+            }
+            _ => self.read_input(addresses, exec, lanes),
+        };
+        self.each_lane(visit, addresses, left, lanes, |_| Request::Read);
     }
 
     /// Replaces each active lane's data by what its request finds: zero if it is out of range.

@@ -8,7 +8,7 @@ use crate::{
         lds::{Access, Accessor},
     },
     memory::{
-        Allocation, Use,
+        Allocation, PAGE_BYTES, Use,
         bytes::{Bytes, Data, byte_mask},
         pieces,
     },
@@ -70,10 +70,6 @@ impl<'k> Step<'_, 'k> {
             self.access_lds(lane, address as u32 as usize, bytes, request)
         } else if address >> 58 == PRIVATE_APERTURE >> 58 {
             self.access_scratch(lane, address as u32 as usize, bytes, request)
-        } else if let (Request::Read, Some(allocation)) = (request, visit.allocation)
-            && let Some(data) = allocation.load_frozen(address, bytes)
-        {
-            data
         } else {
             self.access_global(visit, lane, address, bytes, request)
         }
@@ -118,7 +114,7 @@ impl<'k> Step<'_, 'k> {
     }
 
     #[cold]
-    fn report_lds(&mut self, earlier: Access, at: usize, verb: &str) {
+    pub(super) fn report_lds(&mut self, earlier: Access, at: usize, verb: &str) {
         if earlier.wave as usize == self.wave.index {
             let (counter, count) = self.wave.pending.wait_for(earlier.ticket);
             let counter = counter.name(self.run.kernel.processor());
@@ -184,7 +180,8 @@ impl<'k> Step<'_, 'k> {
         let (mut found, mut race) = (Data::default(), None);
         let tracked = self.run.launch.checks && usage != Use::Input;
         for (at, range) in pieces(address, bytes) {
-            if let Some(data) = allocation.load_frozen(at, range.len()) {
+            if let Some(page) = allocation.frozen_page(at) {
+                let data = page.load((at % PAGE_BYTES) as usize, range.len());
                 found = found.or(data.map(|bits| bits << (8 * range.start)));
                 continue;
             }
