@@ -92,7 +92,7 @@ __attribute__((noinline)) u64 nested(u64 a, u64 b) { return stacked(b, a) ^ stac
   BOTH(choice, switch (a % 5) { case 0: return b / (c | 1); case 1: return b * b; case 3: if (c & 1) return 7; default: return a ^ c; }) \
   BOTH(indexed_registers, u32 t __attribute__((ext_vector_type(16))); _Pragma("unroll") for (int i = 0; i < 16; i++) t[i] = a >> i; t[b % 16] = 5; return t[c % 16] + t[3]) \
   BOTH(stack, volatile u8 t[90]; volatile u64 w[3] = {a, b, c}; for (int i = 0; i < 90; i++) t[i] = a >> i % 50; return (i8)t[b % 90] + w[c % 3]) \
-  BOTH(tables, static const i16 t[] = {3, -1, 4, 1, -5, 9, 2}; static const i16 *const p[] = {t + 2, t, t + 5}; return t[a % 7] + 3 * p[b % 3][c & 1] + "a\tb\"\377"[c % 6] + of64(((const f64[]){0.1, -3e200})[a & 1])) \
+  BOTH(tables, static const i16 t[] = {3, -1, 4, 1, -5, 9, 2, 6}; static const i16 *const p[] = {t + 2, t, t + 5, t + 1}; return t[a & 7] + 3 * p[b & 3][c & 1] + "a\tb\"\377yz"[c & 7] + of64(((const f64[]){0.1, -3e200})[a & 1])) \
   BOTH(calls, return stacked(a, b) + (c & 1 ? stacked : nested)(b, c)) \
   WAVE(lane_count, __builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt_lo(~0u, 0)), lane) \
   WAVE(read_lane, (u32)__builtin_amdgcn_readlane((u32)a, 5) ^ (u64)(u32)__builtin_amdgcn_readfirstlane((u32)a) << 32, (u32)A(5) ^ A(0) << 32) \
