@@ -23,7 +23,7 @@ use crate::{
 
 /// Elements of each thread that an irregular store handles in one round of its loop.
 const IRREGULAR_ROUND: u32 = 16;
-/// The same for any store of sums in AGPRs. Those must be copied anyway, so rounds cost little.
+/// AGPRs that any store takes in one round. They must be copied anyway, so rounds cost little.
 const ACCUMULATOR_ROUND: u32 = 64;
 
 /// How a store and its fused loads reach memory.
@@ -81,7 +81,8 @@ impl Lowering<'_> {
             let is_off = self.is_switched_off(source);
             nothing_to_fetch = self.code.exprs.binary(Op::And, nothing_to_fetch, is_off);
         }
-        let limit = if formula.reads_accumulators() { ACCUMULATOR_ROUND } else { u32::MAX };
+        let limit =
+            formula.accumulator_dwords().map_or(u32::MAX, |dwords| ACCUMULATOR_ROUND / dwords);
         self.code.ctx.keep_order(true);
         // What every case and round needs is computed once.
         self.code.scalar_register(target.base);

@@ -53,10 +53,13 @@ pub(super) struct Formula {
 }
 
 impl Formula {
-    /// Whether it reads a tile that lies in AGPRs.
-    pub(super) fn reads_accumulators(&self) -> bool {
-        let mut storages = self.tiles.iter().filter_map(|(_, tile)| tile.storage.as_ref());
-        storages.any(|storage| storage[0].file() == RegisterFile::Accumulator)
+    /// The AGPRs that each element is computed from, unless there are none.
+    pub(super) fn accumulator_dwords(&self) -> Option<u32> {
+        let dwords = self.tiles.iter().filter_map(|(_, tile)| {
+            let first = element_register(tile.storage.as_ref()?, &tile.layout, 0);
+            (first.file() == RegisterFile::Accumulator).then_some(first.count())
+        });
+        dwords.max()
     }
 }
 
