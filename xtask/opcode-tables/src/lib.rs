@@ -3,7 +3,7 @@
 //! `formats` says where fields may lie. `sample` sweeps each format's opcode numbers through the
 //! disassembler, `probe` learns what each form can express, and `row` adds what LLVM's own
 //! instruction descriptions say. This package builds without the tables, so
-//! `cargo run -p opcode-tables` can mend broken ones.
+//! `cargo run -p wavesmith-opcode-tables` can mend broken ones.
 
 mod aliases;
 mod assembler;

@@ -30,7 +30,7 @@ pub(super) fn check(_: &Corpus) -> Result<String> {
     ))
 }
 
-/// A crate that is published.
+/// A crate under `crates/`.
 struct Package {
     name: String,
     version: String,
@@ -99,7 +99,11 @@ impl Installation<'_> {
                 is_library: kinds.all(|kind| kind != "bin"),
             }
         };
-        Ok(packages.iter().filter(|package| package["publish"].is_null()).map(package).collect())
+        let is_product = |package: &&Value| {
+            let manifest = Path::new(package["manifest_path"].as_str().unwrap_or_default());
+            manifest.ancestors().nth(2).is_some_and(|folder| folder.ends_with("crates"))
+        };
+        Ok(packages.iter().filter(is_product).map(package).collect())
     }
 
     /// Finishes an install command, and has the result generate and verify a kernel.
@@ -146,7 +150,7 @@ impl Installation<'_> {
     fn install_packaged(&self, packages: &[Package]) -> Result<()> {
         let mut package = self.cargo("package");
         package.current_dir(self.repository());
-        tools::run(package.args(["--workspace", "--no-verify", "--exclude-lockfile"]), b"")?;
+        tools::run(package.args(["--workspace", "--no-verify"]), b"")?;
 
         let unpacked = self.scratch.join("unpacked");
         fs::create_dir(&unpacked)?;
