@@ -18,16 +18,17 @@ use wavesmith::wavesim::Case;
 
 use crate::conformance::Corpus;
 
-/// Our own GEMMs, as arguments of `wavesmith`, each with a K that runs its whole main loop.
-const GEMMS: &[(&str, u32)] = &[
-    ("--arch gfx908 --tile 64x64x32", 192),
-    ("--arch gfx90a --type f64 --layout NT", 64),
-    ("--arch gfx942 --tile 128x128x32", 192),
-    ("--arch gfx942 --tile 64x64x32 --split-k 3", 576),
-    ("--arch gfx950 --tile 128x128x64 --layout NN --type bf16", 384),
-    ("--arch gfx950 --type fp4 --mx", 1280),
-    ("--arch gfx1201 --tile 64x64x32", 192),
-    ("--arch gfx1250 --tile 64x64x64 --split-k 2", 768),
+/// Our own GEMMs, as arguments of `wavesmith`, each with its tile's edge and a K that runs its whole
+/// main loop. In a tile that is not full, a race could pass as two writes of zero.
+const GEMMS: &[(&str, u32, u32)] = &[
+    ("--arch gfx908 --tile 64x64x32", 64, 192),
+    ("--arch gfx90a --type f64 --layout NT", 128, 64),
+    ("--arch gfx942 --tile 128x128x32", 128, 192),
+    ("--arch gfx942 --tile 64x64x32 --split-k 3", 64, 576),
+    ("--arch gfx950 --tile 128x128x64 --layout NN --type bf16", 128, 384),
+    ("--arch gfx950 --type fp4 --mx", 128, 1280),
+    ("--arch gfx1201 --tile 64x64x32", 64, 192),
+    ("--arch gfx1250 --tile 64x64x64 --split-k 2", 64, 768),
 ];
 
 /// Our other kernels, each with its problems.
@@ -39,11 +40,15 @@ const OTHERS: &[(&str, &[&str])] = &[
 
 /// Each of our kernels, with problems that take its different paths.
 fn generated() -> impl Iterator<Item = (String, Vec<String>)> {
-    let gemms = GEMMS.iter().map(|&(options, k)| {
+    let gemms = GEMMS.iter().map(|&(options, edge, k)| {
         // A packed type needs an even K.
         let odd = u32::from(!options.contains("fp4"));
-        let problems =
-            [(64, 48, k, 0), (67, 51, k + 36 + odd, 1), (64, 48, k + 32, 1), (67, 51, 2 + odd, 0)];
+        let problems = [
+            (edge, edge, k, 0),
+            (edge + 3, edge + 5, k + 36 + odd, 1),
+            (edge, edge, k + 32, 1),
+            (7, 5, 2 + odd, 0),
+        ];
         let problems = problems.map(|(m, n, k, beta)| format!("--size {m}x{n}x{k} --beta {beta}"));
         (format!("gemm {options}"), problems.to_vec())
     });

@@ -109,7 +109,7 @@ pub(super) fn walks(program: &Program, index: usize) -> Vec<Vec<Step>> {
 
 /// The program that runs straight along `path`. Each branch becomes one idle instruction.
 pub(super) fn unrolled(program: &Program, path: &[Step]) -> Program {
-    let idle = program.processor().opcode("s_nop").map(|nop| Instruction::new(nop, &[0.into()]));
+    let idle = idle(program);
     let straight = |step: &Step| match &program.instructions[step.index] {
         branch if branch.branch_target().is_some() => idle.clone(),
         other => Some(other.clone()),
@@ -117,4 +117,9 @@ pub(super) fn unrolled(program: &Program, path: &[Step]) -> Program {
     let mut unrolled = program.clone();
     unrolled.instructions = path.iter().filter_map(straight).collect();
     unrolled
+}
+
+/// An instruction that takes a branch's place and does nothing.
+pub(super) fn idle(program: &Program) -> Option<Instruction> {
+    program.processor().opcode("s_nop").map(|nop| Instruction::new(nop, &[0.into()]))
 }

@@ -21,21 +21,36 @@ const STEP_LIMIT: u64 = 200_000;
 pub(super) struct Scenario {
     case: Arc<Case>,
     ids: Vec<[u32; 3]>,
+    /// A branch that is taken out, so that the code which it skips runs.
+    forced: Option<usize>,
     /// What each of them executes.
     pub(super) workgroups: Vec<Waves>,
 }
 
 fn adjusted(launch: Launch) -> Launch {
-    launch.preload(false).order(Order::Seeded(1)).step_limit(STEP_LIMIT)
+    launch.preload(false).step_limit(STEP_LIMIT)
+}
+
+fn without(program: &Program, branch: Option<usize>) -> Program {
+    let mut changed = program.clone();
+    if let Some((index, idle)) = branch.zip(paths::idle(program)) {
+        changed.instructions[index] = idle;
+    }
+    changed
 }
 
 impl Scenario {
-    fn trace(case: &Arc<Case>, program: &Program, ids: Vec<[u32; 3]>) -> Result<Self> {
-        let mut prepared = case.prepare_with(program)?;
+    fn trace(
+        case: &Arc<Case>,
+        program: &Program,
+        ids: Vec<[u32; 3]>,
+        forced: Option<usize>,
+    ) -> Result<Self> {
+        let mut prepared = case.prepare_with(&without(program, forced))?;
         let (launch, memory) = prepared.launch();
         let launch = adjusted(launch).checks(false).matrix_arithmetic(false);
         let traced = ids.iter().map(|&id| paths::executed(&launch, memory, id));
-        Ok(Self { case: case.clone(), workgroups: traced.collect::<Result<_>>()?, ids })
+        Ok(Self { case: case.clone(), workgroups: traced.collect::<Result<_>>()?, ids, forced })
     }
 
     pub(super) fn paths(&self) -> impl Iterator<Item = &Vec<Step>> {
@@ -51,11 +66,12 @@ impl Scenario {
         self.paths().flat_map(|path| path.array_windows().map(|[a, b]| [a.index, b.index]))
     }
 
-    /// What the simulator finds with `program` in place of the kernel.
-    pub(super) fn findings(&self, program: &Program) -> Result<Vec<FindingKind>> {
-        let mut prepared = self.case.prepare_with(program)?;
+    /// What the simulator finds with `program` in place of the kernel, in the order that `seed` gives.
+    pub(super) fn findings(&self, program: &Program, seed: u64) -> Result<Vec<FindingKind>> {
+        let mut prepared = self.case.prepare_with(&without(program, self.forced))?;
         let (launch, memory) = prepared.launch();
-        let report = adjusted(launch).only(self.ids.clone()).run(memory)?;
+        let report =
+            adjusted(launch).order(Order::Seeded(seed)).only(self.ids.clone()).run(memory)?;
         Ok(report.findings.iter().map(|finding| finding.kind).collect())
     }
 }
@@ -77,7 +93,7 @@ impl<'a> Coverage<'a> {
         if scenario.edges().all(|edge| self.edges.contains(&edge)) {
             return Ok(true);
         }
-        let clean = scenario.findings(self.program)?.is_empty();
+        let clean = scenario.findings(self.program, 1)?.is_empty();
         if clean {
             self.edges.extend(scenario.edges());
             self.scenarios.push(scenario);
@@ -99,8 +115,30 @@ impl<'a> Coverage<'a> {
     pub(super) fn add(&mut self, case: &Case) -> Result<()> {
         let shared = Arc::new(case.clone());
         for ids in self.sets(case) {
-            let clean = self.offer(Scenario::trace(&shared, self.program, ids)?)?;
+            let clean = self.offer(Scenario::trace(&shared, self.program, ids, None)?)?;
             ensure!(clean, "the simulator faults the kernel itself");
+        }
+        Ok(())
+    }
+
+    /// Forces a way into code with barriers that every scenario skips, as one that no size reaches.
+    pub(super) fn add_skipped(&mut self) -> Result<()> {
+        let (code, labels) = (&self.program.instructions, self.program.label_positions());
+        for (index, branch) in code.iter().enumerate() {
+            let target = branch.branch_target().and_then(|label| labels[label.index()]);
+            let skipped = target.and_then(|target| code.get(index..target)).unwrap_or_default();
+            let Some(offset) = skipped.iter().position(|record| record.is(OpcodeFlags::BARRIER))
+            else {
+                continue;
+            };
+            let runs = |at| self.scenarios.iter().find(|scenario| scenario.executes(at));
+            if let (true, Some(base), None) =
+                (branch.is(OpcodeFlags::CONDITIONAL), runs(index), runs(index + offset))
+            {
+                let forced =
+                    Scenario::trace(&base.case, self.program, base.ids.clone(), Some(index));
+                self.offer(forced?)?;
+            }
         }
         Ok(())
     }
@@ -116,7 +154,7 @@ impl<'a> Coverage<'a> {
             let changed = |size| {
                 let mut case = roomy.clone();
                 case.args[position] = CaseArg::I32(size);
-                Scenario::trace(&Arc::new(case), program, ids.clone())
+                Scenario::trace(&Arc::new(case), program, ids.clone(), None)
             };
             // Halving a stride changes no path, and halving the depth of a loop does.
             if Some(length(&changed(size / 32 * 16)?)) != usual {

@@ -53,6 +53,35 @@ fn checked_as_executed(program: &Program, scenario: &Scenario) -> BTreeSet<Fault
     distinct.values().flat_map(|path| checked(&paths::unrolled(program, path)).0).collect()
 }
 
+/// The shared faults that the simulator finds, and whether it finds anything else.
+fn simulated(program: &Program, scenario: &Scenario, seed: u64) -> Result<(BTreeSet<Fault>, bool)> {
+    let (mut faults, mut others) = (BTreeSet::new(), false);
+    for kind in scenario.findings(program, seed)? {
+        match kind {
+            FindingKind::PendingRegister => faults.extend([Fault::RegisterWait]),
+            FindingKind::WaitStates => faults.extend([Fault::WaitStates]),
+            _ => others = true,
+        }
+    }
+    Ok((faults, others))
+}
+
+/// `check` judges what follows an error as if it were mended, so only the first need match.
+fn agree(checked: &BTreeSet<Fault>, simulated: &BTreeSet<Fault>) -> bool {
+    checked.is_subset(simulated) && checked.is_empty() == simulated.is_empty()
+}
+
+/// The verdict where the two seem to differ. The workgroup that ends a split sum depends on their
+/// order, so the path on which `check` has `found` a fault may need another.
+fn settle(program: &Program, scenario: &Scenario, found: &BTreeSet<Fault>) -> Result<Verdict> {
+    for seed in (2..32).filter(|_| !found.is_empty() && scenario.workgroups.len() > 1) {
+        if agree(found, &simulated(program, scenario, seed)?.0) {
+            return Ok(Verdict::Both);
+        }
+    }
+    Ok(Verdict::Disagreement)
+}
+
 fn precautions(program: &Program) -> usize {
     let findings = check_without_hints(program, Strictness::Cautious);
     findings.iter().filter(|finding| finding.severity() == Severity::Error).count()
@@ -79,6 +108,7 @@ impl Subject {
         if let [only] = cases {
             coverage.add_other_sizes(only)?;
         }
+        coverage.add_skipped()?;
         let scenarios = coverage.scenarios;
         Ok(Self { precautions: precautions(&program), program, scenarios })
     }
@@ -89,25 +119,17 @@ impl Subject {
         let reaching = || self.scenarios.iter().filter(|scenario| scenario.executes(mutant.index));
         let mut out_of_order = false;
         for scenario in reaching() {
-            let findings = scenario.findings(&program)?;
-            let shared = findings.iter().filter_map(|kind| match kind {
-                FindingKind::PendingRegister => Some(Fault::RegisterWait),
-                FindingKind::WaitStates => Some(Fault::WaitStates),
-                _ => None,
-            });
-            let simulated: BTreeSet<_> = shared.collect();
-            // `check` judges what follows an error as if it were mended, so only the first need match.
-            let agree = |found: &BTreeSet<Fault>| {
-                found.is_subset(&simulated) && found.is_empty() == simulated.is_empty()
-            };
-            if !agree(&found)
-                && (found.is_empty() || !agree(&checked_as_executed(&program, scenario)))
-            {
-                return Ok(Verdict::Disagreement);
-            } else if !simulated.is_empty() {
+            let (simulated, others) = simulated(&program, scenario, 1)?;
+            if !agree(&found, &simulated) {
+                let on_paths = checked_as_executed(&program, scenario);
+                if found.is_empty() || !agree(&on_paths, &simulated) {
+                    return settle(&program, scenario, &found);
+                }
+            }
+            if !simulated.is_empty() {
                 return Ok(Verdict::Both);
             }
-            out_of_order |= !findings.is_empty();
+            out_of_order |= others;
             if found.is_empty() && (out_of_order || own_rule) {
                 break;
             }
