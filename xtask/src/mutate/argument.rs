@@ -97,6 +97,8 @@ fn held(instruction: &Instruction, counter: Counter) -> Vec<Operand> {
         Counter::VmVsrc if event(instruction).is_some() => {
             reads.filter(|own| is(own, RegisterKind::Vector)).collect()
         }
+        // LLVM counts no asynchronous move on `xcnt`.
+        Counter::X if instruction.is(OpcodeFlags::ASYNC) => Vec::new(),
         Counter::X if event(instruction).is_some_and(|event| event != Event::Lds) => {
             reads.collect()
         }

@@ -17,6 +17,9 @@ const ROOM: usize = 3;
 /// A wave of a changed case that runs for longer than this has been given nonsense.
 const STEP_LIMIT: u64 = 200_000;
 
+/// The usual order of the workgroups.
+pub(super) const INTERLEAVED: Order = Order::Seeded(1);
+
 /// Some workgroups of a launch that has no finding.
 pub(super) struct Scenario {
     case: Arc<Case>,
@@ -66,12 +69,11 @@ impl Scenario {
         self.paths().flat_map(|path| path.array_windows().map(|[a, b]| [a.index, b.index]))
     }
 
-    /// What the simulator finds with `program` in place of the kernel, in the order that `seed` gives.
-    pub(super) fn findings(&self, program: &Program, seed: u64) -> Result<Vec<FindingKind>> {
+    /// What the simulator finds with `program` in place of the kernel.
+    pub(super) fn findings(&self, program: &Program, order: Order) -> Result<Vec<FindingKind>> {
         let mut prepared = self.case.prepare_with(&without(program, self.forced))?;
         let (launch, memory) = prepared.launch();
-        let report =
-            adjusted(launch).order(Order::Seeded(seed)).only(self.ids.clone()).run(memory)?;
+        let report = adjusted(launch).order(order).only(self.ids.clone()).run(memory)?;
         Ok(report.findings.iter().map(|finding| finding.kind).collect())
     }
 }
@@ -93,7 +95,7 @@ impl<'a> Coverage<'a> {
         if scenario.edges().all(|edge| self.edges.contains(&edge)) {
             return Ok(true);
         }
-        let clean = scenario.findings(self.program, 1)?.is_empty();
+        let clean = scenario.findings(self.program, INTERLEAVED)?.is_empty();
         if clean {
             self.edges.extend(scenario.edges());
             self.scenarios.push(scenario);

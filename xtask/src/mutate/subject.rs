@@ -7,14 +7,14 @@ use wavesmith::{
     gpu_arch::Counter,
     isa::Program,
     sched_observers::{self, Severity, Strictness, check_without_hints},
-    wavesim::{Case, FindingKind},
+    wavesim::{Case, FindingKind, Order},
 };
 
 use super::{
     argument,
     mutants::{Mutant, Victim},
     paths::{self, Step, Waves},
-    scenarios::{Coverage, Scenario},
+    scenarios::{Coverage, INTERLEAVED, Scenario},
     tally::Verdict,
 };
 
@@ -54,9 +54,13 @@ fn checked_as_executed(program: &Program, scenario: &Scenario) -> BTreeSet<Fault
 }
 
 /// The shared faults that the simulator finds, and whether it finds anything else.
-fn simulated(program: &Program, scenario: &Scenario, seed: u64) -> Result<(BTreeSet<Fault>, bool)> {
+fn simulated(
+    program: &Program,
+    scenario: &Scenario,
+    order: Order,
+) -> Result<(BTreeSet<Fault>, bool)> {
     let (mut faults, mut others) = (BTreeSet::new(), false);
-    for kind in scenario.findings(program, seed)? {
+    for kind in scenario.findings(program, order)? {
         match kind {
             FindingKind::PendingRegister => faults.extend([Fault::RegisterWait]),
             FindingKind::WaitStates => faults.extend([Fault::WaitStates]),
@@ -74,8 +78,8 @@ fn agree(checked: &BTreeSet<Fault>, simulated: &BTreeSet<Fault>) -> bool {
 /// The verdict where the two seem to differ. The workgroup that ends a split sum depends on their
 /// order, so the path on which `check` has `found` a fault may need another.
 fn settle(program: &Program, scenario: &Scenario, found: &BTreeSet<Fault>) -> Result<Verdict> {
-    for seed in (2..32).filter(|_| !found.is_empty() && scenario.workgroups.len() > 1) {
-        if agree(found, &simulated(program, scenario, seed)?.0) {
+    for seed in (0..16).filter(|_| !found.is_empty() && scenario.workgroups.len() > 1) {
+        if agree(found, &simulated(program, scenario, Order::OneAtATime(seed))?.0) {
             return Ok(Verdict::Both);
         }
     }
@@ -119,7 +123,7 @@ impl Subject {
         let reaching = || self.scenarios.iter().filter(|scenario| scenario.executes(mutant.index));
         let mut out_of_order = false;
         for scenario in reaching() {
-            let (simulated, others) = simulated(&program, scenario, 1)?;
+            let (simulated, others) = simulated(&program, scenario, INTERLEAVED)?;
             if !agree(&found, &simulated) {
                 let on_paths = checked_as_executed(&program, scenario);
                 if found.is_empty() || !agree(&on_paths, &simulated) {

@@ -15,6 +15,7 @@ pub(super) enum Verdict {
     CheckCautious,
     Harmless,
     HarmlessOnWalks,
+    Argued,
     Disagreement,
     Unexplained,
 }
@@ -29,6 +30,7 @@ impl Verdict {
             Self::CheckCautious => "Caught by `check --cautious`",
             Self::Harmless => "Harmless on the paths executed",
             Self::HarmlessOnWalks => "Never executed, and harmless on seeded paths",
+            Self::Argued => "Harmless by a written argument",
             Self::Disagreement => "The simulator and `check` disagree",
             Self::Unexplained => "Neither caught nor shown harmless",
         }

@@ -120,7 +120,7 @@ pub(super) fn write_operand(out: &mut String, operand: Operand, labels: &Labels)
         Value::Symbol(symbol) => {
             let text = labels.name(symbol).unwrap_or_default().bytes();
             let harmless =
-                |byte: &u8| syntax::is_symbol_byte(*byte) || b"@+-*&|^~<>() ".contains(byte);
+                |byte: &u8| syntax::is_symbol_byte(*byte) || b"@+-*&|^~<>(), ".contains(byte);
             out.extend(text.filter(harmless).map(char::from));
         }
         Value::Off => out.push_str("off"),
