@@ -72,7 +72,7 @@ struct Running {
 
 fn workgroup(text: &str) -> Result<[u32; 3]> {
     let given: Vec<u32> =
-        text.split(',').map(|part| part.trim().parse()).collect::<Result<_, _>>()?;
+        text.split([',', 'x']).map(|part| part.trim().parse()).collect::<Result<_, _>>()?;
     ensure!(given.len() <= 3, "a workgroup has at most three coordinates");
     Ok(std::array::from_fn(|axis| given.get(axis).copied().unwrap_or(0)))
 }
