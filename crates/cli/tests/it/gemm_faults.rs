@@ -184,3 +184,10 @@ fn each_round_of_a_store_from_agprs_has_its_own_rows_and_columns() {
         passes(&format!("--tile 256x256x32 {flags}"));
     }
 }
+
+#[test]
+fn a_workspace_too_large_to_simulate_is_refused() {
+    let (status, object) = json("gemm --verify --split-k 1024 --size 640x640x64");
+    assert_eq!(status, 2);
+    assert!(object["error"].as_str().unwrap().contains("workspace would fill more"), "{object}");
+}

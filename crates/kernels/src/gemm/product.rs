@@ -85,11 +85,11 @@ impl Product {
         }
         let (place, height) = ([column / STRIP * STRIP, batch], a.lines.next_multiple_of(2));
         let mut strip = self.strip.borrow_mut();
-        strip.take_if(|strip| strip.place != place);
+        let spare = strip.take_if(|strip| strip.place != place).map(|strip| strip.sums);
         let Strip { columns, sums, known, .. } = strip.get_or_insert_with(|| Strip {
             place,
             columns: self.columns(place),
-            sums: vec![(0.0, 0.0); STRIP * height],
+            sums: spare.unwrap_or_else(|| vec![(0.0, 0.0); STRIP * height]),
             known: vec![false; height / 2],
         });
         if !std::mem::replace(&mut known[row / 2], true) {

@@ -110,6 +110,9 @@ impl<'a> Staged<'a> {
             values.set(&input.name, ArgValue::Pointer(address));
         }
         let packed = machine.pack(kernel.description(), &mut values)?;
+        for workspace in packed.workspaces.iter().filter(|_| whole) {
+            check_tensor_bytes(&workspace.parameter, workspace.bytes)?;
+        }
         Ok(Self { packed, trial, values, output, whole })
     }
 
