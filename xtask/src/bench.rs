@@ -75,10 +75,10 @@ fn best_of<T>(runs: u32, mut work: impl FnMut() -> Result<T>) -> Result<f64> {
 fn generation() -> Result<()> {
     let columns =
         ["Kernel", "Instructions", "ms", "µs per instruction", "rocRoller, ms", "Triton, ms"];
-    heading("Spec to code object, best of 30", &columns);
+    heading("Spec to code object, best of 300", &columns);
     for subject in benches::generation_subjects() {
         let instructions = Kernel::generate(subject.spec.clone())?.resources().instructions.total;
-        let ms = best_of(30, || Ok(Kernel::generate(subject.spec.clone())?))?;
+        let ms = best_of(300, || Ok(Kernel::generate(subject.spec.clone())?))?;
         let peer = |seconds: f64| format!("{:.0} ({:.0}×)", 1e3 * seconds, 1e3 * seconds / ms);
         let [rocroller, triton] =
             subject.peer_seconds.map(|seconds| seconds.map_or("–".to_owned(), peer));
@@ -93,12 +93,12 @@ fn generation() -> Result<()> {
 
 fn growth() -> Result<()> {
     let columns = ["Products", "Instructions", "ms", "µs per instruction"];
-    heading("Graph to code object at ten times the length, best of 10", &columns);
+    heading("Graph to code object at ten times the length, best of 50", &columns);
     for count in benches::REPEATS {
         let graph = benches::repeated_products(count)?;
         let generate = || Ok(Kernel::from_graph(&graph, Processor::Gfx942)?);
         let (instructions, ms) =
-            (generate()?.resources().instructions.total, best_of(10, generate)?);
+            (generate()?.resources().instructions.total, best_of(50, generate)?);
         println!(
             "| {count} | {instructions} | {ms:.1} | {:.2} |",
             1e3 * ms / f64::from(instructions)
@@ -110,7 +110,7 @@ fn growth() -> Result<()> {
 /// Needs `llvm-mc-22` and GNU `time`.
 fn process() -> Result<()> {
     heading(
-        "The whole process, best of 10",
+        "The whole process, best of 50",
         &[
             "Kernel",
             "Its `generate_ms`",
@@ -129,7 +129,7 @@ fn process() -> Result<()> {
             .args(["--json", "-o"])
             .arg(folder.path());
         let mut generating = f64::INFINITY;
-        let ours = best_of(10, || {
+        let ours = best_of(50, || {
             let report: serde_json::Value = serde_json::from_slice(&tools::run(&mut gemm, b"")?)?;
             generating = generating.min(report["generate_ms"].as_f64().context("no generate_ms")?);
             Ok(())
@@ -142,7 +142,7 @@ fn process() -> Result<()> {
 
         let mut assembler = tools::llvm_mc(subject.spec.target);
         assembler.args(["-filetype=obj", "-o"]).arg(path("kernel.o")).arg(path("kernel.s"));
-        let theirs = best_of(10, || tools::run(&mut assembler, b""))?;
+        let theirs = best_of(50, || tools::run(&mut assembler, b""))?;
         println!(
             "| {} | {generating:.1} | {ours:.1} | {mebibytes:.1} | {theirs:.1} |",
             subject.name
