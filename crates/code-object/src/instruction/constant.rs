@@ -1,7 +1,6 @@
 //! Inline constants and literals.
 
-use gpu_arch::ValueType;
-use half::{bf16, f16};
+use gpu_arch::{NumberFormat, ValueType};
 use isa::{Operand, Value};
 
 /// The source code that stands for a 32-bit literal.
@@ -41,23 +40,18 @@ fn width(value_type: ValueType) -> u32 {
 
 /// The bits of `value` in the float format that goes with `value_type`, unless it overflows.
 fn float_bits(value: f64, value_type: ValueType) -> Option<u64> {
-    let (bits, is_finite) = match value_type {
-        ValueType::F16 | ValueType::PackedF16 | ValueType::SplatF16 => {
-            let half = f16::from_f64(value);
-            (half.to_bits().into(), half.is_finite())
-        }
+    let format = match value_type {
+        ValueType::F16 | ValueType::PackedF16 | ValueType::SplatF16 => NumberFormat::F16,
         // The hardware's 1/(2π) is truncated, not rounded.
         ValueType::Bf16 | ValueType::PackedBf16 if value as f32 == INVERSE_TWO_PI as f32 => {
-            (0x3e22, true)
+            return Some(0x3e22);
         }
-        ValueType::Bf16 | ValueType::PackedBf16 => {
-            let half = bf16::from_f64(value);
-            (half.to_bits().into(), half.is_finite())
-        }
-        ValueType::I64 | ValueType::F64 => (value.to_bits(), true),
-        _ => ((value as f32).to_bits().into(), (value as f32).is_finite()),
+        ValueType::Bf16 | ValueType::PackedBf16 => NumberFormat::BF16,
+        ValueType::I64 | ValueType::F64 => NumberFormat::F64,
+        _ => NumberFormat::F32,
     };
-    (is_finite || !value.is_finite()).then_some(bits)
+    let bits = format.encode(value);
+    (format.decode(bits).is_finite() || !value.is_finite()).then_some(bits)
 }
 
 impl Constant {

@@ -12,7 +12,8 @@ use wavesmith::gpu_arch::Target;
 
 /// The root of the checkout.
 pub(crate) fn workspace() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies inside the workspace")
+    let package = Path::new(env!("CARGO_MANIFEST_DIR"));
+    package.ancestors().nth(2).expect("the package lies in xtask/tasks")
 }
 
 /// The Cargo that is running this task, started in the checkout.

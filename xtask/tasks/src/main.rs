@@ -1,0 +1,56 @@
+//! Development tasks: table generation, conformance, sweeps and benchmarks.
+
+mod bench;
+mod conformance;
+mod hazards_page;
+mod mutate;
+mod sweep;
+mod targets_page;
+mod tools;
+mod tuning;
+
+use std::{ffi::OsString, process::ExitCode};
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+#[command(after_help = "`cargo xtask gen-kernel ARGS` is `wavesmith gemm --verify -o out ARGS`.")]
+enum Task {
+    Conformance(conformance::Arguments),
+    Sweep(sweep::Arguments),
+    Bench(bench::Arguments),
+    /// Act as the `wavesmith` command, so that `bench` can time a whole process
+    #[command(hide = true, disable_help_flag = true)]
+    Wavesmith {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Compare the tuner with an exhaustive search on ten problems; it takes minutes
+    TuneCheck,
+    Mutate(mutate::Arguments),
+    /// Write docs/targets.md from what the generator accepts
+    TargetsPage,
+    /// Write the tables of docs/hazards.md from the hazard rows
+    HazardsPage,
+    /// Derive the opcode tables from LLVM 22 again
+    Opcodes,
+}
+
+fn main() -> Result<ExitCode> {
+    match Task::parse() {
+        Task::Wavesmith { arguments } => {
+            return Ok(cli::run(["wavesmith".into()].into_iter().chain(arguments)));
+        }
+        Task::Bench(arguments) => bench::run(&arguments)?,
+        Task::Conformance(arguments) => conformance::run(&arguments)?,
+        Task::Sweep(arguments) => sweep::run(&arguments)?,
+        Task::TuneCheck => tuning::check()?,
+        Task::Mutate(arguments) => mutate::run(&arguments)?,
+        Task::TargetsPage => targets_page::write()?,
+        Task::HazardsPage => hazards_page::write()?,
+        Task::Opcodes => opcode_tables::update()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
