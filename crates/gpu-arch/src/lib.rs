@@ -33,7 +33,10 @@ pub use counters::{Count, Counter, Event};
 pub use data_path::{DirectToLds, TransposingRead};
 pub use data_type::{DataType, UnknownDataType};
 #[cfg(feature = "opcodes")]
-pub use hazards::{Access, Bank, Filler, Hazard, Kind, Kinds, Party, Relation};
+pub use hazards::{
+    Access, Bank, Evidence, Filler, Grade, Hazard, Kind, Kinds, Party, Relation, Rule, RuleName,
+    UnknownRule,
+};
 pub use lane_layout::{Axis, Digit, LaneLayout};
 pub use limits::{Limits, Occupancy, RegisterFile};
 pub use matrix::{MatrixInstruction, MatrixOperand};

@@ -3,7 +3,9 @@
 use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
-use wavesmith::gpu_arch::{Access, Bank, Filler, Hazard, Kinds, Party, Processor, Relation};
+use wavesmith::gpu_arch::{
+    Access, Bank, Filler, Grade, Hazard, Kinds, Party, Processor, Relation, Rule,
+};
 
 use crate::{conformance::reasons_to_wait_more, tools};
 
@@ -20,7 +22,7 @@ fn page(stored: &str) -> Result<String> {
     let rows: String = Hazard::all().map(row).collect();
     Ok(format!(
         "{prose}{MARKER}\n### Where we wait more\n\n{reasons}\n## The rows\n\n\
-         | Rule | gfx | First | Second | Wait states | Source |\n|---|---|---|---|---|---|\n{rows}"
+         | Rule | gfx | First | Second | Wait states | Grade | Evidence | Source |\n|---|---|---|---|---|---|---|---|\n{rows}"
     ))
 }
 
@@ -48,14 +50,18 @@ fn row(hazard: &Hazard) -> String {
         other => unreachable!("the page has no words for {other:?}"),
     };
     format!(
-        "| {}{} | {processors} | {} | {}{relation}{} | {distance}{filler} | {} |\n",
-        hazard.name,
-        if hazard.precaution { " †" } else { "" },
+        "| `{}` | {processors} | {} | {}{relation}{} | {distance}{filler} | {} |\n",
+        hazard.rule().id(),
         party(&hazard.producer),
         party(&hazard.consumer),
         across.unwrap_or_default(),
-        hazard.source,
+        evidence(hazard.rule()),
     )
+}
+
+fn evidence(rule: Rule) -> String {
+    let grade = if rule.grade() == Grade::Error { "Error" } else { "Warning" };
+    format!("{grade} | {:?} | {}", rule.evidence, rule.source)
 }
 
 fn party(party: &Party) -> String {
@@ -75,6 +81,7 @@ fn party(party: &Party) -> String {
         Access::StoreData => "data",
         Access::Carry => "carry",
         Access::Mask => "mask",
+        Access::Permuted => "first source",
         Access::Implicit => "implicit source",
         _ => "source",
     });

@@ -57,11 +57,14 @@ kinds! {
     /// SDWA with a `dst_sel` other than the dword; `op_sel` or `byte_sel` that moves the result
     /// off the low bits; and conversions to fp4.
     PartialWrite = "VALU that writes part of a register",
+    /// Those that write the low half or byte are included.
+    Merging = "VALU that keeps part of its destination",
     /// LLVM 22 takes the first source's `op_sel_hi` for a choice of the destination's half.
     PackedHigh = "`v_fma_mixlo`, `v_fma_mixhi`, or VOP3P with `op_sel_hi` on its first source",
     Vmem = "vector memory",
     Lds = "LDS",
     ToLds = "load to LDS",
+    Buffer = "buffer access",
     /// A buffer store is excluded if its offset is in an SGPR.
     WideStore = "store of over 64 bits",
     WideStoreAtSgpr = "buffer store of over 64 bits with an SGPR offset",
@@ -146,6 +149,7 @@ impl Opcode {
             }
             _ if class.is_vector_alu() => {
                 let (trans, double) = (class == OpcodeClass::Trans, self.is(OpcodeFlags::DOUBLE));
+                let partial = self.writes_partly(&modifier);
                 Kinds::of(&[Kind::Valu])
                     .with(Kind::Trans, trans)
                     .with(Kind::NarrowTrans, trans && !double)
@@ -161,7 +165,8 @@ impl Opcode {
                     .with(Kind::EarlyM0Reader, name.starts_with("v_interp"))
                     .with(Kind::PackedHigh, packed_high)
                     .with(Kind::Dpp, modifier(DppCtrl).or(modifier(Dpp8)).is_some())
-                    .with(Kind::PartialWrite, self.writes_partly(modifier))
+                    .with(Kind::PartialWrite, partial)
+                    .with(Kind::Merging, partial || self.keeps_high_half())
             }
             _ if class.is_vector_memory() => {
                 let data = self.operands().iter().find(|operand| {
@@ -172,6 +177,7 @@ impl Opcode {
                     && data.is_some_and(|data| data.dwords > 2);
                 let at_sgpr = class == OpcodeClass::Buffer && sgpr_offset;
                 Kinds::of(&[Kind::Vmem])
+                    .with(Kind::Buffer, class == OpcodeClass::Buffer)
                     .with(Kind::ToLds, self.is(OpcodeFlags::TO_LDS) || modifier(Lds) == Some(1))
                     .with(Kind::EarlyM0Reader, self.is(OpcodeFlags::FROM_LDS))
                     .with(Kind::WideStore, wide && !at_sgpr)
@@ -211,6 +217,22 @@ impl Opcode {
         } else {
             Kind::Xdl
         }
+    }
+
+    /// Whether a result in the low half leaves the high half as it was. On gfx9 the 16-bit
+    /// instructions without `op_sel` clear it.
+    fn keeps_high_half(self) -> bool {
+        let is_half = |operand: &OperandInfo| {
+            matches!(operand.value_type, ValueType::I16 | ValueType::F16 | ValueType::Bf16)
+        };
+        let name = self.mnemonic();
+        name.starts_with("v_fma_mixlo")
+            || name.starts_with("v_fma_mixhi")
+            || (self.modifier(crate::Modifier::OpSel).is_some()
+                && !self.is(OpcodeFlags::PACKED)
+                && !name.contains("_pk")
+                && !name.starts_with("v_pack")
+                && self.operands().last().is_some_and(is_half))
     }
 
     fn writes_partly(self, modifier: impl Fn(crate::Modifier) -> Option<u32>) -> bool {
@@ -323,6 +345,9 @@ pub enum Access {
     Carry,
     /// The lane mask of `v_cndmask`.
     Mask,
+    /// The first source of a DPP instruction, which comes from other lanes. It is also a
+    /// [`Read`](Self::Read).
+    Permuted,
     /// EXEC, VCC or M0, read without being named.
     Implicit,
 }
@@ -338,6 +363,7 @@ impl Access {
         Self::StoreData,
         Self::Carry,
         Self::Mask,
+        Self::Permuted,
         Self::Implicit,
     ];
 }

@@ -6,12 +6,14 @@
 
 mod kinds;
 mod rows;
+mod rule;
 
 pub use kinds::{Access, Bank, Kind, Kinds};
+pub use rule::{Evidence, Grade, Rule, RuleName, UnknownRule};
 
 use crate::Processor;
 
-/// One rule.
+/// The rule for one pair.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Hazard {
@@ -31,14 +33,18 @@ pub struct Hazard {
     distances: [u8; 4],
     /// What counts as a wait state.
     pub filler: Filler,
-    /// Whether only one source asks for this, while another allows less. Generated code obeys such
-    /// a rule, but code that breaks it is not known to be wrong.
-    pub precaution: bool,
+    /// What is known about it. Generated code obeys every rule, whatever its evidence.
+    pub evidence: Evidence,
     /// Where the rule comes from.
     pub source: &'static str,
 }
 
 impl Hazard {
+    /// Its name and evidence.
+    pub const fn rule(&self) -> Rule {
+        Rule { name: self.name, evidence: self.evidence, source: self.source }
+    }
+
     /// The wait states needed after a producer that takes `passes` (see [`crate::Opcode::passes`]).
     /// They depend on that only if the producer is a matrix instruction.
     pub const fn wait_states(&self, passes: u8) -> u8 {

@@ -1,9 +1,12 @@
 //! The hazard rows.
 
 use super::{
-    Access::{self, Accumulator, Carry, Implicit, LaneSelect, Mask, Read, Scale, StoreData, Write},
+    Access::{
+        self, Accumulator, Carry, Implicit, LaneSelect, Mask, Permuted, Read, Scale, StoreData,
+        Write,
+    },
     Bank::{self, Agpr, Exec, Hardware, M0, Sgpr, Vcc, Vgpr, ZeroFlag},
-    Filler, Hazard,
+    Evidence, Filler, Hazard,
     Kind::{self, *},
     Kinds, Party, Relation,
 };
@@ -32,7 +35,7 @@ const MATRIX: &str = "CDNA2 to 4 manuals, chapter 7";
 const WMMA: &str = "RDNA4 and CDNA5 manuals, 7.12.1";
 const SPECIFIC_CASES: &str = "RDNA4 and CDNA5 manuals, 5.7.2";
 const LLVM: &str = "LLVM 22";
-const LATER_LLVM: &str = "LLVM after 22";
+const REVISED: &str = "CDNA5 manual, 7.12.1, with the distances of LLVM after 22";
 
 const fn any(kinds: &[Kind]) -> Party {
     Party { kinds: Kinds::of(kinds), except: Kinds::of(&[]), accesses: &[], banks: &[] }
@@ -97,7 +100,7 @@ const fn by_passes(
         across: None,
         distances,
         filler: Filler::AnyInstruction,
-        precaution: false,
+        evidence: Evidence::Manual,
         source,
     }
 }
@@ -124,14 +127,25 @@ impl Hazard {
     }
 
     const fn as_precaution(self) -> Self {
-        Self { precaution: true, ..self }
+        Self { evidence: Evidence::Precaution, ..self }
+    }
+
+    const fn llvm_alone(self) -> Self {
+        Self { evidence: Evidence::Llvm, ..self }
+    }
+
+    const fn disputed(self) -> Self {
+        Self { evidence: Evidence::Disputed, ..self }
+    }
+
+    const fn seen_on_hardware(self) -> Self {
+        Self { evidence: Evidence::Hardware, ..self }
     }
 }
 
 const VALU: Party = any(&[Valu]);
 const PLAIN_VALU: Party = VALU.but(&[Matrix]);
 const MEMORY: Party = any(&[Vmem, Lds]);
-const VALU_OR_MEMORY: Party = any(&[Valu, Vmem, Lds]).but(&[Matrix]);
 const MFMA: Party = any(&[Matrix]);
 const XDL: Party = any(&[Xdl]);
 const XDL_RESULT: Party = XDL.writes(VECTOR);
@@ -143,30 +157,36 @@ const GENERAL: &[Hazard] = &[
     row("hardware register used after s_setreg", CDNA, any(&[SetReg]).writes(&[Hardware]), any(&[SetReg, GetReg]).uses(&[Read, Write], &[Hardware]), 2, WAIT_STATES),
     row("s_getreg after s_setvskip", CDNA, any(&[SetVskip]).writes(&[Hardware]), any(&[GetReg]).reads(&[Hardware]), 2, WAIT_STATES),
     row("s_rfe after s_setreg", CDNA, any(&[SetReg]).writes(&[Hardware]), any(&[ReturnFromTrap]).reads(&[Hardware]), 1, WAIT_STATES),
-    row("M0 used after a scalar write", CDNA, any(&[Salu]).writes(&[M0]), any(&[EarlyM0Reader, ToLds]).uses(&[Implicit], &[M0]), 1, WAIT_STATES),
+    row("M0 used after a scalar write", CDNA, any(&[Salu]).writes(&[M0]), any(&[EarlyM0Reader]).uses(&[Implicit], &[M0]), 1, WAIT_STATES),
+    row("fresh M0 in a global load to LDS", CDNA, any(&[Salu]).writes(&[M0]), any(&[ToLds]).but(&[Buffer]).uses(&[Implicit], &[M0]), 1, WAIT_STATES).disputed(),
+    row("fresh M0 in a buffer load to LDS", CDNA, any(&[Salu]).writes(&[M0]), any(&[Buffer]).uses(&[Implicit], &[M0]), 1, LLVM).llvm_alone(),
     row("VALU-written vccz or execz read", CDNA, VALU.writes(&[Vcc, Exec]), VALU.reads(&[ZeroFlag]), 5, WAIT_STATES),
     row("VALU-written SGPR as lane select", CDNA, VALU.writes(SCALAR), VALU.uses(&[LaneSelect], SCALAR), 4, WAIT_STATES),
     row("VALU-written VCC read by v_div_fmas", CDNA, VALU.writes(&[Vcc]), any(&[DivFmas]).uses(&[Implicit], &[Vcc]), 4, WAIT_STATES),
     row("VALU-written SGPR read by vector memory", CDNA, VALU.writes(SCALAR), any(&[Vmem]).reads(SCALAR), 5, WAIT_STATES),
-    row("VALU-written EXEC or M0 used by vector memory", CDNA, VALU.writes(&[Exec, M0]), any(&[Vmem]).uses(&[Implicit], &[Exec, M0]), 5, LLVM),
-    row("VALU result read by DPP", CDNA, VALU.writes(&[Vgpr]), any(&[Dpp]).reads(&[Vgpr]), 2, WAIT_STATES),
+    row("VALU-written EXEC or M0 used by vector memory", CDNA, VALU.writes(&[Exec, M0]), any(&[Vmem]).uses(&[Implicit], &[Exec, M0]), 5, LLVM).llvm_alone(),
+    row("VALU result read by DPP", CDNA, VALU.writes(&[Vgpr]), any(&[Dpp]).uses(&[Permuted], &[Vgpr]), 2, WAIT_STATES),
+    row("VALU result as another source of DPP", CDNA, VALU.writes(&[Vgpr]), any(&[Dpp]).reads(&[Vgpr]), 2, WAIT_STATES).disputed(),
     row("fresh register used by DPP", CDNA, any(&[Valu, Vmem, Lds]).writes(&[Vgpr]), any(&[Dpp]).uses(TOUCHES, &[Vgpr]), 2, LLVM).as_precaution(),
     row("VALU-written EXEC used by DPP", CDNA, VALU.writes(&[Exec]), any(&[Dpp]).uses(&[Implicit], &[Exec]), 5, WAIT_STATES),
     row("VALU-written VCC read as a constant", CDNA1_2, VALU.writes(&[Vcc]), VALU.reads(&[Vcc]), 1, WAIT_STATES).as_precaution(),
     row("wide store's data overwritten", CDNA1_2, any(&[WideStore]).uses(&[StoreData], VECTOR), VALU.writes(VECTOR), 1, WAIT_STATES),
     row("wide store's data overwritten", CDNA3_4, any(&[WideStore]).uses(&[StoreData], VECTOR), VALU.writes(VECTOR), 2, WAIT_STATES),
-    row("wide store's data overwritten, with an SGPR offset", CDNA3_4, any(&[WideStoreAtSgpr]).uses(&[StoreData], VECTOR), VALU.writes(VECTOR), 1, LATER_LLVM).as_precaution(),
-    row("VALU-written SGPR read by VALU", CDNA3_4, VALU.writes(SCALAR), VALU.uses(&[Read, Mask, Accumulator, Scale], SCALAR), 2, WAIT_STATES),
+    row("wide store's data overwritten, with an SGPR offset", CDNA3_4, any(&[WideStoreAtSgpr]).uses(&[StoreData], VECTOR), VALU.writes(VECTOR), 1, "llvm-project 197267").seen_on_hardware(),
+    row("VALU-written SGPR read by VALU", CDNA3_4, VALU.writes(SCALAR), VALU.uses(&[Read, Accumulator, Scale], SCALAR), 2, WAIT_STATES).disputed(),
+    row("VALU-written SGPR as mask", CDNA3_4, VALU.writes(SCALAR), VALU.uses(&[Mask], SCALAR), 2, LLVM).llvm_alone(),
     row("VALU-written SGPR as carry", CDNA3_4, VALU.writes(SCALAR), VALU.uses(&[Carry], SCALAR), 2, LLVM).as_precaution(),
     row("VALU-written EXEC used by a lane access", CDNA3_4, VALU.writes(&[Exec]), any(&[ReadLane, WriteLane]).uses(&[Implicit], &[Exec]), 4, WAIT_STATES),
     row("VALU result read by v_readlane", CDNA3_4, VALU.writes(&[Vgpr]), any(&[ReadLane]).reads(&[Vgpr]), 1, WAIT_STATES),
     row("partly written register used", CDNA3_4, any(&[PartialWrite]).writes(&[Vgpr]), VALU.reads(&[Vgpr]), 1, WAIT_STATES),
+    row("partly written register merged into", CDNA3_4, any(&[PartialWrite]).writes(&[Vgpr]), any(&[Merging]).writes(&[Vgpr]), 1, "llvm-project 100276").seen_on_hardware(),
     row("partly written register overwritten or used as an address", CDNA3_4, any(&[PartialWrite]).writes(&[Vgpr]), any(&[Valu, ToLds]).uses(TOUCHES, &[Vgpr]), 1, LLVM).as_precaution(),
     row("packed result used", CDNA3_4, any(&[PackedHigh]).writes(VECTOR), any(&[Valu, ToLds]).uses(TOUCHES, VECTOR), 1, LLVM).as_precaution(),
     row("transcendental result read", CDNA3_4, any(&[Trans]).writes(&[Vgpr]), VALU.but(&[Trans]).reads(&[Vgpr]), 1, WAIT_STATES),
     row("transcendental result used as an address", CDNA3_4, any(&[Trans]).writes(&[Vgpr]), any(&[ToLds]).reads(&[Vgpr]), 1, LLVM).as_precaution(),
     row("v_permlane after v_cmpx", &[Gfx950], any(&[Cmpx]), any(&[Permlane]), 4, WAIT_STATES),
-    row("VALU result read by v_permlane", &[Gfx950], VALU.writes(&[Vgpr]), any(&[Permlane]).reads(&[Vgpr]), 2, WAIT_STATES),
+    row("VALU result read at once by v_permlane", &[Gfx950], VALU.writes(&[Vgpr]), any(&[Permlane]).reads(&[Vgpr]), 1, WAIT_STATES),
+    row("VALU result read by v_permlane", &[Gfx950], VALU.writes(&[Vgpr]), any(&[Permlane]).reads(&[Vgpr]), 2, WAIT_STATES).disputed(),
 ];
 
 #[rustfmt::skip]
@@ -181,9 +201,9 @@ const CDNA1_MATRIX: &[Hazard] = &[
     row("v_accvgpr_write result as accumulator", &[Gfx908], any(&[AccWrite]).writes(&[Agpr]), MFMA.accumulates(), 1, CDNA1),
     row("v_accvgpr_write result read", &[Gfx908], any(&[AccWrite]).writes(&[Agpr]), any(&[Matrix, AccRead]).multiplies(), 3, CDNA1),
     row("v_accvgpr_write result overwritten", &[Gfx908], any(&[AccWrite]).writes(&[Agpr]), any(&[AccWrite]).writes(&[Agpr]), 3, LLVM).as_precaution(),
-    row("v_accvgpr_read result read by memory", &[Gfx908], any(&[AccRead]).writes(&[Vgpr]), MEMORY.reads(&[Vgpr]), 2, LLVM),
-    row("VALU result read by memory across v_accvgpr_read", &[Gfx908], PLAIN_VALU.writes(&[Vgpr]), MEMORY.reads(&[Vgpr]), 2, LLVM).only_across(AccRead),
-    row("VALU result read by memory across v_accvgpr_write", &[Gfx908], PLAIN_VALU.writes(&[Vgpr]), MEMORY.reads(&[Vgpr]), 2, LLVM).only_across(AccWrite),
+    row("v_accvgpr_read result read by memory", &[Gfx908], any(&[AccRead]).writes(&[Vgpr]), MEMORY.reads(&[Vgpr]), 2, LLVM).llvm_alone(),
+    row("VALU result read by memory across v_accvgpr_read", &[Gfx908], PLAIN_VALU.writes(&[Vgpr]), MEMORY.reads(&[Vgpr]), 2, LLVM).only_across(AccRead).llvm_alone(),
+    row("VALU result read by memory across v_accvgpr_write", &[Gfx908], PLAIN_VALU.writes(&[Vgpr]), MEMORY.reads(&[Vgpr]), 2, LLVM).only_across(AccWrite).llvm_alone(),
 ];
 
 #[rustfmt::skip]
@@ -201,23 +221,31 @@ const CDNA2_TO_4_MATRIX: &[Hazard] = &[
     by_passes("two-pass MFMA chained", CDNA3_4, any(&[Xdl, Sgemm]).writes(VECTOR), MFMA.accumulates(), [2, 0, 0, 0], MATRIX).chained(),
     by_passes("MFMA result as A or B", CDNA2_3, XDL_RESULT, MFMA.multiplies(), [5, 7, 11, 19], MATRIX),
     by_passes("MFMA result as A or B", &[Gfx950], XDL_RESULT, MFMA.multiplies(), [5, 8, 12, 20], CDNA4),
-    by_passes("MFMA result read or overwritten", CDNA2_3, XDL_RESULT, VALU_OR_MEMORY.uses(TOUCHES, VECTOR), [5, 7, 11, 19], MATRIX),
-    by_passes("MFMA result read or overwritten", &[Gfx950], XDL_RESULT, VALU_OR_MEMORY.uses(TOUCHES, VECTOR), [5, 8, 12, 20], CDNA4),
-    by_passes("MFMA accumulator input overwritten", CDNA2_TO_4, XDL.accumulates(), VALU_OR_MEMORY.writes(VECTOR), [1, 3, 7, 15], MATRIX),
+    by_passes("MFMA result read or overwritten", CDNA2_3, XDL_RESULT, PLAIN_VALU.uses(TOUCHES, VECTOR), [5, 7, 11, 19], MATRIX),
+    by_passes("MFMA result read by memory", CDNA2_3, XDL_RESULT, MEMORY.reads(VECTOR), [5, 7, 11, 19], MATRIX),
+    by_passes("MFMA result overwritten by a load", CDNA2_3, XDL_RESULT, MEMORY.writes(VECTOR), [5, 7, 11, 19], LLVM).llvm_alone(),
+    by_passes("MFMA result read or overwritten", &[Gfx950], XDL_RESULT, PLAIN_VALU.uses(TOUCHES, VECTOR), [5, 8, 12, 20], CDNA4),
+    by_passes("MFMA result read by memory", &[Gfx950], XDL_RESULT, MEMORY.reads(VECTOR), [5, 8, 12, 20], CDNA4),
+    by_passes("MFMA result overwritten by a load", &[Gfx950], XDL_RESULT, MEMORY.writes(VECTOR), [5, 8, 12, 20], LLVM).llvm_alone(),
+    by_passes("MFMA accumulator input overwritten", CDNA2_TO_4, XDL.accumulates(), PLAIN_VALU.writes(VECTOR), [1, 3, 7, 15], MATRIX),
+    by_passes("MFMA accumulator input overwritten by a load", CDNA2_TO_4, XDL.accumulates(), MEMORY.writes(VECTOR), [1, 3, 7, 15], LLVM).llvm_alone(),
 
     by_passes("f32 MFMA result as another accumulator", CDNA3_4, SGEMM_RESULT, any(&[Sgemm, Dgemm]).accumulates(), [2, 4, 8, 16], MATRIX).unchained(),
     by_passes("f32 MFMA result as an XDL accumulator", CDNA3_4, SGEMM_RESULT, XDL.accumulates(), [2, 4, 8, 16], CDNA3).as_precaution(),
     by_passes("f32 MFMA result as A or B", CDNA3_4, SGEMM_RESULT, MFMA.multiplies(), [4, 6, 10, 18], MATRIX),
-    by_passes("f32 MFMA result read or overwritten", CDNA3_4, SGEMM_RESULT, VALU_OR_MEMORY.uses(TOUCHES, VECTOR), [4, 6, 10, 18], MATRIX),
+    by_passes("f32 MFMA result read or overwritten", CDNA3_4, SGEMM_RESULT, PLAIN_VALU.uses(TOUCHES, VECTOR), [4, 6, 10, 18], MATRIX),
+    by_passes("f32 MFMA result read by memory", CDNA3_4, SGEMM_RESULT, MEMORY.reads(VECTOR), [4, 6, 10, 18], MATRIX),
+    by_passes("f32 MFMA result overwritten by a load", CDNA3_4, SGEMM_RESULT, MEMORY.writes(VECTOR), [4, 6, 10, 18], LLVM).llvm_alone(),
 
     by_passes("4x4 f64 MFMA chained", CDNA2_TO_4, DGEMM_RESULT, MFMA.accumulates(), [4, 4, 0, 0], MATRIX).chained(),
     by_passes("f64 MFMA result as another accumulator", CDNA2_TO_4, DGEMM_RESULT, any(&[Sgemm, Dgemm]).accumulates(), [4, 4, 9, 17], MATRIX).unchained(),
     by_passes("f64 MFMA result read", CDNA2_TO_4, DGEMM_RESULT, VALU.multiplies(), [6, 6, 11, 19], MATRIX),
-    by_passes("f64 MFMA result used or overwritten", CDNA2_TO_4, DGEMM_RESULT, VALU_OR_MEMORY.uses(&[Write, Accumulator], VECTOR), [6, 6, 11, 11], MATRIX),
+    by_passes("f64 MFMA result used or overwritten", CDNA2_TO_4, DGEMM_RESULT, PLAIN_VALU.uses(&[Write, Accumulator], VECTOR), [6, 6, 11, 11], MATRIX),
+    by_passes("f64 MFMA result overwritten by a load", CDNA2_TO_4, DGEMM_RESULT, MEMORY.writes(VECTOR), [6, 6, 11, 11], LLVM).llvm_alone(),
     by_passes("f64 MFMA result overwritten by VALU", &[Gfx950], DGEMM_RESULT, PLAIN_VALU.uses(&[Write, Accumulator], VECTOR), [6, 6, 11, 19], CDNA4).as_precaution(),
     by_passes("f64 MFMA result read by memory", CDNA2_TO_4, DGEMM_RESULT, MEMORY.reads(VECTOR), [9, 9, 18, 18], MATRIX),
-    row("f64 FMA after an f64 MFMA", CDNA2_TO_4, any(&[Dgemm]), any(&[Fma64]), 2, LLVM),
-    row("VALU result read by memory across an f64 MFMA", &[Gfx90a], VALU.writes(VECTOR), MEMORY.reads(VECTOR), 2, LLVM).only_across(Dgemm),
+    row("f64 FMA after an f64 MFMA", CDNA2_TO_4, any(&[Dgemm]), any(&[Fma64]), 2, LLVM).llvm_alone(),
+    row("VALU result read by memory across an f64 MFMA", &[Gfx90a], VALU.writes(VECTOR), MEMORY.reads(VECTOR), 2, LLVM).only_across(Dgemm).llvm_alone(),
 ];
 
 /// The WMMAs whose distances LLVM 22 and later versions agree on.
@@ -236,7 +264,7 @@ const OVERWRITING: Party = PLAIN_VALU.writes(&[Vgpr]);
 const GFX12: &[Hazard] = &[
     row("s_getreg after s_setprio or s_sethalt", ALL_GFX12, any(&[SetPriority]).writes(&[Hardware]), any(&[GetReg]).reads(&[Hardware]), 1, SPECIFIC_CASES),
     row("s_set_vgpr_msb after s_setreg", &[Gfx1250], any(&[SetReg]).writes(&[Hardware]), any(&[SetVgprMsb]).writes(&[Hardware]), 1, SPECIFIC_CASES),
-    row("v_permlane after v_cmpx", ALL_GFX12, any(&[Cmpx]), any(&[Permlane]), 1, LLVM).filled_by(Filler::WorkingVectorAlu),
+    row("v_permlane after v_cmpx", ALL_GFX12, any(&[Cmpx]), any(&[Permlane]), 1, LLVM).filled_by(Filler::WorkingVectorAlu).llvm_alone(),
     row("WMMA result as A, B or indices", ALL_GFX12, MFMA.writes(VECTOR), MFMA.multiplies(), 1, WMMA).in_valus(),
     row("transcendental result read", &[Gfx1250], any(&[NarrowTrans]).writes(&[Vgpr]), VALU.but(&[Trans]).reads(&[Vgpr]), 1, SPECIFIC_CASES).in_valus(),
     row("transcendental source overwritten", &[Gfx1250], any(&[NarrowTrans]).reads(&[Vgpr, Sgpr, Vcc]), VALU.but(&[Trans]).writes(&[Vgpr, Sgpr, Vcc]), 1, SPECIFIC_CASES).in_valus(),
@@ -256,14 +284,16 @@ const GFX12: &[Hazard] = &[
     by_passes("sparse WMMA result as A, B or indices", &[Gfx1250], SWMMAC.writes(VECTOR), XDL.multiplies(), [3, 3, 3, 5], WMMA).in_valus(),
     by_passes("sparse WMMA result read or overwritten", &[Gfx1250], SWMMAC.writes(VECTOR), COEXECUTING, [2, 2, 2, 4], WMMA).in_valus(),
     by_passes("sparse WMMA input overwritten", &[Gfx1250], SWMMAC.holds(), OVERWRITING, [2, 2, 2, 4], WMMA).in_valus(),
-    row("f8f6f4 WMMA result as A, B or indices", &[Gfx1250], FORMAT_WMMA.writes(VECTOR), XDL.multiplies(), 5, LATER_LLVM).in_valus(),
-    row("f8f6f4 WMMA result read or overwritten", &[Gfx1250], FORMAT_WMMA.writes(VECTOR), COEXECUTING, 4, LATER_LLVM).in_valus(),
-    row("f8f6f4 WMMA input overwritten", &[Gfx1250], FORMAT_WMMA.holds(), OVERWRITING, 4, LATER_LLVM).in_valus(),
-    row("short WMMA result as A, B or indices", &[Gfx1250], SHORT_WMMA.writes(VECTOR), XDL.multiplies(), 2, LATER_LLVM).in_valus(),
-    row("short WMMA result read or overwritten", &[Gfx1250], SHORT_WMMA.writes(VECTOR), COEXECUTING, 1, LATER_LLVM).in_valus(),
-    row("short WMMA input overwritten", &[Gfx1250], SHORT_WMMA.holds(), OVERWRITING, 1, LATER_LLVM).in_valus(),
+    row("f8f6f4 WMMA result as A, B or indices", &[Gfx1250], FORMAT_WMMA.writes(VECTOR), XDL.multiplies(), 5, REVISED).in_valus(),
+    row("f8f6f4 WMMA result read or overwritten", &[Gfx1250], FORMAT_WMMA.writes(VECTOR), COEXECUTING, 4, REVISED).in_valus(),
+    row("f8f6f4 WMMA input overwritten", &[Gfx1250], FORMAT_WMMA.holds(), OVERWRITING, 4, REVISED).in_valus(),
+    row("short WMMA result as A, B or indices", &[Gfx1250], SHORT_WMMA.writes(VECTOR), XDL.multiplies(), 2, REVISED).in_valus(),
+    row("short WMMA result read or overwritten", &[Gfx1250], SHORT_WMMA.writes(VECTOR), COEXECUTING, 1, REVISED).in_valus(),
+    row("short WMMA input overwritten", &[Gfx1250], SHORT_WMMA.holds(), OVERWRITING, 1, REVISED).in_valus(),
     by_passes("WMMA result as A, B or indices, at LLVM 22's latency", &[Gfx1250], REVISED_WMMA.writes(VECTOR), XDL.multiplies(), [5, 5, 5, 9], LLVM).in_valus().as_precaution(),
     by_passes("WMMA result read or overwritten, at LLVM 22's latency", &[Gfx1250], REVISED_WMMA.writes(VECTOR), COEXECUTING, [4, 4, 4, 8], LLVM).in_valus().as_precaution(),
-    by_passes("WMMA input overwritten, at LLVM 22's latency", &[Gfx1250], REVISED_WMMA.holds(), OVERWRITING, [4, 4, 4, 8], LLVM).in_valus().as_precaution(),
-    by_passes("WMMA accumulator input overwritten", &[Gfx1250], XDL.but(&[Sparse]).accumulates(), OVERWRITING, [4, 4, 4, 8], LATER_LLVM).in_valus().as_precaution(),
+    by_passes("WMMA input overwritten, at LLVM 22's latency", &[Gfx1250], REVISED_WMMA.uses(&[Read, Accumulator], VECTOR), OVERWRITING, [4, 4, 4, 8], LLVM).in_valus().as_precaution(),
+    by_passes("WMMA accumulator input overwritten", &[Gfx1250], DENSE_WMMA.accumulates(), OVERWRITING, [4, 4, 4, 8], "llvm-project 222932").in_valus().seen_on_hardware(),
+    row("WMMA accumulator input overwritten", &[Gfx1250], FORMAT_WMMA.accumulates(), OVERWRITING, 4, "llvm-project 222932").in_valus().seen_on_hardware(),
+    row("WMMA accumulator input overwritten", &[Gfx1250], SHORT_WMMA.accumulates(), OVERWRITING, 1, "llvm-project 222932").in_valus().seen_on_hardware(),
 ];

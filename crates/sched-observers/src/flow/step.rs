@@ -236,6 +236,9 @@ impl Step {
             if let Some(access) = read {
                 self.uses.push(Use { span, access, bank });
             }
+            if self.kinds.contains(Kind::Dpp) && info.name == OperandName::Src0 {
+                self.uses.push(Use { span, access: Access::Permuted, bank });
+            }
         }
         traits.implicit.iter().for_each(|&operand| self.uses.push(operand));
         self.sketch.add(sketch);

@@ -3,7 +3,8 @@
 use std::sync::OnceLock;
 
 use gpu_arch::{
-    Access, Bank, Filler, Generation, Hazard, Kind, Kinds, Opcode, Party, Processor, Relation,
+    Access, Bank, Evidence, Filler, Generation, Hazard, Kind, Kinds, Opcode, Party, Processor,
+    Relation,
 };
 use isa::Instruction;
 
@@ -87,7 +88,7 @@ impl Table {
             producers: Side::new(&rows, |hazard| hazard.producer),
             consumers: Side::new(&rows, |hazard| hazard.consumer),
             by_filler: by_filler.filter(|&(_, rows)| rows != 0).collect(),
-            required: set(&|hazard| !hazard.precaution),
+            required: set(&|hazard| hazard.evidence != Evidence::Precaution),
             without_operands: set(&|hazard| hazard.relation == Relation::Always),
             dormant: set(&|hazard| hazard.across.is_some()),
             by_chaining: [false, true].map(|chained| set(&|hazard| hazard.relation.holds(chained))),

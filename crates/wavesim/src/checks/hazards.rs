@@ -1,7 +1,8 @@
 //! Wait states between the instructions that a wave really executes.
 
 use gpu_arch::{
-    Access, Bank, Filler, Hazard, Kind, Kinds, Opcode, OpcodeFlags, OperandName, Relation, Role,
+    Access, Bank, Evidence, Filler, Hazard, Kind, Kinds, Opcode, OpcodeFlags, OperandName,
+    Relation, Role,
 };
 use isa::{Register, RegisterKind};
 use smallvec::SmallVec;
@@ -69,7 +70,7 @@ fn bank(register: Register) -> Option<(Bank, Register)> {
 
 impl Rules {
     pub(crate) fn new(processor: gpu_arch::Processor) -> Self {
-        let rows = processor.hazards().filter(|row| !row.precaution).collect();
+        let rows = processor.hazards().filter(|row| row.evidence != Evidence::Precaution).collect();
         let mut rules = Self { rows, always: 0, conditional: 0 };
         rules.always = rules.select(u64::MAX, |row| row.relation == Relation::Always);
         rules.conditional = rules.select(u64::MAX, |row| row.across.is_some());
@@ -106,6 +107,9 @@ impl Rules {
                 }
                 if let Some(access) = half.opcode.read_access(located.info) {
                     add(access, found);
+                }
+                if kinds.contains(Kind::Dpp) && located.info.name == OperandName::Src0 {
+                    add(Access::Permuted, found);
                 }
             }
             half.implicit(false).for_each(|register| add(Access::Implicit, bank(register)));
