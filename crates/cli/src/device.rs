@@ -13,10 +13,10 @@ fn open(index: u32) -> Result<Device> {
     Ok(Hip::load()?.device(index)?)
 }
 
-/// Makes the device's processor the target, unless one is named.
+/// Makes the device's product the target, unless one is named.
 pub(crate) fn default_target(index: u32, settings: &mut Settings) -> Result<()> {
     if !settings.is_set("arch") {
-        settings.set("arch", open(index)?.target()?.processor().name())?;
+        settings.set("arch", open(index)?.target()?.product().name)?;
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use serde_json::Value;
 use wavesmith::{
+    Target,
     isa::Program,
     kernels::Extents,
     wavesim::{
@@ -85,6 +86,15 @@ impl Flags {
         }
         Ok(outcome)
     }
+}
+
+/// Puts `case` on the product that `--arch` names.
+pub(crate) fn choose_gpu(case: &mut Case, arch: Option<Target>) -> Result<()> {
+    let Some(arch) = arch else { return Ok(()) };
+    let (found, asked) = (case.target.processor(), arch.processor());
+    let moved = case.target.with_product(arch.product());
+    case.target = moved.with_context(|| format!("the case is for {found}, not {asked}"))?;
+    Ok(())
 }
 
 /// Adds `timing` to both forms of `outcome`. `program` is the one that ran.

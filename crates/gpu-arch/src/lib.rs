@@ -25,6 +25,7 @@ mod number_format;
 mod opcodes;
 mod products;
 mod target;
+mod timing;
 
 pub use buffer_descriptor::{BufferDescriptorFormat, BufferField};
 pub use codec::Codec;
@@ -49,3 +50,4 @@ pub use opcodes::{
 };
 pub use products::Product;
 pub use target::{Generation, Processor, Target, TargetError};
+pub use timing::{Allowances, Timings};

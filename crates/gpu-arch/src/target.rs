@@ -1,6 +1,10 @@
 //! Processors, and the target ids that name them.
 
-use std::{fmt, str::FromStr};
+use std::{
+    fmt,
+    hash::{Hash, Hasher},
+    str::FromStr,
+};
 
 use crate::{Limits, Product};
 
@@ -95,16 +99,47 @@ impl FromStr for Processor {
 }
 
 /// A processor with its `sramecc` and `xnack` settings. An unset one means "works with either".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+///
+/// A target also remembers the [`Product`] that it was named by, whose compute units and chiplets
+/// decide defaults and times. Code runs on every product of its processor, so the product is no part
+/// of the target id that `Display` prints, and does not count in comparisons. [`Self::name`] keeps
+/// it, and is what files store.
+#[derive(Clone, Copy, Debug)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(try_from = "String", into = "String"))]
 pub struct Target {
     processor: Processor,
     sramecc: Option<bool>,
     xnack: Option<bool>,
+    /// The product's position among those of the processor.
+    product: u8,
 }
 
 impl Target {
+    /// The product that was named, or else the processor's usual one.
+    pub fn product(self) -> &'static Product {
+        Product::of(self.processor).nth(self.product.into()).expect("it came from this list")
+    }
+
+    /// This target on `product`, unless that has another processor.
+    pub fn with_product(self, product: &Product) -> Option<Self> {
+        let position = Product::of(self.processor).position(|known| known == product)?;
+        Some(Self { product: position as u8, ..self })
+    }
+
+    /// The text that parses to this target and its product: the target id, with the product in place
+    /// of the processor unless it is the usual one.
+    pub fn name(self) -> String {
+        match self.product {
+            0 => self.to_string(),
+            _ => self.to_string().replacen(self.processor.name(), self.product().name, 1),
+        }
+    }
+
+    const fn id(self) -> (Processor, Option<bool>, Option<bool>) {
+        (self.processor, self.sramecc, self.xnack)
+    }
+
     /// The processor.
     pub const fn processor(self) -> Processor {
         self.processor
@@ -142,7 +177,27 @@ impl Target {
 
 impl From<Processor> for Target {
     fn from(processor: Processor) -> Self {
-        Self { processor, sramecc: None, xnack: None }
+        Self { processor, sramecc: None, xnack: None, product: 0 }
+    }
+}
+
+impl From<&Product> for Target {
+    fn from(product: &Product) -> Self {
+        Self::from(product.processor).with_product(product).expect("every product is listed")
+    }
+}
+
+impl PartialEq for Target {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
+    }
+}
+
+impl Eq for Target {}
+
+impl Hash for Target {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id().hash(state);
     }
 }
 
@@ -164,8 +219,9 @@ impl FromStr for Target {
 
     fn from_str(text: &str) -> Result<Self, TargetError> {
         let mut parts = text.split(':');
-        let processor: Processor = parts.next().unwrap_or_default().parse()?;
-        let mut target = Self::from(processor);
+        let name = parts.next().unwrap_or_default().trim();
+        let processor: Processor = name.parse()?;
+        let mut target = Product::named(name).map_or(processor.into(), Self::from);
         for part in parts {
             let feature = part.trim().to_ascii_lowercase();
             let (setting, on) = match feature.as_str() {
@@ -196,7 +252,7 @@ impl TryFrom<String> for Target {
 
 impl From<Target> for String {
     fn from(target: Target) -> Self {
-        target.to_string()
+        target.name()
     }
 }
 
@@ -233,7 +289,7 @@ mod tests {
     use super::*;
 
     fn canonical(text: &str) -> Result<String, TargetError> {
-        text.parse::<Target>().map(String::from)
+        text.parse::<Target>().map(|target| target.to_string())
     }
 
     #[test]
@@ -242,6 +298,23 @@ mod tests {
         assert_eq!(canonical("AMD Radeon RX 9070 XT").unwrap(), "gfx1201");
         assert_eq!(canonical("Instinct MI250X").unwrap(), "gfx90a");
         assert_eq!(canonical("GFX90A:XNACK-:sramecc+").unwrap(), "gfx90a:sramecc+:xnack-");
+    }
+
+    #[test]
+    fn a_product_is_stored_but_is_no_part_of_the_id() {
+        for product in Product::ALL {
+            let stored = String::from(Target::from(product));
+            assert_eq!(stored.parse::<Target>().unwrap().product(), product);
+        }
+        let named: Target = "AMD Instinct MI300A:xnack+".parse().unwrap();
+        assert_eq!([named.name(), named.to_string()], ["MI300A:xnack+", "gfx942:xnack+"]);
+        assert_eq!(named, "gfx942:xnack+".parse().unwrap());
+        assert_eq!(named.with_product(Product::named("MI355X").unwrap()), None);
+        for (device, product) in
+            [("AMD Instinct MI325X VF", "MI325X"), ("AMD Instinct MI250X/MI250", "MI250X")]
+        {
+            assert_eq!(Product::named(device).unwrap().name, product);
+        }
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use gpu_arch::Target;
+use gpu_arch::{Product, Target};
 
 use crate::{Hip, HipError, api::Api};
 
@@ -46,11 +46,12 @@ impl Device {
         &self.target_id
     }
 
-    /// Its target, if that is a supported one.
+    /// Its target, if that is a supported one, on the product that its name gives.
     pub fn target(&self) -> Result<Target, HipError> {
-        self.target_id
-            .parse()
-            .map_err(|reason| HipError::UnsupportedDevice { index: self.index, reason })
+        let unsupported = |reason| HipError::UnsupportedDevice { index: self.index, reason };
+        let target: Target = self.target_id.parse().map_err(unsupported)?;
+        let named = Product::named(&self.name).and_then(|product| target.with_product(product));
+        Ok(named.unwrap_or(target))
     }
 
     /// Runs `action` with this as the thread's current device.

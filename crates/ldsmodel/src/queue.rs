@@ -7,9 +7,6 @@ use crate::{Cost, Direction, Lds};
 
 /// Instructions that may wait at one port (AMD's gfx950 Gluon tutorials).
 const PORT_DEPTH: usize = 8;
-/// From the end of service until the wait counter drops. One 32-bit read then takes the 52 cycles
-/// and one 128-bit read the 64 that tingqli/pyhip measured on gfx942.
-const RETURN_CYCLES: u64 = 48;
 /// gfx1250 has five segments, and every other LDS one.
 pub(crate) const SEGMENTS: usize = 5;
 /// The most operations that a wait counter can tell apart.
@@ -65,6 +62,7 @@ pub struct Service {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unit {
     issue_cycles: u64,
+    return_cycles: u64,
     depth: usize,
     /// When each segment's banks are next free.
     banks: [u64; SEGMENTS],
@@ -77,6 +75,7 @@ impl Unit {
         const IDLE: Port = Port { outbound: 0, inbound: 0, served: History::EMPTY };
         Self {
             issue_cycles: lds.issue_cycles().into(),
+            return_cycles: lds.return_cycles().into(),
             depth: PORT_DEPTH,
             banks: [0; SEGMENTS],
             ports: [IDLE; 2],
@@ -101,7 +100,7 @@ impl Unit {
             }
         };
         let released = released.max(issued + self.issue_cycles);
-        Service { issued, released, started, served, finished: served + RETURN_CYCLES }
+        Service { issued, released, started, served, finished: served + self.return_cycles }
     }
 
     /// Serves that instruction. Offer instructions in order of time.

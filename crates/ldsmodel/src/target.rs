@@ -74,6 +74,11 @@ impl Lds {
         }
     }
 
+    /// Cycles from the end of an access's service until its wait counter drops.
+    pub(crate) fn return_cycles(self) -> u32 {
+        self.processor.unwrap_or(Processor::Gfx1201).timings().lds_return
+    }
+
     /// Bytes per cycle between a pair of SIMDs and the LDS. The gfx9 figures are from the
     /// rocprofiler-compute manual and AMD's gfx950 Gluon tutorials. The others are assumed to
     /// match the banks' own rate.

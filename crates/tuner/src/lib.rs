@@ -105,6 +105,9 @@ impl Tuner {
         if !sizes.iter().all(|size| (1..=i32::MAX as u32).contains(size)) {
             return Err(Error::Size);
         }
+        let mut spec = spec.clone();
+        spec.target = spec.target.with_product(self.gpu).expect("the processors agree");
+        let spec = &spec;
         search::run(
             &Task { gpu: self.gpu, clock_mhz: self.clock_mhz, spec, problem },
             self.exhaustive,

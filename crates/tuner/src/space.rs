@@ -65,7 +65,9 @@ impl Task<'_> {
     fn tiles(&self) -> Vec<[u32; 3]> {
         let bits = self.spec.type_a.bits().max(self.spec.type_b.bits()).next_power_of_two();
         let least_depth = self.able().map(|instruction| instruction.k).min().unwrap_or(1);
-        let depths = ROW_BYTES.map(|bytes| (8 * bytes / bits).max(least_depth));
+        let granules = self.spec.tile_granules();
+        let depths = ROW_BYTES.map(|bytes| (8 * bytes / bits).max(least_depth).max(granules[2]));
+        let sides = SIDES.map(|side| side.max(granules[0]));
         let fitting = |all: &[u32], size: u32| {
             let mut kept: Vec<_> =
                 all.iter().copied().filter(|&side| side == all[0] || side / 2 < size).collect();
@@ -73,8 +75,8 @@ impl Task<'_> {
             kept
         };
         let mut tiles = Vec::new();
-        for m in fitting(&SIDES, self.problem.m) {
-            for n in fitting(&SIDES, self.problem.n) {
+        for m in fitting(&sides, self.problem.m) {
+            for n in fitting(&sides, self.problem.n) {
                 tiles.extend(fitting(&depths, self.problem.k).into_iter().map(|k| [m, n, k]));
             }
         }

@@ -8,6 +8,7 @@ use std::{
     },
 };
 
+use gpu_arch::Product;
 use isa::DescriptorField;
 
 use crate::{
@@ -57,6 +58,11 @@ pub trait Tracer {
 
     /// That instruction moves `bytes` bytes at `addresses` for each lane that is `active` and in range.
     fn memory(&mut self, wave: usize, addresses: &[u64], active: u64, bytes: u32);
+
+    /// That instruction is scalar arithmetic or a branch, and is about to run on these SGPRs, each a
+    /// value and its undefined bits. The timing model changes them to skip iterations of a loop.
+    #[doc(hidden)]
+    fn scalars(&mut self, _wave: usize, _sgprs: &mut [[u32; 2]]) {}
 }
 
 /// One launch of a kernel. By default all its workgroups run, in parallel, with every check on.
@@ -75,6 +81,9 @@ pub struct Launch<'a> {
     pub(crate) step_limit: u64,
     pub(crate) checks: bool,
     pub(crate) matrix_arithmetic: bool,
+    pub(crate) gpu: &'static Product,
+    /// Only this many waves of each workgroup run, which is enough to sample one for timing.
+    pub(crate) most_waves: usize,
 }
 
 impl<'a> Launch<'a> {
@@ -101,6 +110,8 @@ impl<'a> Launch<'a> {
             step_limit: Self::DEFAULT_STEP_LIMIT,
             checks: true,
             matrix_arithmetic: true,
+            gpu: kernel.program().target.product(),
+            most_waves: usize::MAX,
         }
     }
 
@@ -152,6 +163,11 @@ impl<'a> Launch<'a> {
     /// Whether matrix instructions compute. If not they give zeros, which is enough to time a kernel.
     pub fn matrix_arithmetic(self, matrix_arithmetic: bool) -> Self {
         Self { matrix_arithmetic, ..self }
+    }
+
+    /// The GPU that [`Self::time`] models, if not the one that the kernel's target names.
+    pub fn gpu(self, gpu: &'static Product) -> Self {
+        Self { gpu, ..self }
     }
 
     /// Runs the kernel on `memory`.
@@ -234,7 +250,7 @@ impl<'a> Launch<'a> {
         }
     }
 
-    fn execute(
+    pub(crate) fn execute(
         &self,
         memory: &mut Memory,
         workgroups: Vec<[u32; 3]>,

@@ -102,6 +102,10 @@ impl Registers {
         Bits { value: join(0), undefined: join(1) }
     }
 
+    pub(crate) fn sgprs_mut(&mut self) -> &mut [[u32; 2]] {
+        &mut self.scalar[..TTMP]
+    }
+
     pub(crate) fn word(&self, index: usize) -> u32 {
         self.scalar[index][0]
     }

@@ -75,6 +75,9 @@ impl<'k> Step<'_, 'k> {
             self.wave.steps += 1;
             if let (Some(tracer), Some(_)) = (&mut self.tracer, &op.hazards) {
                 tracer.step(self.wave.index, op.index as usize);
+                if matches!(op.action, Action::Scalar(_) | Action::Branch { .. }) {
+                    tracer.scalars(self.wave.index, self.wave.registers.sgprs_mut());
+                }
             }
             let ticket = if launch.checks { self.check(op) } else { Ticket::default() };
             self.perform(op, ticket)?;

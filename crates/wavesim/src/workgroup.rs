@@ -58,7 +58,7 @@ impl<'k> Workgroup<'k> {
     /// The workgroup at `position` among those that the launch runs.
     pub(crate) fn new(run: &'k Run<'k>, position: usize) -> Self {
         let (kernel, launch, id) = (run.kernel, run.launch, run.workgroups[position]);
-        let count = (launch.threads() as usize).div_ceil(kernel.lanes());
+        let count = (launch.threads() as usize).div_ceil(kernel.lanes()).min(launch.most_waves);
         let poisoned = |bytes| Bytes::new(bytes, &POISON.to_le_bytes(), 0, launch.checks);
         let wave = |index| Wave {
             index,

@@ -120,7 +120,7 @@ impl Kernel {
         let manifest = json!({
             "version": VERSION,
             "name": description.name,
-            "target": self.program.target,
+            "target": self.program.target.to_string(),
             "spec": self.spec,
             "arguments": description.arguments,
             "kernarg_bytes": description.kernarg_bytes(),

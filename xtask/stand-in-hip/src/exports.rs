@@ -47,7 +47,12 @@ fn count_wait() {
 /// A `hipDeviceProp_t` of `BYTES` whose `gcnArchName` is at `arch_name`. Other fields are not zero.
 fn properties<const BYTES: usize>(device: c_int, arch_name: usize) -> Result<[u8; BYTES], Error> {
     let mut bytes = [0x55; BYTES];
-    for (offset, text) in [(0, "wavesim stand-in"), (arch_name, target_id(device)?)] {
+    let name = if device as u32 == crate::NAMED_DEVICE {
+        "AMD Instinct MI350X"
+    } else {
+        "wavesim stand-in"
+    };
+    for (offset, text) in [(0, name), (arch_name, target_id(device)?)] {
         bytes[offset..][..=text.len()].copy_from_slice(format!("{text}\0").as_bytes());
     }
     Ok(bytes)

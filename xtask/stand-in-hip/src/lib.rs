@@ -23,6 +23,8 @@ pub const DEVICES: [&str; 9] = [
     "gfx942:sramecc+:xnack-",
 ];
 
+/// The device that has a product's name: an MI350X.
+pub const NAMED_DEVICE: u32 = 3;
 /// The device whose processor wavesmith does not support.
 pub const UNSUPPORTED_DEVICE: u32 = 7;
 /// The device that accepts launches and runs nothing.

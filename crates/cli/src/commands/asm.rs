@@ -39,6 +39,6 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
     let (target, size) = (module.target, object.len());
     let kernels: Vec<_> = module.programs.iter().filter_map(Program::name).collect();
     let text = format!("{}: {} for {target}, {size} bytes\n", output.display(), kernels.join(", "));
-    let json = json!({ "output": output.to_string_lossy(), "target": target, "kernels": kernels, "bytes": size });
+    let json = json!({ "output": output.to_string_lossy(), "target": target.to_string(), "kernels": kernels, "bytes": size });
     Ok(Outcome::new(text, json))
 }

@@ -36,8 +36,8 @@ pub(crate) struct Arguments {
     /// With --init: the kernel, if the file has several
     #[arg(long, value_name = "NAME", requires = "init")]
     kernel: Option<String>,
-    /// With --init: the target, if the file names none
-    #[arg(long, requires = "init")]
+    /// The product to time the case on; with --init, also the target of a file that names none
+    #[arg(long, value_name = "GPU")]
     arch: Option<Target>,
     #[command(flatten)]
     running: Running,
@@ -104,12 +104,13 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
         "{0} is a file, not a case folder; `wavesmith run --init {0}` drafts a case for a kernel",
         folder.display()
     );
-    let (case, running) = (Case::load(&folder)?, arguments.running);
+    let (mut case, running) = (Case::load(&folder)?, arguments.running);
+    timing::choose_gpu(&mut case, arguments.arch)?;
     let time = |outcome| running.timing.add_to(outcome, &case, |launch| running.adjust(launch));
     if running.timing.time_only {
         return time(Outcome::new(
             String::new(),
-            json!({ "kernel": case.kernel, "target": case.target }),
+            json!({ "kernel": case.kernel, "target": case.target.to_string() }),
         ));
     }
     let mut prepared = case.prepare()?;
@@ -129,7 +130,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
     }
     let json = json!({
         "kernel": case.kernel,
-        "target": case.target,
+        "target": case.target.to_string(),
         "passed": passed,
         "executed": report.instructions,
         "findings": report.findings,
@@ -202,9 +203,10 @@ fn draft(file: &Path, arguments: &Arguments) -> Result<Outcome> {
     let program = module.kernel(name);
     let case = program
         .and_then(|program| Case::draft(program, text.unwrap_or_else(|| program.to_string())));
-    let case = case.with_context(|| {
+    let mut case = case.with_context(|| {
         format!("{} has no kernel `{name}`; it has: {}", file.display(), names.join(", "))
     })?;
+    timing::choose_gpu(&mut case, arguments.arch)?;
     let beside =
         file.with_file_name(format!("{}-case", file.file_stem().unwrap_or_default().display()));
     let folder = arguments.case.clone().unwrap_or(beside);

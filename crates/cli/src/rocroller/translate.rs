@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use wavesmith::{
     Settings,
-    gpu_arch::{DataType, Product, Target},
+    gpu_arch::{DataType, Target},
     kernels::{Extents, GemmSpec, Scales, Spec, Split},
 };
 
@@ -94,14 +94,14 @@ impl Solution {
             (Some(target), _) if target != target.processor().into() => {
                 settings.set("arch", target)?
             }
-            (Some(target), _) => settings.set("arch", format!("{target}{features}"))?,
+            (Some(target), _) => settings.set("arch", target.name() + &features)?,
             (None, Some(name)) if same(name, "gfxunknown") => {
                 bail!("`ArchString` is gfxunknown; name the GPU with --arch")
             }
             (None, Some(name)) => settings.set("arch", format!("{name}{features}"))?,
             (None, None) if features.is_empty() => {}
             (None, None) => settings
-                .set("arch", format!("{}{features}", settings.spec()?.target().processor()))?,
+                .set("arch", format!("{}{features}", settings.spec()?.target().product().name))?,
         }
         Ok(())
     }
@@ -248,7 +248,7 @@ impl Solution {
             }
             Some(_) => unused.push("workgroupMapping"),
         }
-        let chiplets = Product::representing(settings.spec()?.target().processor()).chiplets;
+        let chiplets = settings.spec()?.target().product().chiplets;
         match (self.switch("workgroupRemapXCC")?, self.count("workgroupRemapXCCValue")?) {
             (Some(true), count) => settings.set("chiplets", count.unwrap_or(chiplets))?,
             (Some(false), _) => settings.set("chiplets", 1)?,

@@ -31,7 +31,7 @@ fn devices_are_listed() {
 fn kernels_take_the_devices_target_and_are_verified_and_timed_there() {
     let lines = [
         ("gemm --tile 64x64x32 --size 70x33x100 --beta 2 --device 0", "gfx942"),
-        ("gemm --tile 64x64x32 --size 70x33x300 --split-k 2 --device 3", "gfx950"),
+        ("gemm --tile 64x64x32 --size 70x33x300 --split-k 2 --device 3", "MI350X"),
         ("softmax --cols 64 --size 5x70 --device 5", "gfx1201"),
     ];
     for (line, target) in lines {

@@ -9,6 +9,7 @@ mod gemm_faults;
 mod generating;
 mod lds;
 mod main_loops;
+mod products;
 mod rocroller;
 mod run;
 mod spec_files;

@@ -39,3 +39,11 @@ fn bad_requests_are_refused() {
         assert_eq!(json(&format!("tune {words}")).0, 2, "{words}");
     }
 }
+
+#[test]
+fn swizzled_scales_get_a_tile_that_is_wider_than_a_thin_problem() {
+    let (status, tuned) =
+        json("tune --arch MI355X --type fp4 --scales mx-swizzled --size 4096x16x4096 --stages 2");
+    assert_eq!(status, 0, "{tuned}");
+    assert_eq!(tuned["best"]["spec"]["tile"].as_str().unwrap().split('x').nth(1), Some("32"));
+}

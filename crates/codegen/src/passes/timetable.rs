@@ -3,17 +3,11 @@
 //! Everything is timed for tile 0, in cycles from its first matrix instruction. A negative time
 //! falls in an earlier iteration, which therefore works some tiles ahead.
 
+use gpu_arch::Allowances;
 use ldsmodel::Lds;
 use petgraph::graph::NodeIndex;
 
 use super::{FactorId, Pipeline, Plan, Staging};
-
-/// Cycles from an LDS access to its completion, when the queue is busy.
-const LDS_LATENCY: i64 = 160;
-/// Cycles from a global load to its data, when it misses the caches.
-const MEMORY_LATENCY: i64 = 1100;
-/// The least cycles between one wave's global loads.
-const LOAD_INTERVAL: i64 = 64;
 
 /// Matrix instructions that cover the stalls of another wave between two barriers.
 const COVERING_SLOTS: i64 = 12;
@@ -96,6 +90,8 @@ struct Iteration {
     slots: i64,
     /// Cycles from one to the next, with the waves that share a SIMD taking turns.
     slot_cycles: i64,
+    /// Cycles from an LDS access to its completion, when the queue is busy.
+    lds_latency: i64,
 }
 
 impl Iteration {
@@ -122,7 +118,7 @@ impl Iteration {
         let mut queued = 0;
         for read in &reads {
             queued += gap(read);
-            time = time.min(needed(read) - LDS_LATENCY - queued);
+            time = time.min(needed(read) - self.lds_latency - queued);
         }
         for read in &mut reads {
             let track = &self.tracks[read.1];
@@ -196,9 +192,14 @@ impl Iteration {
 }
 
 impl Plan<'_> {
+    fn allowances(&self) -> Allowances {
+        self.target.processor().timings().allowances
+    }
+
     fn iteration(&self, products: impl Iterator<Item = NodeIndex>) -> Iteration {
         let (lds, waves) = (Lds::new(self.target.processor()), self.mapping.waves);
-        let mut iteration = Iteration { tracks: Vec::new(), slots: 0, slot_cycles: 1 };
+        let lds_latency = self.allowances().busy_lds.into();
+        let mut iteration = Iteration { tracks: Vec::new(), slots: 0, slot_cycles: 1, lds_latency };
         for node in products {
             let product = &self.products[&node];
             let slots = product.slots();
@@ -257,7 +258,7 @@ impl Plan<'_> {
         let is_direct =
             pipeline.streams.iter().any(|stream| self.stagings[&stream.value].is_direct);
         // A second barrier frees a buffer early, which matters only while buffers are scarce.
-        let free = (last_read + LDS_LATENCY).min(ready + period);
+        let free = (last_read + iteration.lds_latency).min(ready + period);
         let frees_previous = match pipeline.buffers {
             1 => false,
             2 if is_direct => free == ready + period,
@@ -268,7 +269,8 @@ impl Plan<'_> {
         let mut events = vec![(ready, Event::Ready { frees_previous })];
         events.extend((!frees_previous).then_some((free, Event::Free)));
         let shares_simd = self.mapping.waves > self.target.limits().simds;
-        let latency = if is_direct { MEMORY_LATENCY } else { LDS_LATENCY };
+        let latency =
+            if is_direct { self.allowances().busy_memory.into() } else { iteration.lds_latency };
         let latency = if shares_simd { latency.max(iteration.cover()) } else { latency };
         let opens = free - i64::from(pipeline.buffers) * period;
         self.time_fills(
@@ -349,7 +351,9 @@ impl Plan<'_> {
                 for group in writes.chunks((staging.fills() * block / staging.loads()) as usize) {
                     let emptied = group[group.len() - 1] - lead;
                     for _ in 0..block {
-                        let paced = loads.last().map_or(i64::MIN, |last| last + LOAD_INTERVAL);
+                        let paced = loads.last().map_or(i64::MIN, |last| {
+                            last + i64::from(self.allowances().load_interval)
+                        });
                         let latest = group[0].min(
                             loads.first().map_or(i64::MAX, |first| first + iteration.period()),
                         );

@@ -1,7 +1,7 @@
 //! Which workgroup sums which K steps of which tile, and how split sums come together.
 
 use codegen::graph::{Builder, Value};
-use gpu_arch::{DataType, Product};
+use gpu_arch::DataType;
 use isa::ScratchPolicy;
 
 use crate::{GemmSpec, Split};
@@ -48,12 +48,12 @@ impl GemmSpec {
     }
 
     pub(super) fn chiplets_or_default(&self) -> u32 {
-        self.chiplets.unwrap_or(Product::representing(self.target.processor()).chiplets)
+        self.chiplets.unwrap_or(self.target.product().chiplets)
     }
 
     /// The workgroups of a Stream-K kernel that names no number.
     pub(super) fn compute_units(&self) -> u32 {
-        Product::representing(self.target.processor()).units
+        self.target.product().units
     }
 }
 

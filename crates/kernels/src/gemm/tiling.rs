@@ -67,6 +67,16 @@ impl GemmSpec {
         }
     }
 
+    /// What the scales need the tile's M, N and K to be multiples of.
+    pub fn tile_granules(&self) -> [u32; 3] {
+        let [rows, blocks] = Self::SCALE_BLOCKING.shape();
+        match self.scales {
+            Scales::MxSwizzled => [rows, rows, blocks * Self::MX_BLOCK],
+            Scales::Mx => [1, 1, Self::MX_BLOCK],
+            _ => [1; 3],
+        }
+    }
+
     pub(super) fn tile_or_default(&self) -> [u32; 3] {
         self.tile.map_or_else(|| self.default_tile(), |tile| tile.0)
     }
@@ -81,8 +91,7 @@ impl GemmSpec {
                 Self::MX_BLOCK
             )));
         }
-        let [rows, blocks] = Self::SCALE_BLOCKING.shape();
-        let unit = [rows, rows, blocks * Self::MX_BLOCK];
+        let unit = self.tile_granules();
         if self.scales == Scales::MxSwizzled
             && (0..3).any(|axis| !tile[axis].is_multiple_of(unit[axis]))
         {
@@ -137,11 +146,6 @@ impl GemmSpec {
                 && instruction.is_scaled() == self.scales.is_mx()
         });
         let deepest = able.map(|instruction| instruction.k).max().unwrap_or(1);
-        let scale_block = if self.scales == Scales::MxSwizzled {
-            Self::SCALE_BLOCKING.shape()[1] * Self::MX_BLOCK
-        } else {
-            1
-        };
-        deepest.max(scale_block)
+        deepest.max(self.tile_granules()[2])
     }
 }

@@ -5,8 +5,7 @@ use isa::{Instruction, InstructionStatus};
 
 use crate::Observer;
 
-/// Charges the issue time that an instruction takes wherever it stands. The figures are those of
-/// the simulator's timing model.
+/// Charges the issue time that an instruction takes wherever it stands.
 #[derive(Clone, Copy, Debug)]
 pub struct IssueObserver {
     processor: Processor,
@@ -23,16 +22,22 @@ impl Observer for IssueObserver {
     #[inline]
     fn peek(&self, instruction: &Instruction, status: &mut InstructionStatus) {
         let Some(opcode) = instruction.opcode() else { return };
-        let additional = match opcode.class() {
-            OpcodeClass::Trans => 3,
-            OpcodeClass::Matrix => {
-                (self.processor == Processor::Gfx950 && opcode.is(OpcodeFlags::SCALED)).into()
+        let timings = self.processor.timings();
+        let clocks = match opcode.class() {
+            OpcodeClass::Trans => timings.transcendental,
+            OpcodeClass::Matrix if opcode.is(OpcodeFlags::SCALED) => {
+                timings.turn + timings.matrix_scales
             }
-            class if class.is_vector_memory() || opcode.is(OpcodeFlags::BARRIER) => {
-                (self.processor.generation() == Generation::Gfx9).into()
+            class if class.is_vector_memory() => timings.memory_issue,
+            // Elsewhere a barrier is two instructions, and its signal does not hold the wave.
+            _ if opcode.is(OpcodeFlags::BARRIER)
+                && self.processor.generation() == Generation::Gfx9 =>
+            {
+                timings.barrier
             }
-            _ => 0,
+            _ => return,
         };
+        let additional = timings.turns(clocks) - 1;
         status.additional_cycles = status.additional_cycles.max(additional);
     }
 

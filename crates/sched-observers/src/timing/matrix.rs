@@ -47,12 +47,10 @@ impl Observer for MatrixObserver {
         if instruction.class() == Some(OpcodeClass::Matrix) {
             let slots = self.durations.learn(instruction);
             self.busy = slots.saturating_sub(1 + status.additional_cycles);
-            self.shared = match self.durations.processor {
-                _ if instruction.is(OpcodeFlags::DOUBLE) => 0,
-                Processor::Gfx1200 | Processor::Gfx1201 => 0,
-                Processor::Gfx908 | Processor::Gfx950 => self.busy.saturating_sub(1),
-                _ => self.busy,
-            };
+            let timings = self.durations.processor.timings();
+            let opens = timings.vector_into_matrix.filter(|_| !instruction.is(OpcodeFlags::DOUBLE));
+            self.shared =
+                opens.map_or(0, |clocks| self.busy.saturating_sub(timings.turns(clocks) - 1));
             self.previous.remember(instruction);
         } else if self.busy > 0 {
             self.busy = self.busy.saturating_sub(course(instruction, status).1);
@@ -103,7 +101,8 @@ impl Durations {
             let (a, b) = matrix.selected_types(a, b)?;
             Some(matrix.cycles(a, b))
         });
-        clocks.unwrap_or(DEFAULT_CLOCKS) / slot_clocks(self.processor)
+        // The table of matrix instructions leaves out the sparse ones.
+        clocks.unwrap_or(self.processor.timings().sparse_matrix) / slot_clocks(self.processor)
     }
 
     pub(super) fn learn(&mut self, instruction: &Instruction) -> u32 {
@@ -112,9 +111,6 @@ impl Durations {
         slots
     }
 }
-
-/// For the sparse instructions, which the table of matrix instructions leaves out.
-const DEFAULT_CLOCKS: u32 = 16;
 
 fn shape(instruction: &Instruction) -> Option<Shape> {
     let selector = |mfma, wmma| {

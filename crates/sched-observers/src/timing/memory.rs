@@ -1,9 +1,9 @@
 //! A memory unit, as a latency and a queue.
 
-use gpu_arch::{Counter, Generation, OpcodeClass, OpcodeFlags, Processor};
+use gpu_arch::{Allowances, Counter, Generation, OpcodeClass, OpcodeFlags, Processor};
 use isa::{Instruction, InstructionStatus};
 
-use super::{course, full_wait, lead_in, slot_clocks, stall_at_least};
+use super::{course, full_wait, lead_in, stall_at_least};
 use crate::Observer;
 
 /// The most operations that a wait counter tells apart.
@@ -46,16 +46,14 @@ impl MemoryModel {
     }
 
     /// The usual model of `kind` on `processor`.
-    ///
-    /// Latencies are those measured on MI300X for a hit in the last-level and in the scalar cache. The LDS
-    /// figures are rocRoller's.
     pub fn typical(kind: MemoryKind, processor: Processor) -> Self {
-        let slots = |clocks: u32| clocks / slot_clocks(processor);
+        let timings = processor.timings();
+        let Allowances { load_interval, lds_latency, lds_queue, .. } = timings.allowances;
         match kind {
-            MemoryKind::Vector => Self::new(slots(455), DEPTH as u32).paced(slots(64)),
-            MemoryKind::Lds if processor == Processor::Gfx950 => Self::new(95, 3),
-            MemoryKind::Lds => Self::new(slots(80), 4),
-            MemoryKind::Scalar => Self::new(slots(48), DEPTH as u32),
+            MemoryKind::Vector => Self::new(timings.turns(timings.cache_latency), DEPTH as u32)
+                .paced(timings.turns(load_interval)),
+            MemoryKind::Lds => Self::new(timings.turns(lds_latency), lds_queue),
+            MemoryKind::Scalar => Self::new(timings.turns(timings.scalar_latency), DEPTH as u32),
         }
     }
 }

@@ -10,7 +10,7 @@ mod memory;
 mod weightless;
 
 pub use coexec::MatrixCoexecObserver;
-use gpu_arch::{Generation, OpcodeFlags, Processor};
+use gpu_arch::{OpcodeFlags, Processor};
 use isa::{Instruction, InstructionStatus, WaitCount};
 pub use issue::IssueObserver;
 pub use matrix::MatrixObserver;
@@ -19,7 +19,7 @@ pub use weightless::WeightlessDsObserver;
 
 /// Clock cycles in an issue slot.
 fn slot_clocks(processor: Processor) -> u32 {
-    if processor.generation() == Generation::Gfx9 { 4 } else { 1 }
+    processor.timings().turn
 }
 
 /// All that an instruction will wait for, once it is completed by `status`.

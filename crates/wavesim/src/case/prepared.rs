@@ -195,6 +195,7 @@ impl<'c> Prepared<'c> {
     /// The launch that the case describes, to adjust and then run on the memory beside it.
     pub fn launch(&mut self) -> (Launch<'_>, &mut Memory) {
         let launch = Launch::new(&self.kernel, self.case.grid, &self.arguments);
+        let launch = launch.gpu(self.case.target.product());
         (
             launch.workgroup(self.case.workgroup).dynamic_lds(self.case.dynamic_lds_bytes),
             &mut self.memory,

@@ -4,7 +4,6 @@ use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 
 use super::{
     InstructionTime, MainLoop, Profile, Span, Timing, Unit,
-    machine::is_calibrated,
     trace::{Access, Step, Trace},
     wave::{Issue, Wave},
     work::Kind,
@@ -76,7 +75,7 @@ impl<'a> Analysis<'a> {
             matrix_floor: self.matrix.iter().map(|simd| simd.total).max().unwrap_or(0),
             workgroups: (self.waves.len() / self.trace.waves.len().max(1)) as u32,
             waves: self.waves.len() as u32,
-            calibrated: is_calibrated(self.trace.processor),
+            calibrated: self.trace.machine.calibrated,
             main_loop: self.main_loop(),
             profile: self.profile(&(0..u64::MAX), 1.0),
         }
@@ -94,7 +93,7 @@ impl<'a> Analysis<'a> {
                 time.executions += 1.0;
                 time.stalls.0[issue.before as usize] += (issue.issued - reached) as f64;
                 time.stalls.0[issue.after as usize] +=
-                    (issue.released - issue.issued - self.trace.machine.turn) as f64;
+                    (issue.released - issue.issued - u64::from(self.trace.machine.turn)) as f64;
                 let busy = matrix.busy_before(issue.released) - matrix.busy_before(reached);
                 time.matrix_idle += (issue.released - reached - busy) as f64;
                 if let Access::Lds(cost) = step.access {

@@ -2,20 +2,16 @@
 
 use std::{cmp::Reverse, ops::Range};
 
-use gpu_arch::Counter;
+use gpu_arch::{Counter, Timings};
 use ldsmodel::{Cost, Direction, Op};
 
 use super::{
     Cause,
-    machine::Machine,
     memory::{MemoryPath, Request},
     trace::{Access, Step, Trace},
     wave::{Issue, Wave},
     work::{Kind, Work},
 };
-
-/// Bytes per cycle at which loads fill the LDS directly: assumed to be the rate of its writes.
-const DIRECT_TO_LDS_RATE: u32 = 128;
 
 /// When each part of a SIMD is next free.
 #[derive(Clone, Copy, Default)]
@@ -41,7 +37,7 @@ struct Effect {
 
 struct Engine<'a> {
     trace: &'a Trace,
-    machine: &'a Machine,
+    machine: &'a Timings,
     waves: Vec<Wave<'a>>,
     simds: Vec<Simd>,
     lds: ldsmodel::Unit,
@@ -86,7 +82,8 @@ impl Engine<'_> {
 
     /// The first turn at or after `time`.
     fn turn_at(&self, time: u64) -> u64 {
-        (time + self.machine.turn - 1) & !(self.machine.turn - 1)
+        let within = u64::from(self.machine.turn) - 1;
+        (time + within) & !within
     }
 
     /// Issues the wave's next step, or notes when to try again.
@@ -139,7 +136,8 @@ impl Engine<'_> {
             let most = counter.max(self.trace.processor)?;
             Some((wave.drained_to(counter, u32::from(most) - 1), shared.1))
         });
-        room.fold(shared.max((own, Cause::Issue)), Ord::max)
+        let operand = work.operand.map_or(0, |operand| wave.has(operand));
+        room.fold(shared.max((own.max(operand), Cause::Issue)), Ord::max)
     }
 
     fn lds_cost(&self, step: &Step, op: Option<Op>) -> Cost {
@@ -150,7 +148,7 @@ impl Engine<'_> {
     }
 
     fn issue(&mut self, slot: usize, step: &Step, kind: Kind, now: u64) -> Effect {
-        let next_turn = now + self.machine.turn;
+        let next_turn = now + u64::from(self.machine.turn);
         let mut effect = Effect {
             released: next_turn,
             cause: Cause::Issue,
@@ -164,10 +162,10 @@ impl Engine<'_> {
             Kind::Scalar => simd.scalar = next_turn,
             Kind::ScalarLoad => {
                 simd.scalar = next_turn;
-                effect.finished = now + self.machine.scalar_latency;
+                effect.finished = now + u64::from(self.machine.scalar_latency);
             }
             Kind::Idle(turns) => {
-                effect.released = now + u64::from(turns) * self.machine.turn;
+                effect.released = now + u64::from(turns) * u64::from(self.machine.turn);
                 effect.cause = Cause::Nop;
             }
             Kind::Priority(priority) => wave.priority = priority,
@@ -175,7 +173,7 @@ impl Engine<'_> {
                 simd.branch = next_turn;
                 let next = wave.steps.get(wave.log.len() + 1);
                 if next.is_some_and(|next| self.trace.jumped(step, next)) {
-                    effect.released = now + self.machine.taken_branch;
+                    effect.released = now + u64::from(self.machine.taken_branch);
                     effect.cause = Cause::Branch;
                 }
             }
@@ -211,7 +209,8 @@ impl Engine<'_> {
                 let cost = self.lds_cost(step, op);
                 let service = self.lds.issue(now, pair, cost);
                 let slowed = beside_matrix && cost.direction == Direction::Write;
-                let extra = if slowed { self.machine.write_beside_matrix } else { 0 };
+                let extra =
+                    if slowed { u64::from(self.machine.lds_write_beside_matrix) } else { 0 };
                 effect = Effect {
                     released: service.released + extra,
                     cause: Cause::LdsWrite,
@@ -220,7 +219,7 @@ impl Engine<'_> {
                 };
             }
             Kind::Memory { stores, to_lds } => {
-                simd.memory = now + self.machine.memory_issue;
+                simd.memory = now + u64::from(self.machine.memory_issue);
                 effect.released = simd.memory;
                 let (sectors, bytes_per_lane) = match &step.access {
                     Access::Memory { sectors: Range { start, end }, bytes_per_lane } => {
@@ -233,7 +232,8 @@ impl Engine<'_> {
                     Request { sectors, workgroup: wave.workgroup, lanes, bytes_per_lane, stores };
                 let served = self.memory.serve(now, &request);
                 if to_lds {
-                    self.lds.occupy(now, (lanes * bytes_per_lane).div_ceil(DIRECT_TO_LDS_RATE));
+                    self.lds
+                        .occupy(now, (lanes * bytes_per_lane).div_ceil(self.machine.lds_fill_rate));
                 }
                 (effect.busy, effect.finished) = (served.started..served.left, served.finished);
             }
@@ -243,7 +243,7 @@ impl Engine<'_> {
 
     /// Lets the waves of `workgroup` leave a barrier that all its living waves have reached.
     fn open_barrier(&mut self, workgroup: usize, now: u64) {
-        let released = self.turn_at(now + self.machine.barrier);
+        let released = self.turn_at(now + u64::from(self.machine.barrier));
         let size = self.trace.waves.len();
         let waves = &mut self.waves[workgroup * size..][..size];
         let living = waves.iter().filter(|wave| wave.next_step().is_some());

@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
+use gpu_arch::Timings;
 use rustc_hash::FxHashMap;
 
-use super::{machine::Machine, trace::SECTOR_BYTES};
+use super::trace::SECTOR_BYTES;
 
 /// One vector memory instruction.
 pub(super) struct Request<'a> {
@@ -27,7 +28,7 @@ pub(super) struct Served {
 type Line = (usize, u64);
 
 pub(super) struct MemoryPath {
-    machine: Machine,
+    machine: Timings,
     miss_latency: u64,
     /// When each of the latest requests left the queue.
     departures: VecDeque<u64>,
@@ -38,11 +39,11 @@ pub(super) struct MemoryPath {
 }
 
 impl MemoryPath {
-    pub(super) fn new(machine: Machine, miss_latency: u64) -> Self {
+    pub(super) fn new(machine: Timings, miss_latency: u64) -> Self {
         Self {
             machine,
             miss_latency,
-            departures: vec![0; machine.memory_queue].into(),
+            departures: vec![0; machine.memory_queue as usize].into(),
             order: VecDeque::new(),
             arrivals: FxHashMap::default(),
             last_load: 0,
@@ -55,7 +56,7 @@ impl MemoryPath {
     }
 
     pub(super) fn serve(&mut self, now: u64, request: &Request<'_>) -> Served {
-        let Machine { line_bytes, l1_rate, hit_latency, .. } = self.machine;
+        let Timings { line_bytes, l1_rate, hit_latency, .. } = self.machine;
         let started = self.departures.back().map_or(now, |&free| now.max(free));
         // Anything wider than a dword takes as long as four (ROCm/gfx950-gluon-tutorials).
         let width = if request.bytes_per_lane > 4 { 16 } else { 4 };
@@ -65,7 +66,7 @@ impl MemoryPath {
             left = left.max(started + u64::from(bytes.div_ceil(l1_rate)));
             left + self.miss_latency
         } else {
-            let (mut clock, mut finished) = (started, started + hit_latency);
+            let (mut clock, mut finished) = (started, started + u64::from(hit_latency));
             let line_of = |sector: u64| sector / u64::from(line_bytes / SECTOR_BYTES);
             for sectors in request.sectors.chunk_by(|&a, &b| line_of(a) == line_of(b)) {
                 let line = (request.workgroup, line_of(sectors[0]));
@@ -82,7 +83,7 @@ impl MemoryPath {
 
     /// When the data of `line` is there. `clock` advances by the L1's time on it.
     fn look_up(&mut self, line: Line, clock: &mut u64) -> u64 {
-        let Machine { line_bytes, l1_bytes, l1_rate, .. } = self.machine;
+        let Timings { line_bytes, l1_bytes, l1_rate, .. } = self.machine;
         if let Some(&arrival) = self.arrivals.get(&line) {
             *clock += 1;
             return arrival;

@@ -5,7 +5,6 @@
 
 mod analysis;
 mod engine;
-mod machine;
 mod memory;
 #[cfg(test)]
 mod published;
@@ -16,7 +15,6 @@ mod trace;
 mod wave;
 mod work;
 
-use gpu_arch::Product;
 pub use report::{Cause, InstructionTime, MainLoop, Profile, Span, Stalls, Timing, Unit};
 use trace::Trace;
 
@@ -60,7 +58,8 @@ impl Recording {
         let steps: usize = waves.iter().map(Vec::len).sum();
         let copies = (workgroups.min(self.occupancy) as usize).min(MAX_STEPS / steps.max(1)).max(1);
         let further = (machine.memory_latency - machine.cache_latency) as f64;
-        let miss_latency = machine.cache_latency + (further * from_memory.clamp(0.0, 1.0)) as u64;
+        let miss_latency =
+            u64::from(machine.cache_latency) + (further * from_memory.clamp(0.0, 1.0)) as u64;
         let waves = engine::run(&self.trace, copies, miss_latency);
         analysis::Analysis::new(&self.trace, &waves).timing()
     }
@@ -101,7 +100,7 @@ impl Launch<'_> {
     pub fn time(&self, memory: &mut Memory) -> Result<Timing, TimingError> {
         let chosen = self.chosen.iter().flatten().next();
         let recording = self.record(memory, chosen.copied().unwrap_or_default())?;
-        let units = Product::representing(recording.trace.processor).units;
+        let units = self.gpu.units;
         let workgroups = self.grid.into_iter().fold(1, u32::saturating_mul);
         let mut timing = recording.time(workgroups.div_ceil(units), 0.0);
         for instruction in &mut timing.profile.instructions {

@@ -10,12 +10,15 @@ const NEXT_KIB: &str = "v_add_u32 v1, 4096, v1\n";
 
 /// Records `body` in `waves` waves. `v1` is 16 times the thread's index, and `s[0:1]` is a buffer.
 fn record(target: &str, waves: u32, body: &str) -> Result<Recording, TimingError> {
-    let accum_offset = if target == "gfx908" { "" } else { ".amdhsa_accum_offset 64" };
+    let (load, lanes, accum_offset) = match target {
+        "gfx1201" => ("s_load_b64", 32, ""),
+        _ => ("s_load_dwordx2", 64, ".amdhsa_accum_offset 64"),
+    };
     let text = format!(
         ".amdgcn_target \"amdgcn-amd-amdhsa--{target}\"
         k:
         v_lshlrev_b32 v1, 4, v0
-        s_load_dwordx2 s[0:1], s[0:1], 0
+        {load} s[0:1], s[0:1], 0
         s_waitcnt lgkmcnt(0)
         {body}
         s_endpgm
@@ -31,7 +34,7 @@ fn record(target: &str, waves: u32, body: &str) -> Result<Recording, TimingError
     let kernel = Kernel::new(&isa::parse(&text).unwrap().programs[0])?;
     let mut memory = Memory::new();
     let arguments = memory.allocate(Buffer::new("data", 1 << 24))?.to_le_bytes();
-    let launch = Launch::new(&kernel, [1; 3], &arguments).workgroup([64 * waves, 1, 1]);
+    let launch = Launch::new(&kernel, [1; 3], &arguments).workgroup([lanes * waves, 1, 1]);
     launch.step_limit(100_000).record(&mut memory, [0; 3])
 }
 
@@ -180,4 +183,29 @@ fn stalls_and_conflicts_name_their_line() {
 fn an_endless_kernel_is_refused() {
     let endless = record("gfx942", 1, "top:\ns_add_u32 s4, s4, 1\ns_branch top");
     assert_eq!(endless.err(), Some(TimingError::TooLong(100_000)));
+}
+
+/// ROCm/gfx950-gluon-tutorials, `kernels/attention`: an exp takes 8 cycles, so it and three plain
+/// instructions fit the 24 that a 32x32 MFMA leaves.
+#[test]
+fn an_exp_hides_behind_a_matrix_instruction_on_gfx950() {
+    let exp = "v_exp_f32 v2, v3\n";
+    assert_eq!(interval("gfx950", 1, exp), 8);
+    let mfma = "v_mfma_f32_32x32x16_bf16 v[16:31], v[4:7], v[8:11], v[16:31]\n";
+    assert_eq!(interval("gfx950", 1, &format!("{mfma}{exp}{}", ADD.repeat(3))), 32);
+}
+
+/// The thread traces in tinygrad/tinygrad, `extra/sqtt/examples`.
+#[test]
+fn rdna_latencies() {
+    let one_wave = |group: &str| interval("gfx1201", 1, group);
+    assert_eq!(one_wave(ADD), 1);
+    assert_eq!(one_wave("s_add_co_u32 s4, s4, 1\ns_wait_alu depctr_sa_sdst(0)\n"), 9);
+    assert_eq!(one_wave("v_add_f32 v2, v2, v3\n"), 5);
+    assert_eq!(one_wave("ds_load_b32 v4, v2\ns_wait_dscnt 0\n"), 32);
+    assert_eq!(one_wave("v_lshlrev_b64 v[2:3], 1, v[4:5]\n"), 2);
+    assert_eq!(one_wave("v_mad_co_u64_u32 v[2:3], null, v4, v5, v[6:7]\n"), 4);
+    assert_eq!(one_wave("v_exp_f32 v2, v3\n"), 4);
+    let empty_loop = time("gfx1201", 1, &repeat(20, "")).main_loop.unwrap();
+    assert_eq!(empty_loop.cycles_per_iteration, 20.0);
 }

@@ -2,15 +2,12 @@
 
 use std::ops::Range;
 
-use gpu_arch::Processor;
+use gpu_arch::{Processor, Timings};
 use isa::Instruction;
 use ldsmodel::{Cost, Explanation, Lds};
 use rustc_hash::FxHashMap;
 
-use super::{
-    machine::Machine,
-    work::{Kind, Work},
-};
+use super::work::{Kind, Work};
 use crate::Tracer;
 
 /// Memory is traced in aligned pieces of this size.
@@ -41,7 +38,7 @@ pub(super) enum Access {
 pub(super) struct Trace {
     pub(super) processor: Processor,
     pub(super) lds: Lds,
-    pub(super) machine: Machine,
+    pub(super) machine: Timings,
     /// By position in the program.
     pub(super) work: Vec<Work>,
     pub(super) waves: Vec<Vec<Step>>,
@@ -61,7 +58,8 @@ impl Trace {
         instructions: &[Instruction],
         waves: usize,
     ) -> Self {
-        let machine = Machine::of(processor, wave_size);
+        let machine =
+            processor.timings().in_passes((wave_size / processor.limits().wave_size).max(1));
         let lds = Lds::new(processor);
         Self {
             processor,

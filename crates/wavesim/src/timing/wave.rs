@@ -4,7 +4,7 @@ use std::{collections::VecDeque, ops::Range};
 
 use gpu_arch::Counter;
 
-use super::{Cause, trace::Step};
+use super::{Cause, trace::Step, work::Operand};
 
 /// When one step ran. It waited from its predecessor's `released` until `issued`.
 #[derive(Clone, Debug)]
@@ -59,6 +59,13 @@ impl<'a> Wave<'a> {
     /// When it reached its next step.
     pub(super) fn since(&self) -> u64 {
         self.log.last().map_or(0, |issue| issue.released)
+    }
+
+    /// When `operand` is ready, if control came by way of the instruction that writes it.
+    pub(super) fn has(&self, operand: Operand) -> u64 {
+        let position = self.log.len().checked_sub(operand.distance.into());
+        let writer = position.filter(|&position| self.steps[position].index == operand.writer);
+        writer.map_or(0, |position| self.log[position].issued + u64::from(operand.latency))
     }
 
     /// When `counter` is at most `count`.

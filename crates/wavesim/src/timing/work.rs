@@ -1,13 +1,11 @@
 //! What each instruction asks of the machine.
 
 use gpu_arch::{
-    Counter, DataType, Event, Generation, Modifier, Opcode, OpcodeClass, OpcodeFlags, Processor,
+    Counter, DataType, Event, Generation, Modifier, Opcode, OpcodeClass, OpcodeFlags, Timings,
     ValueType,
 };
 use isa::{Instruction, WaitCount};
 use ldsmodel::Op;
-
-use super::machine::Machine;
 
 /// An instruction, reduced to what decides its time.
 #[derive(Clone, Copy, Debug)]
@@ -15,6 +13,17 @@ pub(super) struct Work {
     pub(super) kind: Kind,
     /// The wait counters that it holds up until it finishes.
     pub(super) counters: [Option<Counter>; 2],
+    pub(super) operand: Option<Operand>,
+}
+
+/// The result of recent arithmetic, which an instruction must wait for.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Operand {
+    /// The position of the instruction that writes it, and how many steps earlier that runs.
+    pub(super) writer: u32,
+    pub(super) distance: u8,
+    /// From the issue of that instruction.
+    pub(super) latency: u16,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -60,11 +69,11 @@ pub(super) struct Matrix {
 
 impl Work {
     pub(super) fn new(kind: Kind, counter: Option<Counter>) -> Self {
-        Self { kind, counters: [counter, None] }
+        Self { kind, counters: [counter, None], operand: None }
     }
 
     /// The work of each of `instructions`, which have no attached waits or nops.
-    pub(super) fn of_all(instructions: &[Instruction], machine: &Machine) -> Vec<Self> {
+    pub(super) fn of_all(instructions: &[Instruction], machine: &Timings) -> Vec<Self> {
         let frees_waves = instructions.iter().any(frees_wave_during_matrix);
         let work = |instruction: &Instruction| {
             let Some(opcode) = instruction.opcode() else { return Self::new(Kind::Nothing, None) };
@@ -74,10 +83,41 @@ impl Work {
             Self {
                 kind: kind(instruction, opcode, machine, frees_waves),
                 counters: [0, 1].map(|slot| counts.get(slot).map(|count| count.counter)),
+                operand: None,
             }
         };
-        instructions.iter().map(work).collect()
+        let mut all: Vec<_> = instructions.iter().map(work).collect();
+        if machine.vector_result.max(machine.awaited_scalar_result) > machine.turn {
+            for index in 0..all.len() {
+                all[index].operand = awaited(&instructions[..=index], &all, machine);
+            }
+        }
+        all
     }
+}
+
+/// The operand that the last of `instructions` waits longest for, in straight-line code.
+fn awaited(instructions: &[Instruction], work: &[Work], machine: &Timings) -> Option<Operand> {
+    let (reader, earlier) = instructions.split_last()?;
+    let executed = (0..earlier.len()).rev().filter(|&at| earlier[at].opcode().is_some());
+    let reach = machine.vector_result.max(machine.awaited_scalar_result) as u8;
+    let mut scalar_latency = machine.scalar_result;
+    let operands = (1..reach).zip(executed).filter_map(|(distance, at)| {
+        let writer = &earlier[at];
+        if writer.wait_count().get(Counter::SaSdst) == Some(0) {
+            scalar_latency = machine.awaited_scalar_result;
+        }
+        let latency = match (work[at].kind, work[earlier.len()].kind) {
+            (Kind::Vector { cycles, .. }, Kind::Vector { .. }) => {
+                cycles + (machine.vector_result - machine.turn) as u16
+            }
+            (Kind::Scalar, Kind::Scalar | Kind::Branch) => scalar_latency as u16,
+            _ => return None,
+        };
+        let feeds = writer.writes().any(|result| reader.reads().any(|read| read.overlaps(result)));
+        feeds.then_some(Operand { writer: at as u32, distance, latency })
+    });
+    operands.max_by_key(|operand| i32::from(operand.latency) - i32::from(operand.distance))
 }
 
 /// Whether it sets the bit of gfx1250's SCHED_MODE that lets a wave issue during its own WMMA.
@@ -93,8 +133,9 @@ fn frees_wave_during_matrix(instruction: &Instruction) -> bool {
     }
 }
 
-fn kind(instruction: &Instruction, opcode: Opcode, machine: &Machine, frees_waves: bool) -> Kind {
-    let vector = |cycles| {
+fn kind(instruction: &Instruction, opcode: Opcode, machine: &Timings, frees_waves: bool) -> Kind {
+    let vector = |cycles: u32| {
+        let cycles = cycles as u16;
         let packed_f32 = opcode.operands().iter().any(|o| o.value_type == ValueType::PackedF32);
         Kind::Vector { cycles, needs_idle_matrix: packed_f32 && opcode.is(OpcodeFlags::PACKED) }
     };
@@ -107,7 +148,11 @@ fn kind(instruction: &Instruction, opcode: Opcode, machine: &Machine, frees_wave
         OpcodeClass::Matrix => Kind::Matrix(matrix(instruction, opcode, machine, frees_waves)),
         OpcodeClass::Trans => vector(machine.transcendental),
         class if class.is_vector_alu() && opcode.is(OpcodeFlags::DOUBLE) => vector(machine.double),
-        class if class.is_vector_alu() => vector(machine.vector),
+        class if class.is_vector_alu() => vector(match opcode.mnemonic() {
+            "v_lshlrev_b64" | "v_lshrrev_b64" | "v_ashrrev_i64" => machine.wide_shift,
+            name if name.starts_with("v_mad") && name.contains("64_") => machine.wide_multiply,
+            _ => machine.vector,
+        }),
         OpcodeClass::Lds => Kind::Lds(lds_op(instruction, opcode)),
         _ => Kind::Memory {
             stores: opcode
@@ -140,7 +185,7 @@ fn control(instruction: &Instruction, opcode: Opcode) -> Kind {
 fn matrix(
     instruction: &Instruction,
     opcode: Opcode,
-    machine: &Machine,
+    machine: &Timings,
     frees_waves: bool,
 ) -> Matrix {
     let processor = opcode.processor();
@@ -156,20 +201,19 @@ fn matrix(
         let peak_cycles = matrix.flops() as f32 / processor.peak_matrix_flops(a, b)? as f32;
         Some((matrix.cycles(a, b) as u16, peak_cycles, a))
     });
-    // Sparse instructions are not tabled. Their 16x16 forms take as long as the dense ones.
-    let (cycles, peak_cycles, input) = tabled.unwrap_or((16, 16.0, DataType::F16));
-    let uses_vector_unit = input == DataType::F64
-        || (input == DataType::F32 && matches!(processor, Processor::Gfx942 | Processor::Gfx950));
-    // On gfx950 the scales are read in a turn of their own (rocRoller's co-execution rules).
-    let scale_turn = opcode.is(OpcodeFlags::SCALED) && processor == Processor::Gfx950;
-    let extra = if scale_turn { machine.turn as u16 } else { 0 };
+    // Sparse instructions are not tabled.
+    let sparse = machine.sparse_matrix as u16;
+    let (cycles, peak_cycles, input) = tabled.unwrap_or((sparse, sparse.into(), DataType::F16));
+    let uses_vector_unit =
+        input == DataType::F64 || (input == DataType::F32 && machine.f32_matrix_blocks_vector);
+    let extra = if opcode.is(OpcodeFlags::SCALED) { machine.matrix_scales as u16 } else { 0 };
     let holds_vector = machine.vector_into_matrix.filter(|_| !uses_vector_unit);
-    let holds_wave = processor == Processor::Gfx1250 && !frees_waves;
+    let holds_wave = machine.matrix_holds_wave && !frees_waves;
     Matrix {
         cycles,
         peak_cycles,
         holds_wave: if holds_wave { cycles } else { machine.turn as u16 + extra },
-        holds_vector: holds_vector.map_or(cycles, |start| cycles.min(start + extra)),
+        holds_vector: holds_vector.map_or(cycles, |start| cycles.min(start as u16 + extra)),
     }
 }
 

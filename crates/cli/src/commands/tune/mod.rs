@@ -11,7 +11,6 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use clap::{ArgMatches, Command};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use library::Library;
 use serde_json::json;
@@ -61,44 +60,17 @@ pub(crate) struct Arguments {
     /// Write the best kernel, or the library, to this folder
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
-    // Before `spec`, which takes `--arch` out of the matches.
-    #[command(flatten)]
-    gpu: NamedGpu,
     #[command(flatten)]
     spec: SpecFlags,
     #[command(flatten)]
     kernel: KernelFlags,
 }
 
-/// The product that `--arch` names. The other commands keep only its processor.
-struct NamedGpu(Option<&'static Product>);
-
-impl clap::FromArgMatches for NamedGpu {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let typed = matches.get_raw("arch").and_then(|mut values| values.next_back()?.to_str());
-        Ok(Self(typed.and_then(|target| Product::named(target.split(':').next()?.trim()))))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|named| *self = named)
-    }
-}
-
-impl clap::Args for NamedGpu {
-    fn augment_args(command: Command) -> Command {
-        command
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        command
-    }
-}
-
 pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
     let own = |settings: &mut _| arguments.kernel.apply(settings);
     let settings = arguments.spec.settings("gemm", &Solution::default(), own)?;
     let Spec::Gemm(spec) = settings.spec()? else { unreachable!("the settings are a GEMM's") };
-    let gpu = arguments.gpu.0.unwrap_or_else(|| Product::representing(spec.target.processor()));
+    let gpu = spec.target.product();
     let tuner = Tuner::new(gpu).with_exhaustive(arguments.exhaustive);
     let tuner = arguments.clock.map_or(tuner, |clock| tuner.with_clock_mhz(clock));
 
@@ -106,7 +78,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
         |&Extents([m, n, k]): &Extents<3>| GemmProblem::new(m, n, k).with_batch(arguments.batch);
     let mut problems: Vec<_> = arguments.size.iter().map(sized).collect();
     if let Some(path) = &arguments.problems {
-        let listed = problems::parse(&files::read_text(path, 1)?);
+        let listed = problems::parse(&files::read_text(path, 16)?);
         problems.extend(listed.with_context(|| path.display().to_string())?);
     }
     problems.iter_mut().for_each(|problem| problem.beta = arguments.beta);

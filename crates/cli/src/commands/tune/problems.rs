@@ -1,35 +1,89 @@
-//! Lists of problems, as people type them or spreadsheets save them.
+//! Lists of problems, as people type them, spreadsheets save them and libraries ship them.
+
+use std::collections::HashSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use wavesmith::GemmProblem;
 
-/// The most problems in a list.
+/// The most distinct problems in a list.
 const MOST: usize = 10_000;
-const COLUMNS: [&str; 4] = ["m", "n", "k", "batch"];
+/// The headings of M, N, K and the batch.
+const HEADINGS: [&[&str]; 4] = [&["m"], &["n"], &["k"], &["batch", "batch_count", "b"]];
+/// What may part the cells of a line. The first that a line has counts, so that the comma of
+/// `64x8,192x128` parts nothing.
+const SEPARATORS: [u8; 6] = *b";|x,\t ";
 
 /// What a spreadsheet writes in a cell that has no value. These start no comment.
 const CELL_ERRORS: [&str; 6] = ["#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!"];
 
-/// One problem per line: M, N, K and perhaps a batch. A header line may put them in another order.
+/// The cells of one line, without empty ones at its end.
+struct Row {
+    line: usize,
+    cells: Vec<String>,
+}
+
+/// Which cells of a row hold M, N, K and the batch.
+struct Columns {
+    positions: [Option<usize>; 4],
+    count: usize,
+}
+
+/// The distinct problems of a list. Under a header that has M, N and K it is a table, whose other
+/// columns and title are ignored. Otherwise each line is M, N, K and perhaps a batch.
 pub(super) fn parse(text: &str) -> Result<Vec<GemmProblem>> {
-    let mut problems = Vec::new();
-    let mut header = None;
-    for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
-        let line = line.to_lowercase();
-        let fields = fields(&line);
-        let column = |field: &&str| COLUMNS.iter().position(|name| name == field);
-        if fields.iter().any(|field| column(field).is_some()) {
-            let columns = fields.iter().map(|field| {
-                column(field).with_context(|| {
-                    format!("the column `{field:.20}` is none of M, N, K and batch; remove it")
-                })
+    let text = text.to_lowercase().replace("\r\n", "\n").replace('\r', "\n").replace('×', "x");
+    let lines: Vec<_> = text.lines().collect();
+    let header = lines.iter().enumerate().find_map(|(index, line)| {
+        let has_headings = ["m", "n", "k"].iter().all(|letter| line.contains(letter));
+        let parts = |&separator: &u8| {
+            let cells = || rows(uncommented(line), separator, 0).pop().map(|row| row.cells);
+            line.contains(separator as char) && cells().is_some_and(|cells| is_header(&cells))
+        };
+        Some((index, SEPARATORS.into_iter().filter(|_| has_headings).find(parts)?))
+    });
+    let typed = |(index, line): (usize, &&str)| {
+        let line = uncommented(line).replace('\t', " ");
+        let separator = SEPARATORS.into_iter().find(|&separator| line.contains(separator as char));
+        rows(&line, separator.unwrap_or(b' '), index)
+    };
+    let rows: Vec<_> = match header {
+        Some((first, separator)) if separator != b' ' => {
+            // Above the header, only lines that are problems in their own right count.
+            let above = lines[..first].iter().enumerate().flat_map(typed);
+            let above = above.filter(|row| problem(&row.cells, None).is_ok());
+            // A `#` within a quoted cell is text.
+            let table = lines[first..].iter().map(|&line| match uncommented(line) {
+                content if content.matches('"').count() % 2 == 0 => content,
+                _ => line,
             });
-            header = Some(
-                columns.collect::<Result<Vec<_>>>().with_context(|| format!("line {number}"))?,
-            );
-        } else if !fields.is_empty() {
-            let problem = problem(&fields, header.as_deref());
-            problems.push(problem.with_context(|| format!("line {number}"))?);
+            above.chain(rows(&table.collect::<Vec<_>>().join("\n"), separator, first)).collect()
+        }
+        _ => {
+            let title = header.map_or(0, |(first, _)| first);
+            let spaced = |(index, line): (usize, &&str)| match header {
+                Some(_) if index >= title && line.split_whitespace().nth(2).is_some() => {
+                    rows(uncommented(line), b' ', index)
+                }
+                _ => typed((index, line)),
+            };
+            let all = lines.iter().enumerate().flat_map(spaced);
+            all.filter(|row| row.line > title || problem(&row.cells, None).is_ok()).collect()
+        }
+    };
+    problems(&rows)
+}
+
+fn problems(rows: &[Row]) -> Result<Vec<GemmProblem>> {
+    let (mut problems, mut seen, mut columns) = (Vec::new(), HashSet::new(), None);
+    for (position, Row { line, cells }) in rows.iter().enumerate() {
+        let place = || format!("line {line}");
+        if is_header(cells) {
+            columns = Some(Columns::new(cells, rows.get(position + 1)).with_context(place)?);
+            continue;
+        }
+        let problem = problem(cells, columns.as_ref()).with_context(place)?;
+        if seen.insert([problem.m, problem.n, problem.k, problem.batch]) {
+            problems.push(problem);
         }
         ensure!(problems.len() <= MOST, "a list has at most {MOST} problems; split it");
     }
@@ -40,43 +94,74 @@ pub(super) fn parse(text: &str) -> Result<Vec<GemmProblem>> {
     Ok(problems)
 }
 
-/// A line has one kind of separator, so that the comma of `64x8,192x128` parts nothing.
-fn fields(line: &str) -> Vec<&str> {
-    let is_comment = |at: &usize| !CELL_ERRORS.iter().any(|error| line[*at..].starts_with(error));
-    let comment = line.match_indices('#').map(|(at, _)| at).find(is_comment);
-    let content = &line[..comment.unwrap_or(line.len())];
-    let separator = [';', 'x', '×', ','].into_iter().find(|&separator| content.contains(separator));
-    let fields: Vec<_> = match separator {
-        Some(separator) => content.split(separator).map(str::trim).collect(),
-        None => content.split_whitespace().collect(),
+/// `line` up to its comment. A `#` that is a whole cell heads an index column.
+fn uncommented(line: &str) -> &str {
+    let is_comment = |&at: &usize| {
+        let heads_index = line[at + 1..].starts_with([',', ';', '\t']);
+        !heads_index && !CELL_ERRORS.iter().any(|error| line[at..].starts_with(error))
     };
-    let unquoted = fields.into_iter().map(|field| {
-        field.strip_prefix('"').and_then(|field| field.strip_suffix('"')).unwrap_or(field)
-    });
-    let mut fields: Vec<_> = unquoted.collect();
-    while fields.pop_if(|field| field.is_empty()).is_some() {}
-    fields
+    &line[..line.match_indices('#').map(|(at, _)| at).find(is_comment).unwrap_or(line.len())]
 }
 
-fn problem(fields: &[&str], header: Option<&[usize]>) -> Result<GemmProblem> {
-    let columns = header.unwrap_or(&[0, 1, 2, 3][..fields.len().clamp(3, 4)]);
-    let mut sizes = [None; 4];
-    for (field, &column) in fields.iter().zip(columns) {
-        // A leading zero is the mark of a thousands separator, as in `8,192` or `4,096`.
-        let size = field
-            .strip_suffix(".0")
-            .unwrap_or(field)
-            .parse::<u32>()
-            .ok()
-            .filter(|_| !field.starts_with('0'));
-        sizes[column] = Some(size.with_context(|| {
-            format!("`{field:.20}` is no size; write plain numbers from 1 up, as in 64x4096x4096")
-        })?);
+/// The rows of `text`, which follows `above` lines, without blank ones and Markdown's rules.
+fn rows(text: &str, separator: u8, above: usize) -> Vec<Row> {
+    if text.trim().is_empty() {
+        return Vec::new();
     }
-    let ([Some(m), Some(n), Some(k), batch], true) = (sizes, fields.len() == columns.len()) else {
-        bail!("expected M, N, K and perhaps a batch, as in 64x4096x4096 or as the header has them");
+    let mut reader = csv::ReaderBuilder::new();
+    reader.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
+    let records = reader.from_reader(text.as_bytes()).into_records().flatten();
+    let row = |record: csv::StringRecord| {
+        let position = record.position()?;
+        let blank_lines = text.bytes().skip(position.byte() as usize).take_while(|&b| b == b'\n');
+        let cells = record.iter().filter(|cell| separator != b' ' || !cell.is_empty());
+        let mut cells: Vec<_> = cells.map(|cell| cell.trim_matches('"').to_owned()).collect();
+        while cells.pop_if(|cell| cell.is_empty()).is_some() {}
+        let is_rule = cells.iter().all(|cell| cell.chars().all(|mark| "-:=".contains(mark)));
+        let line = above + position.line() as usize + blank_lines.count();
+        (!is_rule).then_some(Row { line, cells })
     };
-    Ok(GemmProblem::new(m, n, k).with_batch(batch.unwrap_or(1)))
+    records.filter_map(row).collect()
+}
+
+fn is_header(cells: &[String]) -> bool {
+    HEADINGS[..3].iter().all(|names| cells.iter().any(|cell| names.contains(&cell.as_str())))
+}
+
+impl Columns {
+    /// The columns under `header`. `first` is the row below it.
+    fn new(header: &[String], first: Option<&Row>) -> Result<Self> {
+        // A data frame is printed with its rows numbered from 0, under no heading.
+        let is_numbered = |row: &Row| row.cells.len() == header.len() + 1 && row.cells[0] == "0";
+        let shift = usize::from(first.is_some_and(is_numbered));
+        let mut positions = [None; 4];
+        for (position, cell) in (shift..).zip(header) {
+            if let Some(size) = HEADINGS.iter().position(|names| names.contains(&cell.as_str())) {
+                let name = HEADINGS[size][0].to_uppercase();
+                ensure!(positions[size].is_none(), "two columns give {name}; remove one");
+                positions[size] = Some(position);
+            }
+        }
+        Ok(Self { positions, count: header.len() + shift })
+    }
+}
+
+fn problem(cells: &[String], columns: Option<&Columns>) -> Result<GemmProblem> {
+    let plain = [0, 1, 2, 3].map(|position| (position < cells.len().max(3)).then_some(position));
+    let Columns { positions, count } = *columns.unwrap_or(&Columns { positions: plain, count: 4 });
+    if cells.len() > count || positions.iter().flatten().any(|&position| position >= cells.len()) {
+        bail!("expected M, N, K and perhaps a batch, as in 64x4096x4096 or as the header has them");
+    }
+    let [m, n, k, batch] = positions.map(|position| position.map_or(Ok(1), |at| size(&cells[at])));
+    Ok(GemmProblem::new(m?, n?, k?).with_batch(batch?))
+}
+
+fn size(cell: &str) -> Result<u32> {
+    // A leading zero is the mark of a thousands separator, as in `8,192` or `4,096`.
+    let size = cell.strip_suffix(".0").unwrap_or(cell).parse().ok();
+    size.filter(|_| !cell.starts_with('0')).with_context(|| {
+        format!("`{cell:.20}` is no size; write plain numbers from 1 up, as in 64x4096x4096")
+    })
 }
 
 #[cfg(test)]
@@ -91,6 +176,12 @@ mod tests {
             "1.0, 20, 300,\r4×5×6×7",
             "# decode\r\n\r\n1 X 20 X 300  # one token\r\n4\t5\t6\t7\r\n",
             "\"K\";\"Batch\";\"M\";\"N\"\n300;1;1;20\n;;;\n6;7;4;5\n",
+            "Tuned sizes, MI300X\n\n,cu_num,M,N,K,kernel,B\n0,304,1,20,300,\"ck<16x64, #2>\",1\n\
+             1,304,4,5,6,\"two\nlines\",7\n2,256,4,5,6,,7\n",
+            "#\tname\tK\tN\tM\tbatch_count\n1\tqkv proj\t300\t20\t1\t1\n2\t\t6\t5\t4\t7",
+            "Sizes\n| M | N | K | batch | tile |\n|--:|---|---|---|---|\n| 1 | 20 | 300 | 1 | 16x64 |\n\
+             | 4 | 5 | 6 | 7 | 32x64 |",
+            "A frame\n   M   N    K  batch   tile\n0  1  20  300  1  16x64\n1  4   5    6  7  32x64",
         ] {
             assert_eq!(parse(text).unwrap(), expected, "{text}");
         }
@@ -110,7 +201,9 @@ mod tests {
             "m,n,k
 1,2,3,4",
             "
-m n k type",
+m n k M",
+            "us,m,n,k
+1.5,64,8,192,128",
             "
 1x2x3.000",
             "

@@ -1,0 +1,233 @@
+//! How long things take: the one table that the planner, the observers, the simulator and the tuner
+//! read. Each figure names its source, or says that it is fitted or assumed.
+
+use crate::Processor;
+
+/// One processor's speeds, for its default wave size. Times are shader cycles.
+///
+/// No latencies are published for gfx950, nor memory latencies for gfx12, so they have gfx942's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Timings {
+    /// Whether the figures were compared with kernels measured on this processor.
+    pub calibrated: bool,
+    /// Between a SIMD's turns to issue. In a turn it issues one instruction per wave and one per
+    /// kind of unit (rocprofiler-compute manual).
+    pub turn: u32,
+    /// A plain vector instruction (tingqli/pyhip, on gfx942).
+    pub vector: u32,
+    /// `v_exp`, `v_rcp` and the like (tingqli/pyhip for gfx942, ROCm/gfx950-gluon-tutorials for
+    /// gfx950, and tinygrad's thread traces for RDNA).
+    pub transcendental: u32,
+    /// Vector arithmetic on f64 (the peak rates in AMD's white papers).
+    pub double: u32,
+    /// A 64-bit vector shift (tinygrad's traces for RDNA; on gfx9 assumed to be plain).
+    pub wide_shift: u32,
+    /// A vector multiply-add with a 64-bit result (likewise).
+    pub wide_multiply: u32,
+    /// From a plain vector instruction to one that reads its result (tinygrad's traces for RDNA; on
+    /// gfx9 it is the next turn).
+    pub vector_result: u32,
+    /// The same for scalar instructions.
+    pub scalar_result: u32,
+    /// The same, with `s_wait_alu sa_sdst(0)` between the two.
+    pub awaited_scalar_result: u32,
+    /// From the start of a matrix instruction until vector arithmetic may issue (AMD's matrix
+    /// instruction calculator; for gfx950, rocRoller's co-execution rules). `None` is never.
+    pub vector_into_matrix: Option<u32>,
+    /// Whether f32 matrix instructions keep all vector arithmetic out, as f64 ones do everywhere
+    /// (AMD's matrix instruction calculator).
+    pub f32_matrix_blocks_vector: bool,
+    /// Whether a matrix instruction holds its wave to its end, unless SCHED_MODE frees it (the ISA
+    /// manual).
+    pub matrix_holds_wave: bool,
+    /// The extra time in which a scaled matrix instruction reads its scales (rocRoller's
+    /// co-execution rules).
+    pub matrix_scales: u32,
+    /// A sparse matrix instruction (assumed: as long as the dense 16x16 forms).
+    pub sparse_matrix: u32,
+    /// From a taken branch to the instruction at its target. On gfx9 it is fitted to published loops,
+    /// up to the latency of the scalar cache; for RDNA it is from tinygrad's traces.
+    pub taken_branch: u32,
+    /// From the last arrival at a barrier until its waves go on (the shortest in the gfx950 traces
+    /// of jhinpan/flydsl-kernel-profiling-lib).
+    pub barrier: u32,
+    /// From the end of an LDS access's service until its wait counter drops. A 32-bit read then
+    /// takes the 52 cycles of tingqli/pyhip on gfx942, and the 32 of tinygrad's traces on RDNA.
+    pub lds_return: u32,
+    /// How much longer an LDS write holds its wave while the SIMD's matrix unit is busy. Fitted to
+    /// the 333 cycles that 16 writes cost a published gfx942 loop.
+    pub lds_write_beside_matrix: u32,
+    /// Bytes per cycle at which loads fill the LDS directly (assumed: the rate of its writes).
+    pub lds_fill_rate: u32,
+    /// For how long a vector memory instruction holds its wave. Fitted to published gfx950 loops.
+    pub memory_issue: u32,
+    /// A hit in the scalar cache (caps-tum/mt4g).
+    pub scalar_latency: u32,
+    /// A hit in the L1 (RRZE-HPC/gpu-benches).
+    pub hit_latency: u32,
+    /// A miss that the last cache before memory serves (RRZE-HPC/gpu-benches).
+    pub cache_latency: u32,
+    /// A miss that memory serves, on an otherwise idle GPU (RRZE-HPC/gpu-benches).
+    pub memory_latency: u32,
+    /// The size of an L1 line (ROCm's table of GPU specifications).
+    pub line_bytes: u32,
+    /// The size of the L1, which also bounds the bytes in flight (ROCm/gfx950-gluon-tutorials).
+    pub l1_bytes: u32,
+    /// Bytes per cycle that the L1 takes in or gives out: a 64-lane, 16-byte load takes 16 cycles
+    /// (ROCm/gfx950-gluon-tutorials).
+    pub l1_rate: u32,
+    /// Memory instructions that may wait for the L1 (ROCm/gfx950-gluon-tutorials).
+    pub memory_queue: u32,
+    /// What the generator allows for, where it cannot know the state of a queue.
+    pub allowances: Allowances,
+}
+
+/// The times that a schedule leaves for operations that queue, in cycles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Allowances {
+    /// From an LDS access to its completion behind the other waves' accesses (assumed: two and a
+    /// half 128-bit reads, as tingqli/pyhip measured them).
+    pub busy_lds: u32,
+    /// From a load to its data when it misses every cache (assumed: a quarter above the latency of
+    /// an idle MI300X).
+    pub busy_memory: u32,
+    /// The least time between one wave's loads (the scheduling rule of
+    /// ROCm/gfx950-gluon-tutorials).
+    pub load_interval: u32,
+    /// The latency of the LDS as a plain queue (rocRoller's scheduling weights).
+    pub lds_latency: u32,
+    /// The accesses that this queue holds (likewise).
+    pub lds_queue: u32,
+}
+
+const GFX942: Timings = Timings {
+    calibrated: true,
+    turn: 4,
+    vector: 4,
+    transcendental: 16,
+    double: 4,
+    wide_shift: 4,
+    wide_multiply: 4,
+    vector_result: 4,
+    scalar_result: 4,
+    awaited_scalar_result: 4,
+    vector_into_matrix: Some(4),
+    f32_matrix_blocks_vector: true,
+    matrix_holds_wave: false,
+    matrix_scales: 0,
+    sparse_matrix: 16,
+    taken_branch: 48,
+    barrier: 8,
+    lds_return: 48,
+    lds_write_beside_matrix: 8,
+    lds_fill_rate: 128,
+    memory_issue: 8,
+    scalar_latency: 48,
+    hit_latency: 119,
+    cache_latency: 455,
+    memory_latency: 885,
+    line_bytes: 128,
+    l1_bytes: 32 << 10,
+    l1_rate: 64,
+    memory_queue: 12,
+    allowances: Allowances {
+        busy_lds: 160,
+        busy_memory: 1100,
+        load_interval: 64,
+        lds_latency: 80,
+        lds_queue: 4,
+    },
+};
+
+const GFX950: Timings = Timings {
+    transcendental: 8,
+    vector_into_matrix: Some(8),
+    matrix_scales: 4,
+    allowances: Allowances { lds_latency: 380, lds_queue: 3, ..GFX942.allowances },
+    ..GFX942
+};
+
+const GFX90A: Timings = Timings {
+    calibrated: false,
+    f32_matrix_blocks_vector: false,
+    scalar_latency: 53,
+    hit_latency: 128,
+    cache_latency: 250,
+    memory_latency: 640,
+    line_bytes: 64,
+    l1_bytes: 16 << 10,
+    ..GFX942
+};
+
+const GFX908: Timings = Timings {
+    double: 8,
+    vector_into_matrix: Some(8),
+    scalar_latency: 50,
+    hit_latency: 134,
+    cache_latency: 265,
+    memory_latency: 580,
+    ..GFX90A
+};
+
+/// A workgroup processor, with the L1s of its two compute units taken as one.
+const GFX120X: Timings = Timings {
+    calibrated: false,
+    turn: 1,
+    vector: 1,
+    transcendental: 4,
+    double: 32,
+    wide_shift: 2,
+    wide_multiply: 4,
+    vector_result: 5,
+    scalar_result: 2,
+    awaited_scalar_result: 9,
+    vector_into_matrix: None,
+    f32_matrix_blocks_vector: false,
+    taken_branch: 16,
+    lds_return: 31,
+    lds_write_beside_matrix: 0,
+    memory_issue: 1,
+    l1_bytes: 64 << 10,
+    l1_rate: 128,
+    ..GFX942
+};
+
+/// Nothing is published, so it has RDNA's figures but for what its manual says.
+const GFX1250: Timings =
+    Timings { vector_into_matrix: Some(1), matrix_holds_wave: true, ..GFX120X };
+
+impl Processor {
+    /// Its speeds.
+    pub const fn timings(self) -> &'static Timings {
+        match self {
+            Self::Gfx908 => &GFX908,
+            Self::Gfx90a => &GFX90A,
+            Self::Gfx942 => &GFX942,
+            Self::Gfx950 => &GFX950,
+            Self::Gfx1200 | Self::Gfx1201 => &GFX120X,
+            Self::Gfx1250 => &GFX1250,
+        }
+    }
+}
+
+impl Timings {
+    /// These for a wave that runs as this many parts, as a wave64 does in two on RDNA.
+    #[must_use]
+    pub const fn in_passes(&self, passes: u32) -> Self {
+        Self {
+            vector: self.vector * passes,
+            transcendental: self.transcendental * passes,
+            double: self.double * passes,
+            wide_shift: self.wide_shift * passes,
+            wide_multiply: self.wide_multiply * passes,
+            ..*self
+        }
+    }
+
+    /// The whole turns in `cycles`.
+    pub const fn turns(&self, cycles: u32) -> u32 {
+        cycles / self.turn
+    }
+}
