@@ -20,6 +20,8 @@ const CELL_ERRORS: [&str; 6] = ["#n/a", "#div/0!", "#value!", "#ref!", "#name?",
 struct Row {
     line: usize,
     cells: Vec<String>,
+    /// How many there were with those.
+    width: usize,
 }
 
 /// Which cells of a row hold M, N, K and the batch.
@@ -75,10 +77,10 @@ pub(super) fn parse(text: &str) -> Result<Vec<GemmProblem>> {
 
 fn problems(rows: &[Row]) -> Result<Vec<GemmProblem>> {
     let (mut problems, mut seen, mut columns) = (Vec::new(), HashSet::new(), None);
-    for (position, Row { line, cells }) in rows.iter().enumerate() {
+    for (position, row @ Row { line, cells, .. }) in rows.iter().enumerate() {
         let place = || format!("line {line}");
         if is_header(cells) {
-            columns = Some(Columns::new(cells, rows.get(position + 1)).with_context(place)?);
+            columns = Some(Columns::new(row, rows.get(position + 1)).with_context(place)?);
             continue;
         }
         let problem = problem(cells, columns.as_ref()).with_context(place)?;
@@ -103,7 +105,7 @@ fn uncommented(line: &str) -> &str {
     &line[..line.match_indices('#').map(|(at, _)| at).find(is_comment).unwrap_or(line.len())]
 }
 
-/// The rows of `text`, which follows `above` lines, without blank ones and Markdown's rules.
+/// The rows of `text`, which follows `above` lines, without blank ones and Markdown's marks.
 fn rows(text: &str, separator: u8, above: usize) -> Vec<Row> {
     if text.trim().is_empty() {
         return Vec::new();
@@ -116,10 +118,11 @@ fn rows(text: &str, separator: u8, above: usize) -> Vec<Row> {
         let blank_lines = text.bytes().skip(position.byte() as usize).take_while(|&b| b == b'\n');
         let cells = record.iter().filter(|cell| separator != b' ' || !cell.is_empty());
         let mut cells: Vec<_> = cells.map(|cell| cell.trim_matches('"').to_owned()).collect();
+        let width = cells.len();
         while cells.pop_if(|cell| cell.is_empty()).is_some() {}
-        let is_rule = cells.iter().all(|cell| cell.chars().all(|mark| "-:=".contains(mark)));
+        let is_rule = cells.iter().all(|cell| cell.chars().all(|mark| "-:=`".contains(mark)));
         let line = above + position.line() as usize + blank_lines.count();
-        (!is_rule).then_some(Row { line, cells })
+        (!is_rule).then_some(Row { line, cells, width })
     };
     records.filter_map(row).collect()
 }
@@ -130,19 +133,19 @@ fn is_header(cells: &[String]) -> bool {
 
 impl Columns {
     /// The columns under `header`. `first` is the row below it.
-    fn new(header: &[String], first: Option<&Row>) -> Result<Self> {
+    fn new(header: &Row, first: Option<&Row>) -> Result<Self> {
         // A data frame is printed with its rows numbered from 0, under no heading.
-        let is_numbered = |row: &Row| row.cells.len() == header.len() + 1 && row.cells[0] == "0";
+        let is_numbered = |row: &Row| row.cells.len() == header.width + 1 && row.cells[0] == "0";
         let shift = usize::from(first.is_some_and(is_numbered));
         let mut positions = [None; 4];
-        for (position, cell) in (shift..).zip(header) {
+        for (position, cell) in (shift..).zip(&header.cells) {
             if let Some(size) = HEADINGS.iter().position(|names| names.contains(&cell.as_str())) {
                 let name = HEADINGS[size][0].to_uppercase();
                 ensure!(positions[size].is_none(), "two columns give {name}; remove one");
                 positions[size] = Some(position);
             }
         }
-        Ok(Self { positions, count: header.len() + shift })
+        Ok(Self { positions, count: header.width + shift })
     }
 }
 
