@@ -9,10 +9,6 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempPath;
-use wavesmith::{
-    Target, code_object,
-    isa::{Module, ParseOptions},
-};
 
 /// The largest assembly file or code object that is read, in MiB.
 pub(crate) const PROGRAM_LIMIT_MIB: u64 = 64;
@@ -42,33 +38,10 @@ pub(crate) fn read_text(path: &Path, limit_mib: u64) -> Result<String> {
     read(path, limit_mib).map(|bytes| decode(&bytes))
 }
 
-/// The programs in the bytes of `path`, a code object or assembly. `target` serves for text that
-/// names none, and `.include` reads files beside `path`.
-pub(crate) fn module(path: &Path, bytes: &[u8], target: Option<Target>) -> Result<Module> {
-    let name = || path.display().to_string();
-    if code_object::is_binary(bytes) {
-        let module = code_object::read(bytes).with_context(name)?;
-        let (found, asked) =
-            (module.target.processor(), target.unwrap_or(module.target).processor());
-        ensure!(found == asked, "{} is for {found}, not {asked}", name());
-        return Ok(module);
-    }
-    let include = include_loader(path);
-    ParseOptions::new().target(target).loader(&include).parse(&decode(bytes)).with_context(name)
-}
-
 /// Whether the name of `path` has one of these extensions, in any letter case.
 pub(crate) fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     path.extension()
         .is_some_and(|ending| extensions.iter().any(|known| ending.eq_ignore_ascii_case(known)))
-}
-
-/// Reads the files that `.include` names in the assembly at `path`.
-pub(crate) fn include_loader(path: &Path) -> impl Fn(&str) -> io::Result<String> {
-    move |included| {
-        read_text(&path.parent().unwrap_or(path).join(included), PROGRAM_LIMIT_MIB)
-            .map_err(|error| io::Error::other(error.root_cause().to_string()))
-    }
 }
 
 /// Replaces a file, making its folder if need be. A reader sees the old contents or the new.

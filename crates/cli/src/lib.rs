@@ -13,6 +13,7 @@ mod generating;
 mod output;
 mod report;
 mod rocroller;
+mod source;
 mod spec;
 mod summary;
 mod timing;

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use wavesmith::{code_object, gpu_arch::Target, isa::Program};
+use wavesmith::{code_object, isa::Program};
 
-use crate::{files, output::Outcome};
+use crate::{files, output::Outcome, source::Source};
 
 /// Assemble kernels into a loadable code object, without LLVM
 #[derive(clap::Args)]
@@ -18,13 +18,12 @@ pub(crate) struct Arguments {
     /// Where to write the code object
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// The GPU, for a file without .amdgcn_target
-    #[arg(long)]
-    arch: Option<Target>,
+    #[command(flatten)]
+    source: Source,
 }
 
 pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
-    let Arguments { file, output, arch } = arguments;
+    let Arguments { file, output, source } = arguments;
     let (name, bytes) = (file.display(), files::read(&file, files::PROGRAM_LIMIT_MIB)?);
     ensure!(!code_object::is_binary(&bytes), "{name} is a code object already; give assembly");
     let is_input = output
@@ -32,7 +31,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
         .is_ok_and(|output| file.canonicalize().is_ok_and(|file| file == output));
     ensure!(!is_input, "the code object would replace {name}; choose another -o");
 
-    let module = files::module(&file, &bytes, arch)?;
+    let module = source.module(&file, &bytes)?;
     let object = code_object::write_module(&module).with_context(|| name.to_string())?;
     files::write(&output, &object)?;
 

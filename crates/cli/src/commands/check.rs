@@ -9,7 +9,6 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use wavesmith::{
     code_object,
-    gpu_arch::Target,
     isa::{Module, Program},
     sched_observers::{Finding, Severity, Strictness, check},
 };
@@ -39,9 +38,8 @@ pub(crate) struct Arguments {
 /// The options that `check` and `fix` share.
 #[derive(clap::Args)]
 pub(super) struct Rules {
-    /// The GPU, for a file that names none
-    #[arg(long)]
-    pub(super) arch: Option<Target>,
+    #[command(flatten)]
+    pub(super) source: crate::source::Source,
     /// Also demand the precautions that only LLVM or only a manual asks for
     #[arg(long)]
     cautious: bool,
@@ -56,7 +54,7 @@ impl Rules {
 pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
     let Arguments { file, rules, no_hints } = arguments;
     let bytes = files::read(&file, files::PROGRAM_LIMIT_MIB)?;
-    let module = files::module(&file, &bytes, rules.arch)?;
+    let module = rules.source.module(&file, &bytes)?;
     let text = if code_object::is_binary(&bytes) { String::new() } else { files::decode(&bytes) };
     let shown = |finding: &Finding| !no_hints || finding.severity() != Severity::Hint;
     let report = Report::new(&file, &text, &module, rules.strictness(), shown)?;

@@ -6,7 +6,6 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use wavesmith::{
     code_object,
-    isa::ParseOptions,
     sched_observers::{Severity, fix},
 };
 
@@ -36,9 +35,8 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
     // Decoding anything else would change bytes that must stay.
     let whole = str::from_utf8(&bytes).with_context(|| format!("save {name} as UTF-8 first"))?;
     let text = whole.trim_start_matches(BYTE_ORDER_MARK);
-    let loader = files::include_loader(&file);
-    let options = ParseOptions::new().target(rules.arch).loader(&loader);
-    let fixed = fix(text, options, rules.strictness()).with_context(|| name.to_string())?;
+    let fixed = rules.source.with_options(&file, |options| fix(text, options, rules.strictness()));
+    let fixed = fixed.with_context(|| name.to_string())?;
     let undecided =
         Report::new(&output, &fixed.text, &fixed.module, rules.strictness(), |finding| {
             finding.severity() == Severity::Note

@@ -9,13 +9,13 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 use wavesmith::{
     code_object,
-    gpu_arch::Target,
     wavesim::{Case, Comparison, Launch, Order, Report, Soffset},
 };
 
 use crate::{
     files,
     output::{Outcome, bad, good},
+    source::Source,
     timing,
 };
 
@@ -36,9 +36,8 @@ pub(crate) struct Arguments {
     /// With --init: the kernel, if the file has several
     #[arg(long, value_name = "NAME", requires = "init")]
     kernel: Option<String>,
-    /// The product to time the case on; with --init, also the target of a file that names none
-    #[arg(long, value_name = "GPU")]
-    arch: Option<Target>,
+    #[command(flatten)]
+    source: Source,
     #[command(flatten)]
     running: Running,
 }
@@ -98,14 +97,17 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
     if let Some(file) = &arguments.init {
         return draft(file, &arguments);
     }
-    let folder = arguments.case.context("name a case folder")?;
+    let folder = arguments.case.clone().context("name a case folder")?;
     ensure!(
         !folder.is_file(),
         "{0} is a file, not a case folder; `wavesmith run --init {0}` drafts a case for a kernel",
         folder.display()
     );
-    let (mut case, running) = (Case::load(&folder)?, arguments.running);
-    timing::choose_gpu(&mut case, arguments.arch)?;
+    let Arguments { source, running, .. } = arguments;
+    let mut case = Case::load(&folder)?;
+    timing::choose_gpu(&mut case, source.arch)?;
+    case.defsym.extend(source.symbols());
+    case.include_paths = source.include;
     let time = |outcome| running.timing.add_to(outcome, &case, |launch| running.adjust(launch));
     if running.timing.time_only {
         return time(Outcome::new(
@@ -183,7 +185,7 @@ fn write_into(folder: &Path, contents: &[(String, Vec<u8>)]) -> Result<Vec<Strin
 /// `--init`.
 fn draft(file: &Path, arguments: &Arguments) -> Result<Outcome> {
     let bytes = files::read(file, files::PROGRAM_LIMIT_MIB)?;
-    let module = files::module(file, &bytes, arguments.arch)?;
+    let module = arguments.source.module(file, &bytes)?;
     // The user's own text keeps its line numbers, but must stand alone in the new folder.
     let text = (!code_object::is_binary(&bytes)).then(|| files::decode(&bytes));
     let text = text.filter(|text| !text.contains(".include"));
@@ -206,7 +208,8 @@ fn draft(file: &Path, arguments: &Arguments) -> Result<Outcome> {
     let mut case = case.with_context(|| {
         format!("{} has no kernel `{name}`; it has: {}", file.display(), names.join(", "))
     })?;
-    timing::choose_gpu(&mut case, arguments.arch)?;
+    timing::choose_gpu(&mut case, arguments.source.arch)?;
+    case.defsym = arguments.source.symbols();
     let beside =
         file.with_file_name(format!("{}-case", file.file_stem().unwrap_or_default().display()));
     let folder = arguments.case.clone().unwrap_or(beside);

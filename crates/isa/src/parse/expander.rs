@@ -1,12 +1,12 @@
 //! Conditionals, macros, repetitions and included files: decides which statements are assembled.
 
-use std::{io, rc::Rc, sync::Arc};
+use std::{io, path::{Path, PathBuf}, rc::Rc, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
 use super::{
-    Loader, MAX_LINE_BYTES, MAX_NESTING, MAX_STATEMENTS, MAX_TEXT_BYTES, ParseError,
-    ParseErrorKind, Result,
+    MAX_LINE_BYTES, MAX_NESTING, MAX_STATEMENTS, MAX_TEXT_BYTES, ParseError, ParseErrorKind,
+    ParseOptions, Result,
     assembler::Assembler,
     cursor::{Cursor, lower},
     error::{check_limit, excerpt, refuse},
@@ -17,7 +17,7 @@ use crate::SourceLocation;
 
 pub(super) struct Expander<'a> {
     pub(super) assembler: Assembler,
-    loader: Option<Loader<'a>>,
+    options: ParseOptions<'a>,
     macros: FxHashMap<String, Rc<Macro>>,
     /// The outermost statement being expanded.
     call: Option<SourceLocation>,
@@ -44,11 +44,11 @@ enum Flow {
 }
 
 impl<'a> Expander<'a> {
-    pub(super) fn new(assembler: Assembler, loader: Option<Loader<'a>>, bytes: usize) -> Self {
+    pub(super) fn new(assembler: Assembler, options: ParseOptions<'a>, bytes: usize) -> Self {
         let macros = FxHashMap::default();
         Self {
             assembler,
-            loader,
+            options,
             macros,
             call: None,
             depth: 0,
@@ -211,16 +211,10 @@ impl<'a> Expander<'a> {
         line: &Line,
         location: &SourceLocation,
     ) -> Result<()> {
-        let path = cursor.string()?;
-        // A relative path starts from the folder of the file that names it.
-        let folder = line.place.file.as_deref().and_then(|file| file.rsplit_once('/'));
-        let path: Arc<str> = match folder {
-            Some((folder, _)) if !path.starts_with('/') => format!("{folder}/{path}").into(),
-            _ => path.into(),
-        };
-        let no_loader = || Err(io::Error::other("this text is read without access to files"));
-        let text = self.loader.map_or_else(no_loader, |load| load(&path)).map_err(|error| {
-            ParseErrorKind::Include { path: excerpt(&path), reason: error.to_string() }
+        let written = cursor.string()?;
+        let (path, text) = self.find(written, line).map_err(|error| ParseErrorKind::Include {
+            path: excerpt(written),
+            reason: error.to_string(),
         })?;
         // Reading even an empty file costs as much as parsing a few lines.
         self.bytes = self.bytes.saturating_add(text.len().max(1024));
@@ -230,6 +224,24 @@ impl<'a> Expander<'a> {
             reason: error.to_string(),
         })?;
         self.expand(&lines, location)
+    }
+
+    /// The path and text of the file that `line` includes. It is looked for beside the file that
+    /// names it, beside the parsed text, and then in the include paths.
+    fn find(&self, written: &str, line: &Line) -> io::Result<(Arc<str>, String)> {
+        let Some(load) = self.options.loader else {
+            return Err(io::Error::other("this text is read without access to files"));
+        };
+        let beside = line.place.file.as_deref().and_then(|file| Path::new(file).parent());
+        let others = self.options.include_paths.iter().map(PathBuf::as_path);
+        for folder in beside.into_iter().chain([Path::new("")]).chain(others) {
+            let path: Arc<str> = folder.join(written).to_string_lossy().into();
+            match load(&path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                text => return Ok((path, text?)),
+            }
+        }
+        Err(io::Error::other("there is no such file; name its folder as an include path (-I)"))
     }
 
     /// Handles the statement and returns true, if it is part of a conditional.

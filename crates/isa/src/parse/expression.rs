@@ -21,8 +21,10 @@ enum Symbol {
 }
 
 /// What `.set` has defined.
+#[derive(Default)]
 pub(super) struct Symbols {
-    processor: Processor,
+    /// What the functions that count registers count for.
+    processor: Option<Processor>,
     values: FxHashMap<Box<str>, Symbol>,
     /// Bytes of deferred expressions read so far. Symbols that each name the next one twice would
     /// otherwise take exponential time.
@@ -39,8 +41,7 @@ const OPERATORS: [(&str, u8); 19] = [
 
 impl Symbols {
     pub(super) fn new(processor: Processor) -> Self {
-        let mut symbols =
-            Self { processor, values: FxHashMap::default(), deferred_bytes: 0.into() };
+        let mut symbols = Self { processor: Some(processor), ..Self::default() };
         // The digits of `gfx90a` are 9, 0 and 10.
         let digits = &processor.name()[3..];
         let (major, rest) = digits.split_at(digits.len() - 2);
@@ -191,27 +192,29 @@ impl Symbols {
             Err(unknown) => return Ok(Err(unknown)),
         };
         let align = |value: i64, to: i64| (value.wrapping_add(to - 1) / to).wrapping_mul(to);
-        let gfx9 = self.processor.generation() == Generation::Gfx9;
+        let unknown = || Ok(Err(format!("{name}(…)")));
+        let Some(processor) = self.processor else { return unknown() };
+        let gfx9 = processor.generation() == Generation::Gfx9;
         Ok(Ok(match (&*lower(name), arguments.as_slice()) {
             ("max", all) => all.iter().copied().fold(i64::MIN, i64::max),
             ("min", all) => all.iter().copied().fold(i64::MAX, i64::min),
             ("or", all) => all.iter().fold(0, |a, b| a | b),
             ("alignto", &[value, to @ 1..=i64::MAX]) => align(value, to),
-            ("totalnumvgprs", &[agprs, vgprs]) => match self.processor.limits().unified_vector_file
+            ("totalnumvgprs", &[agprs, vgprs]) => match processor.limits().unified_vector_file
             {
                 true if agprs != 0 => align(vgprs, 4).wrapping_add(agprs),
                 _ => vgprs.max(agprs),
             },
             ("extrasgprs", &[vcc, flat_scratch, xnack]) => {
                 let always_scratch =
-                    matches!(self.processor, Processor::Gfx942 | Processor::Gfx950);
+                    matches!(processor, Processor::Gfx942 | Processor::Gfx950);
                 match () {
                     () if gfx9 && (flat_scratch != 0 || always_scratch) => 6,
                     () if gfx9 && xnack != 0 => 4,
                     () => 2 * i64::from(vcc != 0),
                 }
             }
-            _ => return Ok(Err(format!("{name}(…)"))),
+            _ => return unknown(),
         }))
     }
 }

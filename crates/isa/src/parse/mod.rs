@@ -18,13 +18,13 @@ mod modifier;
 mod operand;
 mod operation;
 
-use std::io;
+use std::{collections::BTreeMap, io, path::PathBuf};
 
 pub use error::{ParseError, ParseErrorKind};
 use gpu_arch::Target;
 
 use self::{assembler::Assembler, error::check_limit, expander::Expander, lines::Line};
-use crate::Module;
+use crate::{Module, Program};
 
 /// The most text, counting included files and expanded macros.
 const MAX_TEXT_BYTES: usize = 128 << 20;
@@ -47,11 +47,23 @@ pub fn parse(text: &str) -> Result<Module> {
     ParseOptions::new().parse(text)
 }
 
+/// Reads a symbol's definition as a command line gives it: `WIDTH=4`, or `MASK=(1<<5)-1`.
+pub fn parse_definition(text: &str) -> Result<(String, i64)> {
+    let mut cursor = cursor::Cursor::new(text);
+    let name = cursor.name()?.to_owned();
+    cursor.expect("=")?;
+    let value = expression::Symbols::default().integer(&mut cursor)?;
+    cursor.expect_end().map(|()| (name, value))
+}
+
 /// What the parser needs besides the text.
 #[derive(Clone, Copy, Default)]
 pub struct ParseOptions<'a> {
     target: Option<Target>,
     loader: Option<Loader<'a>>,
+    include_paths: &'a [PathBuf],
+    symbols: Option<&'a BTreeMap<String, i64>>,
+    lift: Option<fn(&mut Program)>,
 }
 
 impl<'a> ParseOptions<'a> {
@@ -72,14 +84,41 @@ impl<'a> ParseOptions<'a> {
         Self { loader: Some(loader), ..self }
     }
 
+    /// Folders in which `.include` looks for a file that it does not find otherwise, as `-I` gives.
+    #[must_use]
+    pub fn include_paths(self, include_paths: &'a [PathBuf]) -> Self {
+        Self { include_paths, ..self }
+    }
+
+    /// Symbols that are defined before the first line, as `--defsym` gives.
+    #[must_use]
+    pub fn symbols(self, symbols: &'a BTreeMap<String, i64>) -> Self {
+        Self { symbols: Some(symbols), ..self }
+    }
+
+    /// Passes each program through `code_object::lift`, which reads what only machine code can
+    /// tell: instructions written as `.long`, and distances written as numbers.
+    #[must_use]
+    pub fn lift(self, lift: fn(&mut Program)) -> Self {
+        Self { lift: Some(lift), ..self }
+    }
+
     /// Reads assembly: kernels, functions, or a bare fragment.
     pub fn parse(self, text: &str) -> Result<Module> {
         check_limit("the size of the text, in bytes,", text.len(), MAX_TEXT_BYTES)?;
         let lines = lines::split(text, None)?;
         let target = self.choose_target(&lines)?;
-        let mut expander = Expander::new(Assembler::new(target), self.loader, text.len());
+        let mut assembler = Assembler::new(target);
+        for (name, &value) in self.symbols.into_iter().flatten() {
+            assembler.symbols.set(name, value);
+        }
+        let mut expander = Expander::new(assembler, self, text.len());
         expander.run(&lines)?;
-        link::link(expander.assembler)
+        let mut module = link::link(expander.assembler)?;
+        if let Some(lift) = self.lift {
+            module.programs.iter_mut().for_each(lift);
+        }
+        Ok(module)
     }
 
     /// Opcodes depend on the target, so it is looked for first, wherever it stands.

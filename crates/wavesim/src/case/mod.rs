@@ -93,6 +93,12 @@ pub struct Case {
     /// One for each argument that is not hidden, in the metadata's order.
     #[serde(default)]
     pub args: Vec<CaseArg>,
+    /// Symbols that are defined before the first line of `kernel.s`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub defsym: BTreeMap<String, i64>,
+    /// Where `.include` looks after the case's own folder.
+    #[serde(skip)]
+    pub include_paths: Vec<PathBuf>,
     /// The text of `kernel.s`.
     #[serde(skip)]
     pub source: String,
@@ -150,6 +156,8 @@ impl Case {
             workgroup,
             dynamic_lds_bytes: 0,
             args: Vec::new(),
+            defsym: BTreeMap::new(),
+            include_paths: Vec::new(),
             source: source.into(),
             files: BTreeMap::new(),
             folder: None,
@@ -241,6 +249,7 @@ impl Case {
             None => Err(io::Error::other("the case was not loaded from a folder")),
         };
         let options = ParseOptions::new().target(self.target).loader(&include);
+        let options = options.symbols(&self.defsym).include_paths(&self.include_paths);
         options.parse(&self.source).map_err(|error| CaseError::Parse(Box::new(error)))
     }
 
