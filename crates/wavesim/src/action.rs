@@ -5,11 +5,12 @@ use isa::{Label, WaitCount};
 
 use crate::{
     alu::{self, Arithmetic, number::Type, part::Field},
+    checks::global::Scope,
     lanes::LaneOp,
     matrix::{Product, Shapes},
     operands::Operands,
     registers::{EXEC, SCC, VCC},
-    transfer::{TensorMove, Transfer, reaches_device},
+    transfer::{TensorMove, Transfer, scope},
 };
 
 /// The `hwreg` id of MODE.
@@ -37,7 +38,7 @@ pub(crate) enum Action {
     Transfer(Box<Transfer>),
     Tensor(TensorMove),
     WriteBack,
-    Invalidate,
+    Invalidate(Scope),
     WriteBackAndInvalidate,
     Wait(WaitCount),
     /// Taken if scalar register `tested` is `zero` or not, or without one always.
@@ -92,6 +93,7 @@ impl Action {
             return Some(control);
         }
         Some(match opcode.class() {
+            _ if opcode.mnemonic() == "v_permlane64_b32" && lanes == 32 => Self::Nothing,
             _ if opcode.flags().intersects(moves_lanes)
                 && !opcode.mnemonic().contains("idx_gen") =>
             {
@@ -113,12 +115,10 @@ impl Action {
                 }
             }
             _ if opcode.is(OpcodeFlags::CACHE_CONTROL) => match opcode.mnemonic() {
-                _ if !reaches_device(operands) => Self::Nothing,
-                "buffer_wbl2" | "global_wb" => Self::WriteBack,
-                "buffer_inv" | "buffer_wbinvl1" | "buffer_wbinvl1_vol" | "global_inv" => {
-                    Self::Invalidate
-                }
-                "global_wbinv" => Self::WriteBackAndInvalidate,
+                "buffer_wbl2" | "global_wb" if scope(operands) == Scope::Device => Self::WriteBack,
+                "global_wbinv" if scope(operands) == Scope::Device => Self::WriteBackAndInvalidate,
+                "buffer_inv" | "buffer_wbinvl1" | "buffer_wbinvl1_vol" | "global_inv"
+                | "global_wbinv" => Self::Invalidate(scope(operands)),
                 _ => Self::Nothing,
             },
             OpcodeClass::Smem

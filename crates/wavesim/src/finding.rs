@@ -18,12 +18,16 @@ pub enum FindingKind {
     /// Two waves touched the same LDS, one to write, without a wait and a barrier between.
     LdsRace,
     /// Two workgroups touched the same memory, one to write, without release and acquire between;
-    /// or a wave used what another of its workgroup stored, without a barrier between.
+    /// or two waves of one workgroup did, without a barrier and the waits that it needs.
     GlobalRace,
     /// An uninitialised value reached an output, an address or a branch.
     Uninitialised,
     /// An access was outside its buffer, the LDS, scratch memory or the code, or wrote an input.
     OutOfBounds,
+    /// An atomic or a transposing read had an address that is no multiple of its size.
+    Misaligned,
+    /// An instruction that needs every lane ran with some of them off.
+    PartialExec,
     /// An instruction named a register that the descriptor does not declare.
     UndeclaredRegister,
     /// Waves wait for something that cannot happen.

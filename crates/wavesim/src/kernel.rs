@@ -37,6 +37,8 @@ pub(crate) struct Op {
     pub issue: Option<Issue>,
     pub hazards: Option<Profile>,
     pub undeclared: Option<Register>,
+    /// Its result is undefined unless all lanes are on, or none.
+    pub needs_full_exec: bool,
 }
 
 /// A kernel decoded for execution, which can be launched any number of times.
@@ -224,6 +226,7 @@ impl Kernel {
             issue: None,
             hazards: None,
             undeclared: None,
+            needs_full_exec: false,
         };
         let halves = std::iter::successors(instruction, |half| half.dual());
         let halves: SmallVec<[Operands; 2]> =
@@ -271,6 +274,12 @@ impl Kernel {
         let returns = first.opcode.class() != OpcodeClass::ScalarControl && !op.writes.is_empty();
         op.issue = Event::of(first.opcode, returns)
             .map(|event| self.queues.issue(event, first.processor()));
+        op.needs_full_exec = match &action {
+            Action::Transfer(transfer) => transfer.needs_full_exec(),
+            // Only CDNA5's manual asks it of matrix instructions. The others' ignore EXEC.
+            Action::Matrix(_) => first.processor() == Processor::Gfx1250,
+            _ => false,
+        };
         op.hazards = Some(self.rules.profile(&halves));
         if first.opcode.mnemonic() == "s_set_vgpr_msb" {
             *banks = first.immediate().unwrap_or(0) as u8;

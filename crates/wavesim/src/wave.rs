@@ -1,6 +1,5 @@
 //! One wave, and the execution of its instructions.
 
-use gpu_arch::Generation;
 use rustc_hash::FxHashMap;
 
 use crate::{
@@ -8,7 +7,7 @@ use crate::{
     action::Action,
     alu::Arithmetic,
     checks::{
-        global::Visibility,
+        global::{Scope, Visibility},
         hazards::{TooClose, Window},
         pending::{Early, Pending, Ticket},
     },
@@ -98,6 +97,14 @@ impl<'k> Step<'_, 'k> {
                 format!("{register} is beyond the registers that the kernel descriptor declares")
             });
         }
+        if op.needs_full_exec {
+            let (exec, all) = (self.wave.registers.exec(), self.wave.registers.all_lanes());
+            if exec != all && exec != 0 {
+                self.report(FindingKind::PartialExec, None, &|| {
+                    format!("EXEC is {exec:#x}, but this instruction needs every lane on")
+                });
+            }
+        }
         if let Some(early) = self.wave.pending.early(&op.reads, None) {
             self.report_early(early, "read");
         } else if let Some(early) = self.wave.pending.early(&op.writes, op.issue) {
@@ -161,10 +168,10 @@ impl<'k> Step<'_, 'k> {
                 }
             }
             Action::WriteBack => visibility.write_back(ticket),
-            Action::Invalidate => visibility.invalidate(),
+            Action::Invalidate(scope) => visibility.invalidate(*scope),
             Action::WriteBackAndInvalidate => {
                 visibility.write_back(ticket);
-                visibility.invalidate();
+                visibility.invalidate(Scope::Device);
             }
             Action::Wait(wait) => {
                 pending.wait(*wait);
@@ -263,8 +270,7 @@ impl<'k> Step<'_, 'k> {
         let barrier = self.wave.barriers_signalled;
         if let Some(history) = &mut self.group.lds_history {
             history.publish(self.wave.index, barrier, &self.wave.pending);
-            let in_order = self.run.kernel.processor().generation() == Generation::Gfx9;
-            self.wave.visibility.share(&mut self.group.knowledge[barrier as usize % 2], in_order);
+            self.wave.visibility.share(&mut self.group.knowledge[barrier as usize % 2]);
         }
         let first = self.group.latest_signal < barrier;
         self.group.latest_signal = self.group.latest_signal.max(barrier);
@@ -316,8 +322,9 @@ impl<'k> Step<'_, 'k> {
             let (kind, message, other) = match self.group.raced {
                 Some([read, write]) if kind == FindingKind::Uninitialised => {
                     let (effect, read) = (message(), kernel.site(index(read)));
-                    let cause = "read what another wave stored with no barrier between";
-                    (FindingKind::GlobalRace, format!("{effect}: {read} {cause}"), Some(write))
+                    let cause = "read what another wave stored";
+                    let mend = self.wave.visibility.sharing().mend();
+                    (FindingKind::GlobalRace, format!("{effect}: {read} {cause}; {mend}"), Some(write))
                 }
                 _ => (kind, message(), other),
             };

@@ -6,7 +6,7 @@ use crate::{
     FindingKind, SimError, Tracer, abi,
     alu::Results,
     checks::{
-        global::{Knowledge, Visibility},
+        global::{Knowledge, Sharing, Visibility},
         hazards::Window,
         lds::LdsHistory,
         pending::Pending,
@@ -68,7 +68,7 @@ impl<'k> Workgroup<'k> {
                 &kernel.queues,
                 if launch.checks { SCALARS + kernel.vectors } else { 0 },
             ),
-            visibility: Visibility::new(position, index, count),
+            visibility: Visibility::new(position, index, count, Sharing::of(&kernel.description.descriptor)),
             barriers_signalled: 0,
             barriers_passed: 0,
             steps: 0,

@@ -186,7 +186,8 @@ impl<'a> Decoder<'a> {
         let Self { operands, from, to, .. } = *self;
         let bytewise = matches!(family, "sad" | "sad_hi" | "msad" | "lerp");
         let type_of = |index| match (family, index) {
-            _ if bytewise => Type::U32,
+            // These pick their own parts of whole dwords.
+            _ if bytewise || family.starts_with("pack_") => Type::U32,
             ("mad", 2) => to,
             ("trig_preop", 1) => Type::Unsigned(5),
             ("ldexp", 1) => Type::Signed(from.bits().min(32)),

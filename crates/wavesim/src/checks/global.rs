@@ -1,27 +1,83 @@
-//! Ordering between workgroups' accesses to global memory, after LLVM's AMDGPU memory model.
+//! Ordering between waves' accesses to global memory, after LLVM's AMDGPU memory model.
 //!
 //! A store reaches another workgroup along a chain: it is written back (where L2 is not shared) and
 //! waited for; an atomic or coherent store then releases it; an atomic or coherent load of the same
 //! address observes the release; and an invalidation after that load has returned acquires it.
 //! Barriers pass each of these steps on to the other waves of a workgroup. Vector clocks carry the chain.
+//!
+//! Within a workgroup the chain is a barrier, with as much around it as [`Sharing`] says.
 
 use std::{collections::VecDeque, sync::Arc};
 
+use gpu_arch::Generation;
+use isa::{DescriptorField, KernelDescriptor};
 use rustc_hash::FxHashMap;
 
-use super::{
-    granules::Granules,
-    pending::{Pending, Ticket},
-};
-use crate::memory::PAGE_BYTES;
+use super::pending::{Pending, Ticket};
 
 /// The most waves in a workgroup.
 const WAVES: u32 = 32;
+
+/// The waves that see an access without the help of a cache operation.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Scope {
+    /// Those of one compute unit.
+    #[default]
+    Unit,
+    Workgroup,
+    Device,
+}
+
+/// What an access does.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// A load to vector registers.
+    #[default]
+    Load,
+    /// A load to scalar registers or to LDS, which no release waits for.
+    Fetch,
+    Store,
+    Atomic,
+}
+
+/// How the waves of one workgroup reach memory, which decides what orders them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    /// Through one cache, in order of issue.
+    InOrder,
+    /// Through one cache, in any order.
+    OneCache,
+    /// Through the caches of several compute units.
+    SeveralCaches,
+}
+
+impl Sharing {
+    pub(crate) fn of(descriptor: &KernelDescriptor) -> Self {
+        let spreading = [DescriptorField::TgSplit, DescriptorField::WorkgroupProcessorMode];
+        match descriptor.target().generation() {
+            _ if spreading.into_iter().any(|field| descriptor.enabled(field)) => Self::SeveralCaches,
+            Generation::Gfx9 => Self::InOrder,
+            _ => Self::OneCache,
+        }
+    }
+
+    /// What must stand between two waves' accesses.
+    pub(crate) fn mend(self) -> &'static str {
+        match self {
+            Self::InOrder => "put a barrier between the two",
+            Self::OneCache => "wait for the first access, and then put a barrier before the second",
+            Self::SeveralCaches => {
+                "wait for the first access, put a barrier before the second, and before a load invalidate at workgroup scope"
+            }
+        }
+    }
+}
 
 /// How far one wave's accesses, numbered from one, are known to have come.
 #[derive(Clone, Copy, Default)]
 struct Progress {
     issued: u32,
+    loaded: u32,
     stored: u32,
     written_back: u32,
 }
@@ -29,6 +85,7 @@ struct Progress {
 impl Progress {
     fn join(&mut self, other: Self) {
         self.issued = self.issued.max(other.issued);
+        self.loaded = self.loaded.max(other.loaded);
         self.stored = self.stored.max(other.stored);
         self.written_back = self.written_back.max(other.written_back);
     }
@@ -66,16 +123,40 @@ pub(crate) struct Stamp {
     /// Its number among that wave's accesses; zero for no access.
     number: u32,
     pub op: u32,
-    /// It goes past the caches that are not coherent, as atomics do.
-    coherent: bool,
-    /// It is a write of the value that was there.
-    repeats: bool,
+    pub kind: Kind,
+    scope: Scope,
 }
 
 impl Stamp {
     /// The position of its workgroup among those launched.
     pub(crate) fn workgroup(self) -> usize {
         (self.agent / WAVES) as usize
+    }
+
+    /// Its wave within that workgroup.
+    pub(crate) fn wave(self) -> usize {
+        (self.agent % WAVES) as usize
+    }
+
+    pub(super) fn exists(self) -> bool {
+        self.number != 0
+    }
+
+    pub(super) fn is_by_wave_of(self, other: Self) -> bool {
+        self.exists() && self.agent == other.agent
+    }
+
+    pub(super) fn is_by_workgroup_of(self, other: Self) -> bool {
+        self.exists() && self.workgroup() == other.workgroup()
+    }
+
+    pub(super) fn writes(self) -> bool {
+        matches!(self.kind, Kind::Store | Kind::Atomic)
+    }
+
+    /// It goes past the caches that are not coherent.
+    fn is_coherent(self) -> bool {
+        self.scope == Scope::Device
     }
 }
 
@@ -114,6 +195,11 @@ pub(crate) struct Visibility {
     knowledge: Knowledge,
     /// Unfinished stores, by number.
     stores: VecDeque<(u32, Ticket)>,
+    /// Unfinished loads, where a barrier alone does not order them.
+    loads: VecDeque<(u32, Ticket)>,
+    sharing: Sharing,
+    /// For each wave of its workgroup, the stores that it knew of when it last invalidated its cache.
+    refreshed: Vec<u32>,
     /// Unfinished write-backs, with the stores of each wave that they cover.
     write_backs: Vec<(Ticket, Vec<u32>)>,
     /// Releases that unfinished loads have read.
@@ -121,7 +207,7 @@ pub(crate) struct Visibility {
 }
 
 impl Visibility {
-    pub(crate) fn new(workgroup: usize, wave: usize, waves: usize) -> Self {
+    pub(crate) fn new(workgroup: usize, wave: usize, waves: usize, sharing: Sharing) -> Self {
         Self {
             agent: workgroup as u32 * WAVES + wave as u32,
             issued: 0,
@@ -130,6 +216,9 @@ impl Visibility {
                 ..Knowledge::default()
             },
             stores: VecDeque::new(),
+            loads: VecDeque::new(),
+            sharing,
+            refreshed: Vec::new(),
             write_backs: Vec::new(),
             arriving: Vec::new(),
         }
@@ -139,16 +228,28 @@ impl Visibility {
         (self.agent % WAVES) as usize
     }
 
-    /// Numbers a new access. A store brings its ticket.
-    pub(crate) fn stamp(&mut self, op: u32, coherent: bool, store: Option<Ticket>) -> Stamp {
+    pub(crate) fn sharing(&self) -> Sharing {
+        self.sharing
+    }
+
+    /// Numbers a new access.
+    pub(crate) fn stamp(&mut self, op: u32, kind: Kind, scope: Scope, ticket: Ticket) -> Stamp {
         self.issued += 1;
-        self.stores.extend(store.map(|ticket| (self.issued, ticket)));
-        Stamp { agent: self.agent, number: self.issued, op, coherent, repeats: false }
+        match kind {
+            Kind::Store | Kind::Atomic => self.stores.push_back((self.issued, ticket)),
+            Kind::Load if self.sharing != Sharing::InOrder => {
+                self.loads.push_back((self.issued, ticket));
+            }
+            Kind::Load | Kind::Fetch => {}
+        }
+        Stamp { agent: self.agent, number: self.issued, op, kind, scope }
     }
 
     /// Takes in whatever has finished.
     pub(crate) fn settle(&mut self, pending: &Pending) {
-        while self.stores.pop_front_if(|(_, ticket)| pending.is_finished(*ticket)).is_some() {}
+        for queue in [&mut self.stores, &mut self.loads] {
+            while queue.pop_front_if(|(_, ticket)| pending.is_finished(*ticket)).is_some() {}
+        }
         let Knowledge { siblings, observed, .. } = &mut self.knowledge;
         for (_, stored) in
             self.write_backs.extract_if(.., |(ticket, _)| pending.is_finished(*ticket))
@@ -162,9 +263,11 @@ impl Visibility {
         }
     }
 
-    /// The last of its own accesses up to which every store has finished.
-    fn stored(&self) -> u32 {
-        self.stores.front().map_or(self.issued, |(number, _)| number - 1)
+    /// The last of its own accesses up to which every load, and every store, has finished.
+    fn progress(&self) -> Progress {
+        let [loaded, stored] = [&self.loads, &self.stores]
+            .map(|queue| queue.front().map_or(self.issued, |(number, _)| number - 1));
+        Progress { issued: self.issued, loaded, stored, written_back: 0 }
     }
 
     pub(crate) fn write_back(&mut self, ticket: Ticket) {
@@ -173,8 +276,13 @@ impl Visibility {
         self.write_backs.push((ticket, stored));
     }
 
-    pub(crate) fn invalidate(&mut self) {
-        self.knowledge.acquired = self.knowledge.observed.clone();
+    pub(crate) fn invalidate(&mut self, scope: Scope) {
+        if scope >= Scope::Workgroup {
+            self.refreshed = self.knowledge.siblings.iter().map(|wave| wave.stored).collect();
+        }
+        if scope == Scope::Device {
+            self.knowledge.acquired = self.knowledge.observed.clone();
+        }
     }
 
     pub(crate) fn observe(&mut self, ticket: Ticket, released: Clock) {
@@ -183,16 +291,14 @@ impl Visibility {
         }
     }
 
-    /// Adds what it knows to a barrier's. Where a workgroup's accesses pass through one cache
-    /// `in_order`, its stores need not have finished.
-    pub(crate) fn share(&self, barrier: &mut Knowledge, in_order: bool) {
+    /// Adds what it knows to a barrier's.
+    pub(crate) fn share(&self, barrier: &mut Knowledge) {
         barrier.join(&self.knowledge);
-        let stored = if in_order { self.issued } else { self.stored() };
-        barrier.siblings[self.wave()].join(Progress {
-            issued: self.issued,
-            stored,
-            written_back: 0,
-        });
+        let mut own = self.progress();
+        if self.sharing == Sharing::InOrder {
+            own.stored = own.issued;
+        }
+        barrier.siblings[self.wave()].join(own);
     }
 
     pub(crate) fn learn(&mut self, barrier: &Knowledge) {
@@ -203,34 +309,64 @@ impl Visibility {
     pub(crate) fn release(&self) -> Clock {
         let mut clock = self.knowledge.acquired.clone();
         for (agent, &progress) in (self.agent / WAVES * WAVES..).zip(&self.knowledge.siblings) {
-            let own = Progress { issued: self.issued, stored: self.stored(), ..progress };
+            let own = Progress { written_back: progress.written_back, ..self.progress() };
             clock.raise(agent, if agent == self.agent { own } else { progress });
         }
         clock
     }
 
-    /// What keeps `earlier`, a write or else a read, from being ordered before `later`.
-    fn missing(&self, earlier: Stamp, wrote: bool, later: Stamp, reads: bool) -> Option<Missing> {
-        if earlier.number == 0 || earlier.agent == later.agent {
+    /// What keeps `earlier` from being ordered before `later`, an access of this wave that `reads`
+    /// or else writes.
+    #[inline]
+    pub(super) fn missing(&self, earlier: Stamp, later: Stamp, reads: bool) -> Option<Missing> {
+        if !earlier.exists() || earlier.agent == later.agent {
             return None;
-        } else if earlier.workgroup() == later.workgroup() {
-            let Knowledge { siblings, observed, .. } = &self.knowledge;
-            let known = [siblings[(earlier.agent % WAVES) as usize], observed.of(earlier.agent)];
-            let apart = known.iter().all(|progress| progress.issued < earlier.number);
-            return (apart && reads && !later.coherent && !earlier.repeats)
-                .then_some(Missing::Barrier);
         }
+        // Coherent accesses may serve as flags. But of two stores, either may be the one that stays.
+        let both_store = earlier.kind == Kind::Store && later.kind == Kind::Store;
+        let scope = earlier.scope.min(later.scope);
+        if earlier.workgroup() != later.workgroup() {
+            let is_flag = scope == Scope::Device && !both_store;
+            return self.missing_between_workgroups(earlier, later, reads).filter(|_| !is_flag);
+        }
+        let is_flag = match (earlier.kind, later.kind) {
+            (Kind::Atomic, Kind::Atomic) => true,
+            (_, Kind::Load | Kind::Fetch) => later.is_coherent(),
+            _ => scope == Scope::Device && !both_store,
+        };
+        (!is_flag && !self.follows_sibling(earlier, later, reads)).then_some(Missing::Barrier)
+    }
+
+    /// Whether `later` comes after `earlier`, an access by another wave of this workgroup.
+    pub(super) fn follows_sibling(&self, earlier: Stamp, later: Stamp, reads: bool) -> bool {
+        let reached = |progress: Progress| match earlier.kind {
+            _ if self.sharing == Sharing::InOrder => progress.issued,
+            Kind::Fetch => progress.issued,
+            Kind::Load => progress.loaded,
+            Kind::Store | Kind::Atomic => progress.stored,
+        };
+        let Knowledge { siblings, observed, acquired } = &self.knowledge;
+        let may_be_stale = self.sharing == Sharing::SeveralCaches
+            && reads
+            && later.kind != Kind::Atomic
+            && later.scope == Scope::Unit;
+        let (by_barrier, by_atomic) = match may_be_stale {
+            true => (self.refreshed.get(earlier.wave()).copied().unwrap_or(0), acquired),
+            false => (reached(siblings[earlier.wave()]), observed),
+        };
+        by_barrier >= earlier.number || reached(by_atomic.of(earlier.agent)) >= earlier.number
+    }
+
+    fn missing_between_workgroups(&self, earlier: Stamp, later: Stamp, reads: bool) -> Option<Missing> {
         let reached = |clock: &Clock| match clock.of(earlier.agent) {
-            progress if !wrote || earlier.coherent && !reads => progress.issued,
-            progress if earlier.coherent => progress.stored,
+            progress if !earlier.writes() || earlier.is_coherent() && !reads => progress.issued,
+            progress if earlier.is_coherent() => progress.stored,
             progress => progress.written_back,
         };
         let Knowledge { observed, acquired, .. } = &self.knowledge;
         let arriving =
             |(_, clock): &(Ticket, Clock)| clock.of(earlier.agent).issued >= earlier.number;
-        if earlier.coherent && later.coherent {
-            None
-        } else if observed.of(earlier.agent).issued < earlier.number {
+        if observed.of(earlier.agent).issued < earlier.number {
             Some(if self.arriving.iter().any(arriving) {
                 Missing::Acquire
             } else {
@@ -239,73 +375,8 @@ impl Visibility {
         } else if reached(observed) < earlier.number {
             Some(Missing::Release)
         } else {
-            (reads && !later.coherent && reached(acquired) < earlier.number)
+            (reads && !later.is_coherent() && reached(acquired) < earlier.number)
                 .then_some(Missing::Acquire)
         }
-    }
-}
-
-#[derive(Clone, Copy, Default)]
-struct Cell {
-    write: Stamp,
-    /// One read since that write: the first by another workgroup than the latest reader's.
-    read: Stamp,
-}
-
-/// The accesses to one page during one launch.
-#[derive(Default)]
-pub(crate) struct PageHistory {
-    cells: Granules<Cell>,
-    /// What has been released at each offset.
-    pub released: FxHashMap<usize, Clock>,
-}
-
-/// An earlier access that is not ordered before the current one.
-pub(crate) type Race = (Stamp, Missing);
-
-impl PageHistory {
-    #[inline]
-    pub(crate) fn read(
-        &mut self,
-        start: usize,
-        bytes: usize,
-        stamp: Stamp,
-        by: &Visibility,
-    ) -> Option<Race> {
-        let mut race = None;
-        for cell in self.cells.cells(start, bytes, PAGE_BYTES as usize) {
-            if let Some(missing) = by.missing(cell.write, true, stamp, true) {
-                race = race
-                    .filter(|(_, known)| *known != Missing::Barrier)
-                    .or(Some((cell.write, missing)));
-            }
-            if cell.read.number == 0 || cell.read.workgroup() == stamp.workgroup() {
-                cell.read = stamp;
-            }
-        }
-        race
-    }
-
-    /// A write that has not `changed` the bytes races with nothing before it.
-    #[inline]
-    pub(crate) fn write(
-        &mut self,
-        start: usize,
-        bytes: usize,
-        changed: bool,
-        stamp: Stamp,
-        by: &Visibility,
-    ) -> Option<Race> {
-        let mut race = None;
-        for cell in self.cells.cells(start, bytes, PAGE_BYTES as usize) {
-            for (earlier, wrote) in [(cell.read, false), (cell.write, true)] {
-                if let Some(missing) = by.missing(earlier, wrote, stamp, false).filter(|_| changed)
-                {
-                    race = Some((earlier, missing));
-                }
-            }
-            *cell = Cell { write: Stamp { repeats: !changed, ..stamp }, read: Stamp::default() };
-        }
-        race
     }
 }

@@ -3,5 +3,6 @@
 pub(crate) mod global;
 mod granules;
 pub(crate) mod hazards;
+pub(crate) mod history;
 pub(crate) mod lds;
 pub(crate) mod pending;

@@ -50,10 +50,10 @@ fn chunk(bytes: &[u8], at: usize) -> u128 {
 }
 
 #[inline]
-fn merge(bytes: &mut [u8], at: usize, mask: u128, new: u128) -> bool {
+fn merge(bytes: &mut [u8], at: usize, mask: u128, new: u128) -> u128 {
     let old = chunk(bytes, at);
     bytes[at..at + WIDEST].copy_from_slice(&(old & !mask | new & mask).to_le_bytes());
-    (old ^ new) & mask != 0
+    (old ^ new) & mask
 }
 
 impl Bytes {
@@ -75,9 +75,9 @@ impl Bytes {
         Data { value: chunk(&self.values, at), undefined }.map(|bits| bits & byte_mask(bytes))
     }
 
-    /// Says whether the value changed.
+    /// Returns the bits that changed.
     #[inline]
-    pub(crate) fn store(&mut self, at: usize, bytes: usize, data: Data) -> bool {
+    pub(crate) fn store(&mut self, at: usize, bytes: usize, data: Data) -> u128 {
         let mask = byte_mask(bytes);
         if data.undefined & mask != 0 {
             self.undefined.resize(self.values.len(), 0);

@@ -11,7 +11,7 @@ use std::{
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
-use crate::{SimError, checks::global::PageHistory};
+use crate::{SimError, checks::history::PageHistory};
 
 pub(crate) const PAGE_BYTES: u64 = 1024;
 const SHARDS: usize = 64;

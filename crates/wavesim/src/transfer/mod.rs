@@ -11,7 +11,7 @@ use gpu_arch::{Generation, Modifier, OpcodeClass, OpcodeFlags, OperandName, Proc
 
 pub(crate) use self::tensor::TensorMove;
 use self::{address::Addressing, atomic::Atomic};
-use crate::{checks::lds::Path, operands::Operands, registers::LANES};
+use crate::{checks::{global::Scope, lds::Path}, operands::Operands, registers::LANES};
 
 /// Where in a register a value of under 32 bits goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,6 +27,8 @@ enum Placement {
 struct Transpose {
     bits: u32,
     sources: Vec<[(u8, u8); LANES]>,
+    /// It runs in every lane, and at any address, as gfx1250's LDS forms do.
+    ignores_exec: bool,
 }
 
 /// The LDS side of a move between memory and LDS.
@@ -58,8 +60,7 @@ pub(crate) struct Transfer {
     bytes: usize,
     signed: bool,
     motion: Motion,
-    /// It is performed where all workgroups see it, as atomics are.
-    coherent: bool,
+    scope: Scope,
 }
 
 /// The bytes that a mnemonic moves for each lane, and whether they are sign-extended.
@@ -78,8 +79,18 @@ fn width(mnemonic: &str) -> Option<(usize, bool)> {
     })
 }
 
-/// Whether an access or a cache operation has the scope of the whole device, or more.
-pub(crate) fn reaches_device(operands: &Operands) -> bool {
+/// How far an access or a cache operation reaches.
+pub(crate) fn scope(operands: &Operands) -> Scope {
+    if reaches_device(operands) {
+        Scope::Device
+    } else if operands.value(Modifier::Sc0) != 0 || operands.value(Modifier::Scope) != 0 {
+        Scope::Workgroup
+    } else {
+        Scope::Unit
+    }
+}
+
+fn reaches_device(operands: &Operands) -> bool {
     let stores = operands.opcode.is(OpcodeFlags::STORE);
     let set = |key| operands.value(key) != 0;
     match operands.processor() {
@@ -136,7 +147,7 @@ impl Transfer {
             bytes,
             signed,
             motion,
-            coherent: reaches_device(operands),
+            scope: scope(operands),
         })
     }
 
@@ -146,7 +157,23 @@ impl Transfer {
             self.motion,
             Motion::Load { .. } | Motion::ScalarLoad { .. } | Motion::Atomic { to: Some(_), .. }
         );
-        returns && self.coherent && !matches!(self.addressing, Addressing::Lds { .. })
+        returns && self.scope == Scope::Device && !matches!(self.addressing, Addressing::Lds { .. })
+    }
+
+    fn transpose(&self) -> Option<&Transpose> {
+        if let Motion::Load { transpose, .. } = &self.motion { transpose.as_deref() } else { None }
+    }
+
+    /// Whether its result is undefined when some lanes are off.
+    pub(crate) fn needs_full_exec(&self) -> bool {
+        self.transpose().is_some_and(|transpose| !transpose.ignores_exec)
+    }
+
+    /// What its addresses must be multiples of. Other accesses may lie anywhere.
+    fn alignment(&self) -> u64 {
+        let in_lds = matches!(self.addressing, Addressing::Lds { .. });
+        let natural = matches!(self.motion, Motion::Atomic { .. }) || in_lds && self.needs_full_exec();
+        if natural { self.bytes.next_power_of_two() as u64 } else { 1 }
     }
 
     /// For an atomic, the first register and the number of dwords that it returns.
@@ -157,7 +184,7 @@ impl Transfer {
 
     /// Whether it can release to another workgroup.
     fn releases(&self) -> bool {
-        self.coherent
+        self.scope == Scope::Device
             && match self.motion {
                 Motion::Atomic { operation, .. } => operation.synchronises(),
                 Motion::Store { .. } => self.bytes <= 8,
@@ -247,7 +274,10 @@ impl Motion {
             };
             let sources =
                 (0..layout.elements()).map(|e| std::array::from_fn(|lane| source(lane, e)));
-            Some(Box::new(Transpose { bits: read.element_bits, sources: sources.collect() }))
+            let ignores_exec =
+                opcode.class() == OpcodeClass::Lds && processor.generation() == Generation::Gfx12;
+            let sources = sources.collect();
+            Some(Box::new(Transpose { bits: read.element_bits, sources, ignores_exec }))
         } else {
             None
         };

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     FindingKind,
     alu::number::sign_extend,
-    checks::{global::Clock, lds::Access, pending::Ticket},
+    checks::{global::{Clock, Kind}, lds::Access, pending::Ticket},
     memory::bytes::{Data, WIDEST},
     registers::{Bits, EXEC, LANES, M0, Registers, lanes_of},
     wave::Step,
@@ -87,6 +87,9 @@ impl<'k> Step<'_, 'k> {
     pub(crate) fn transfer(&mut self, transfer: &Transfer, ticket: Ticket) {
         let exec = match transfer.motion {
             Motion::ScalarLoad { .. } => 1,
+            _ if transfer.transpose().is_some_and(|transpose| transpose.ignores_exec) => {
+                self.wave.registers.all_lanes()
+            }
             _ => self.branch_on(self.wave.registers.lane_mask(EXEC), "EXEC"),
         };
         let mut visit = self.begin(transfer, ticket);
@@ -197,10 +200,14 @@ impl<'k> Step<'_, 'k> {
             history.begin(Access::new(self.wave.index as u32, self.op, ticket, path, atomic));
         }
         if !matches!(transfer.addressing, Addressing::Lds { .. }) {
-            let writes =
-                atomic || matches!(transfer.motion, Motion::Store { .. } | Motion::FromLds(_));
+            let kind = match transfer.motion {
+                Motion::Load { .. } => Kind::Load,
+                Motion::ScalarLoad { .. } | Motion::ToLds(_) => Kind::Fetch,
+                Motion::Store { .. } | Motion::FromLds(_) => Kind::Store,
+                Motion::Atomic { .. } => Kind::Atomic,
+            };
             let visibility = &mut self.wave.visibility;
-            visit.stamp = visibility.stamp(self.op, transfer.coherent, writes.then_some(ticket));
+            visit.stamp = visibility.stamp(self.op, kind, transfer.scope, ticket);
             visit.released =
                 (self.run.kernel.observes && transfer.releases()).then(|| visibility.release());
         }
@@ -217,6 +224,15 @@ impl<'k> Step<'_, 'k> {
         );
         if addresses.undefined {
             self.report_undefined_address();
+        } else if let alignment @ 2.. = transfer.alignment()
+            && let Some(lane) = lanes_of(exec).find(|&lane| {
+                addresses.in_range[lane] != 0 && !addresses.of_lane[lane].is_multiple_of(alignment)
+            })
+        {
+            let past = addresses.of_lane[lane] % alignment;
+            self.report(FindingKind::Misaligned, None, &|| {
+                format!("lane {lane}'s address must be a multiple of {alignment}, but is {past} past one")
+            });
         }
         addresses
     }

@@ -4,7 +4,8 @@ use super::atomic::Atomic;
 use crate::{
     FindingKind,
     checks::{
-        global::{Clock, Missing, Race, Stamp},
+        global::{Clock, Missing, Stamp},
+        history::Race,
         lds::{Access, Accessor},
     },
     memory::{
@@ -25,11 +26,11 @@ pub(super) enum Request {
 }
 
 impl Request {
-    /// Performs it, and returns the old contents and whether they changed.
+    /// Performs it, and returns the old contents and the bits that changed.
     #[inline(always)]
-    fn perform(self, storage: &mut Bytes, at: usize, bytes: usize) -> (Data, bool) {
+    fn perform(self, storage: &mut Bytes, at: usize, bytes: usize) -> (Data, u128) {
         match self {
-            Self::Read => (storage.load(at, bytes), false),
+            Self::Read => (storage.load(at, bytes), 0),
             Self::Write(data) => (Data::default(), storage.store(at, bytes, data)),
             Self::Modify(operation, data) => {
                 let old = storage.load(at, bytes);
@@ -96,7 +97,7 @@ impl<'k> Step<'_, 'k> {
             };
             let conflict = match request {
                 Request::Read => history.read(at, bytes, &by),
-                _ => history.write(at, bytes, changed, &by),
+                _ => history.write(at, bytes, changed != 0, &by),
             };
             if let Some(earlier) = conflict {
                 self.report_lds(earlier, at, verb);
@@ -193,14 +194,14 @@ impl<'k> Step<'_, 'k> {
                 let (old, changed) = piece.perform(&mut page.bytes, offset, range.len());
                 found = found.or(old.map(|bits| bits << (8 * range.start)));
                 page.written |= !matches!(piece, Request::Read);
-                self.group.changed_memory |= changed;
+                self.group.changed_memory |= changed != 0;
                 if !tracked {
                     return;
                 }
                 let (history, by) = (&mut page.history, &self.wave.visibility);
                 if !matches!(piece, Request::Write(_)) {
                     match history.read(offset, range.len(), visit.stamp, by) {
-                        Some((store, Missing::Barrier)) => {
+                        Some((store, Missing::Barrier)) if matches!(piece, Request::Read) => {
                             found.undefined |= byte_mask(range.len()) << (8 * range.start);
                             self.group.raced = Some([self.op, store.op]);
                         }
@@ -259,14 +260,17 @@ impl<'k> Step<'_, 'k> {
         request: Request,
         place: &dyn Fn() -> String,
     ) {
-        let [x, y, z] = self.run.workgroups[earlier.workgroup()];
+        let ([x, y, z], wave) = (self.run.workgroups[earlier.workgroup()], earlier.wave());
+        let sharing = self.wave.visibility.sharing();
         self.report(FindingKind::GlobalRace, Some(earlier.op), &|| {
+            let access = format!("this {} {}", request.verb(), place());
             let cause = match missing {
-                Missing::Synchronisation | Missing::Barrier => "no atomic orders the two",
+                Missing::Barrier => return format!("{access} in a race with wave {wave}; {}", sharing.mend()),
+                Missing::Synchronisation => "no atomic orders the two",
                 Missing::Release => "its store was not written back and waited for before the atomic that releases it",
                 Missing::Acquire => "this workgroup has not waited for its atomic and then invalidated its caches",
             };
-            format!("this {} {} in a race with workgroup {x},{y},{z}: {cause}", request.verb(), place())
+            format!("{access} in a race with workgroup {x},{y},{z}: {cause}")
         });
     }
 }

@@ -3,7 +3,7 @@
 use super::spaces::{Request, Visit};
 use crate::{
     FindingKind,
-    checks::{
+    checks::{global::{Kind, Scope},
         lds::{Access, Path},
         pending::Ticket,
     },
@@ -130,8 +130,8 @@ impl Step<'_, '_> {
                 Path::Tensor,
                 false,
             ));
-            visit.stamp =
-                self.wave.visibility.stamp(self.op, false, tensor.stores.then_some(ticket));
+            let kind = if tensor.stores { Kind::Store } else { Kind::Fetch };
+            visit.stamp = self.wave.visibility.stamp(self.op, kind, Scope::Unit, ticket);
         }
         let mut done = 0;
         while done < bytes {

@@ -56,7 +56,7 @@ impl Step<'_, '_> {
         for lane in lanes_of(exec) {
             let at = place(lane);
             let earlier = if WRITES {
-                let changed = lds.store(at, bytes, lanes[lane]);
+                let changed = lds.store(at, bytes, lanes[lane]) != 0;
                 history.as_mut().and_then(|history| history.write(at, bytes, changed, &by))
             } else {
                 lanes[lane] = lds.load(at, bytes);

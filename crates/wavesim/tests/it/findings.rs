@@ -7,7 +7,7 @@ use crate::{FIRST_LINE, run, try_run};
 /// With `right` in place of the `?`, `body` is clean; with each of `wrong`, it has only this finding.
 #[track_caller]
 fn judge(target: &str, body: &str, right: &str, wrong: &[&str], kind: FindingKind) {
-    let threads = if matches!(kind, LdsRace | Deadlock) { 128 } else { 32 };
+    let threads = if matches!(kind, LdsRace | Deadlock | Misaligned | PartialExec) { 128 } else { 32 };
     run(target, &body.replace('?', right), threads).clean();
     for wrong in wrong {
         let mut kinds = run(target, &body.replace('?', wrong), threads).kinds();
@@ -208,5 +208,29 @@ fn endless_loops_and_traps_end_the_run_even_without_checks() {
     for (body, kind) in [("again: s_branch again", StepLimit), ("s_trap 2", Trap)] {
         let ran = try_run("gfx942", body, [3, 64], &|launch| launch.step_limit(1000).checks(false));
         assert_eq!(ran.unwrap().kinds(), [kind]);
+    }
+}
+
+#[test]
+fn atomics_and_transposing_reads_need_aligned_addresses() {
+    let at_zero = |access| format!("v_mov_b32 v2, 0 | v_mov_b32 v3, 0 | {access} offset:?");
+    for access in [
+        "ds_read_b64_tr_b16 v[4:5], v2",
+        "ds_read_b64_tr_b8 v[4:5], v2",
+        "ds_add_u64 v2, v[2:3]",
+        "global_atomic_add_x2 v2, v[2:3], s[6:7]",
+    ] {
+        judge("gfx950", &at_zero(access), "8", &["2", "4"], Misaligned);
+    }
+}
+
+#[test]
+fn transposing_reads_and_wmmas_need_every_lane() {
+    let body = "v_mov_b32 v2, 0 | s_mov_b64 exec, ? | ds_read_b64_tr_b16 v[4:5], v2";
+    judge("gfx950", body, "-1", &["1", "-2"], PartialExec);
+    for operation in
+        ["global_load_tr16_b128 v[4:7], v1, s[4:5]", "v_wmma_f32_16x16x32_f16 v[8:15], v[16:23], v[16:23], 0"]
+    {
+        judge("gfx1250", &format!("s_mov_b32 exec_lo, ? | {operation}"), "-1", &["1"], PartialExec);
     }
 }

@@ -245,3 +245,28 @@ fn on_gfx1250_a_far_lds_address_switches_its_lane_off() {
     assert_eq!(kinds("0x7fffffff"), []);
     assert_eq!(kinds("-4"), [wavesim::FindingKind::OutOfBounds; 2]);
 }
+
+#[test]
+fn scalar_packs_pick_either_half_of_each_source() {
+    for (halves, packed) in
+        [("ll", 0x4444_2222), ("lh", 0x3333_2222), ("hl", 0x4444_1111), ("hh", 0x3333_1111)]
+    {
+        let body = format!(
+            "s_mov_b32 s8, 0x11112222 | s_pack_{halves}_b32_b16 s8, s8, 0x33334444 | v_mov_b32 v2, s8"
+        );
+        assert_eq!(v2("gfx1201", &body)[0], packed, "{halves}");
+    }
+}
+
+#[test]
+fn permlane64_does_nothing_in_a_wave_of_32() {
+    assert_eq!(v2("gfx1201", "v_mov_b32 v2, 7 | v_permlane64_b32 v2, v0")[..32], [7; 32]);
+}
+
+#[test]
+fn transposing_lds_reads_of_gfx1250_ignore_exec() {
+    // Lane 1's first dword is element 1 of lanes 0 and 1.
+    let body = "v_lshlrev_b32 v3, 4, v0 | v_lshlrev_b32 v4, 16, v0 | ds_store_b32 v3, v4 | s_mov_b32 exec_lo, 1
+        ds_load_tr16_b128 v[4:7], v3 | s_mov_b32 exec_lo, -1 | s_wait_dscnt 0 | v_mov_b32 v2, v4";
+    assert_eq!(v2("gfx1250", body)[1], 1 << 16);
+}

@@ -1,6 +1,6 @@
 //! Data that passes between workgroups, with the sequences that clang emits for agent scope.
 
-use wavesim::{FindingKind::*, Order};
+use wavesim::{FindingKind, FindingKind::*, Order};
 
 use crate::try_run;
 
@@ -91,16 +91,18 @@ fn barriers_let_one_wave_release_and_acquire_for_all() {
 
 #[test]
 fn unordered_writes_race_unless_they_agree() {
-    let run = |value| {
+    let run = |target, value| {
         try_run(
-            "gfx942",
+            target,
             &format!("v_add_u32 v2, {value}, v0 | global_store_dword v1, v2, s[6:7]"),
             [2, 64],
             &|l| l,
         )
     };
-    assert_eq!(run("s2").unwrap().kinds(), [GlobalRace]);
-    assert_eq!(run("7").unwrap().clean()[1], 8);
+    for target in ["gfx90a", "gfx942"] {
+        assert_eq!(run(target, "s2").unwrap().kinds(), [GlobalRace]);
+        assert_eq!(run(target, "7").unwrap().clean()[1], 8);
+    }
 }
 
 /// Each workgroup spins until the counter equals `turn`, then adds one to it.
@@ -149,4 +151,64 @@ fn waves_of_one_workgroup_pass_data_through_memory_only_across_a_barrier() {
     assert_eq!(exchange("s_barrier", "v4").clean()[128..130], [65, 66]);
     assert_eq!(exchange("", "v4").kinds(), [GlobalRace]);
     assert_eq!(exchange("", "v0").kinds(), [], "a value that is not used does no harm");
+}
+
+/// Two waves aim at the same 32 dwords, through `v3`. Wave `early` runs `first`, and the other
+/// `second`. `v2` holds the wave's number plus one.
+fn two_waves(target: &str, early: u32, first: &str, between: &str, second: &str) -> Vec<FindingKind> {
+    let shift = if target.starts_with("gfx9") { 6 } else { 5 };
+    let body = format!(
+        "v_and_b32 v3, 124, v1 | v_lshrrev_b32 v2, {shift}, v0 | s_nop 0 | v_readfirstlane_b32 s8, v2
+        v_add3_u32 v2, v2, 1, 0 | s_cmp_eq_u32 s8, {early} | s_cbranch_scc0 on | {first}
+        on: {between} | s_cbranch_scc1 over | {second} | over:"
+    );
+    crate::run(target, &body, 2 << shift).kinds()
+}
+
+const STORE: &str = "global_store_dword v3, v2, s[6:7]";
+
+#[test]
+fn waves_of_one_workgroup_race_whichever_the_simulator_runs_first() {
+    let copy = "global_load_dword v4, v3, s[6:7] | s_waitcnt vmcnt(0) | global_store_dword v3, v4, s[6:7] offset:512";
+    let add = "global_atomic_add v3, v2, s[6:7]";
+    for (first, second) in [(STORE, STORE), (STORE, copy), (copy, STORE), (STORE, add)] {
+        for early in [0, 1] {
+            assert_eq!(two_waves("gfx942", early, first, "", second), [GlobalRace], "{first}");
+            assert_eq!(two_waves("gfx942", early, first, "s_barrier", second), []);
+        }
+    }
+    assert_eq!(two_waves("gfx942", 0, add, "", add), []);
+    for target in ["gfx908", "gfx90a", "gfx1201", "gfx1250"] {
+        assert_eq!(two_waves(target, 0, STORE, "", STORE), [GlobalRace], "{target}");
+    }
+}
+
+#[test]
+fn waves_may_store_the_same_value_but_not_then_another() {
+    let store = |value| format!("v_mov_b32 v4, {value} | global_store_dword v3, v4, s[6:7]");
+    for early in [0, 1] {
+        let race = |first: &str, second: &str| two_waves("gfx942", early, first, "", second);
+        assert_eq!(race(&store(5), &store(5)), []);
+        assert_eq!(race(&store(5), &format!("{} | {}", store(5), store(7))), [GlobalRace]);
+        // The buffer starts as zeros, so only one of these changes it.
+        assert_eq!(race(&store(0), &store(7)), [GlobalRace]);
+    }
+}
+
+/// The sequences are those of LLVM's memory model, for a release and an acquire at workgroup scope.
+#[test]
+fn a_barrier_on_gfx12_needs_its_waits_and_in_wgp_mode_an_invalidation() {
+    let barrier = |before, after| format!("{before} | s_barrier_signal -1 | s_barrier_wait -1 | {after}");
+    let load = "global_load_b32 v4, v3, s[6:7]";
+    let copy = format!("{load} | s_wait_loadcnt 0 | global_store_b32 v3, v4, s[6:7] offset:512");
+    for target in ["gfx1201", "gfx1250"] {
+        for (first, wait) in [(STORE, "s_wait_storecnt 0"), (load, "s_wait_loadcnt 0")] {
+            assert_eq!(two_waves(target, 0, first, &barrier(wait, ""), STORE), []);
+            assert_eq!(two_waves(target, 0, first, &barrier("", ""), STORE), [GlobalRace]);
+        }
+    }
+    let read = |target, after| two_waves(target, 0, STORE, &barrier("s_wait_storecnt 0", after), &copy);
+    assert_eq!(read("gfx1201", "global_inv scope:SCOPE_SE"), []);
+    assert_eq!(read("gfx1201", ""), [GlobalRace]);
+    assert_eq!(read("gfx1250", ""), []);
 }
