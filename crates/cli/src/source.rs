@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use wavesmith::{
     Target, code_object,
+    gpu_arch::NamedTarget,
     isa::{self, Module, ParseOptions},
 };
 
@@ -17,9 +18,9 @@ use crate::files;
 /// The options of every command that reads a user's kernel.
 #[derive(Default, clap::Args)]
 pub(crate) struct Source {
-    /// The GPU, for a file that names none
+    /// The GPU, for a file that names none or holds code for several
     #[arg(long)]
-    pub(crate) arch: Option<Target>,
+    pub(crate) arch: Option<NamedTarget>,
     /// Define a symbol before the first line, as llvm-mc does; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = isa::parse_definition)]
     defsym: Vec<(String, i64)>,
@@ -36,7 +37,7 @@ fn folder(text: &str) -> Result<PathBuf> {
 impl Source {
     /// For a file that must be for `target`.
     pub(crate) fn for_target(target: Target) -> Self {
-        Self { arch: Some(target), ..Self::default() }
+        Self { arch: Some(target.into()), ..Self::default() }
     }
 
     /// The symbols defined. Of two with one name, the later counts.
@@ -48,13 +49,16 @@ impl Source {
     pub(crate) fn module(&self, path: &Path, bytes: &[u8]) -> Result<Module> {
         let name = || path.display().to_string();
         if code_object::is_binary(bytes) {
-            let module = code_object::read(bytes).with_context(name)?;
-            let (found, asked) =
-                (module.target.processor(), self.arch.unwrap_or(module.target).processor());
-            ensure!(found == asked, "{} is for {found}, not {asked}", name());
-            return Ok(module);
+            let processor = self.arch.map(|arch| arch.target.processor());
+            return code_object::read_for(bytes, processor).with_context(name);
         }
         self.with_options(path, |options| options.parse(&files::decode(bytes))).with_context(name)
+    }
+
+    /// The programs in the assembly at `path`, with their words and numbers as they are written.
+    pub(crate) fn as_written(&self, path: &Path, bytes: &[u8]) -> Result<Module> {
+        self.with_options(path, |options| options.lift(|_| {}).parse(&files::decode(bytes)))
+            .with_context(|| path.display().to_string())
     }
 
     /// Calls `read` with the options for parsing the assembly at `path`.
@@ -65,7 +69,7 @@ impl Source {
                 .map_err(|error| error.downcast().unwrap_or_else(io::Error::other))
         };
         let symbols = self.symbols();
-        let options = ParseOptions::new().target(self.arch).symbols(&symbols);
+        let options = ParseOptions::new().named_target(self.arch).symbols(&symbols).lift(code_object::lift);
         read(options.loader(&load).include_paths(&self.include))
     }
 }

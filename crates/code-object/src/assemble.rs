@@ -3,7 +3,8 @@
 use isa::{Directive, Instruction, Label, Opcode, Program};
 
 use crate::instruction::{Encoded, Encoder, Machine, Refusal, encode};
-use crate::{InstructionError, MAX_CODE_BYTES, WriteError, relay};
+use crate::symbols::{self, Place};
+use crate::{InstructionError, MAX_CODE_BYTES, Misfit, WriteError, relay};
 
 /// `s_nop 0`, alike on every processor.
 pub(crate) const S_NOP: u32 = 0xbf80_0000;
@@ -28,22 +29,32 @@ pub(crate) struct Branch {
 
 /// Encoded instructions, before branches are resolved.
 pub(crate) struct Draft {
-    code: Code,
+    pub(crate) code: Code,
     /// The first byte of each of the program's instructions.
     pub(crate) starts: Vec<u32>,
     labels: Vec<Option<usize>>,
     pub(crate) branches: Vec<Branch>,
+    /// The operations that name symbols, by their index among the program's instructions.
+    pub(crate) symbolic: Vec<(usize, Place)>,
 }
 
 pub(crate) fn assemble(program: &Program) -> Result<Code, WriteError> {
     let mut draft = Draft::new(program)?;
     if !draft.resolve() {
-        draft = Draft::new(&relay::with_relays(program, &draft)?)?;
+        let relayed = relay::with_relays(program, &draft)?;
+        draft = Draft::new(&relayed)?;
         if !draft.resolve() {
             return Err(WriteError::TooManyLongBranches);
         }
+        draft.fill_in_symbols(&relayed)?;
+    } else {
+        draft.fill_in_symbols(program)?;
     }
     Ok(draft.code)
+}
+
+fn label_name(program: &Program, label: Label) -> String {
+    program.labels.name(label).map_or_else(|| format!("#{}", label.index()), str::to_owned)
 }
 
 /// Appends copies of `word` until the length is a multiple of `alignment`.
@@ -54,15 +65,27 @@ pub(crate) fn pad(bytes: &mut Vec<u8>, alignment: usize, word: u32) {
 
 impl Draft {
     pub(crate) fn new(program: &Program) -> Result<Self, WriteError> {
-        let machine = Machine { processor: program.processor(), wave_size: program.wave_size() };
+        let draft = Self::lay_out(program, Err)?;
+        let is_undefined =
+            |branch: &&Branch| draft.labels.get(branch.label.index()).is_none_or(Option::is_none);
+        match draft.branches.iter().find(is_undefined) {
+            Some(branch) => Err(WriteError::UndefinedLabel(label_name(program, branch.label))),
+            None => Ok(draft),
+        }
+    }
+
+    /// Encodes the instructions. `recover` may give bytes for one that has no encoding.
+    pub(crate) fn lay_out(
+        program: &Program,
+        recover: fn(WriteError) -> Result<&'static [u8], WriteError>,
+    ) -> Result<Self, WriteError> {
+        let machine = Machine::of(program);
         let (mut encoder, count) = (Encoder::new(machine), program.instructions.len());
         let code = Code { bytes: Vec::with_capacity(8 * count + 16), alignment: KERNEL_ALIGNMENT };
         let labels = vec![None; program.labels.len()];
         let mut draft =
-            Self { code, starts: Vec::with_capacity(count), labels, branches: Vec::new() };
-        let name = |label: Label| {
-            program.labels.name(label).map_or_else(|| format!("#{}", label.index()), str::to_owned)
-        };
+            Self { code, starts: Vec::with_capacity(count), labels, branches: Vec::new(), symbolic: Vec::new() };
+        let name = |label| label_name(program, label);
         for (index, instruction) in program.instructions.iter().enumerate() {
             let start = draft.code.bytes.len();
             draft.starts.push(start as u32);
@@ -83,7 +106,17 @@ impl Draft {
                     draft.operation(program, &attached, |op| encode(machine, op, &attached))?;
                 }
             }
-            draft.operation(program, instruction, |opcode| encoder.encode(opcode, instruction))?;
+            let start = draft.code.bytes.len();
+            let stand_in = symbols::stand_in(machine, instruction);
+            let encoded = draft.operation(program, instruction, |opcode| match &stand_in {
+                Some(stand_in) => encode(machine, opcode, stand_in),
+                None => encoder.encode(opcode, instruction),
+            });
+            if let Err(error) = encoded {
+                draft.code.bytes.extend(recover(error)?);
+            } else if stand_in.is_some() {
+                draft.symbolic.push((index, Place { start, end: draft.code.bytes.len() }));
+            }
             if let Some(label) = instruction.branch_target() {
                 draft.branches.push(Branch { index, end: draft.code.bytes.len(), label });
             }
@@ -91,12 +124,36 @@ impl Draft {
                 return Err(WriteError::TooLong);
             }
         }
-        let is_undefined =
-            |branch: &&Branch| draft.labels.get(branch.label.index()).is_none_or(Option::is_none);
-        match draft.branches.iter().find(is_undefined) {
-            Some(branch) => Err(WriteError::UndefinedLabel(name(branch.label))),
-            None => Ok(draft),
+        Ok(draft)
+    }
+
+    /// The byte that a label of the program, or its own name, stands for.
+    fn offset_of(&self, program: &Program, name: &str) -> Option<usize> {
+        let label = program.labels.get(name).and_then(|label| *self.labels.get(label.index())?);
+        label.or((program.name() == Some(name)).then_some(0))
+    }
+
+    /// Encodes the operations that name symbols again, with their values.
+    fn fill_in_symbols(&mut self, program: &Program) -> Result<(), WriteError> {
+        let machine = Machine::of(program);
+        for (index, place) in std::mem::take(&mut self.symbolic) {
+            let instruction = &program.instructions[index];
+            let mut address = |name: &str, reference| match reference {
+                symbols::Reference::Direct => Some(self.offset_of(program, name)? as u64),
+                symbols::Reference::ThroughTable => None,
+            };
+            let resolved = symbols::resolve(program, instruction, place, &mut address);
+            let end = self.code.bytes.len();
+            self.operation(program, instruction, |opcode| {
+                encode(machine, opcode, &resolved.ok_or(Misfit::Unresolved)?)
+            })?;
+            let encoded = self.code.bytes.split_off(end);
+            if encoded.len() != place.end - place.start {
+                return self.operation(program, instruction, |_| Err(Misfit::Constant.into()));
+            }
+            self.code.bytes[place.start..place.end].copy_from_slice(&encoded);
         }
+        Ok(())
     }
 
     fn directive(&mut self, directive: &Directive) -> Result<(), WriteError> {
@@ -149,7 +206,7 @@ impl Draft {
 
     /// The byte that a branch leads to.
     pub(crate) fn destination(&self, branch: &Branch) -> usize {
-        self.labels[branch.label.index()].unwrap_or_default()
+        self.labels.get(branch.label.index()).copied().flatten().unwrap_or_default()
     }
 
     /// Fills in the branches' offsets, and tells whether all of them fit.

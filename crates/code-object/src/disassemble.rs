@@ -1,58 +1,60 @@
 //! A program from machine code: instructions decoded, and branch targets labelled.
 
-use std::collections::BTreeMap;
-
-use gpu_arch::{OperandKinds, Target};
-use isa::{Instruction, Program};
+use isa::{Directive, Instruction, Program};
 
 use crate::instruction::{Decoder, Machine};
-use crate::{MAX_CODE_BYTES, ReadError};
+use crate::lift::{label_distances, lacks_label};
+use crate::{CodeLayout, MAX_CODE_BYTES, ReadError};
 
-pub(crate) fn disassemble(
-    decoder: &Decoder,
-    target: Target,
-    wave_size: u32,
-    code: &[u8],
-) -> Result<Program, ReadError> {
+/// The instructions in `code` with their offsets. Each dword of one that cannot be decoded is a
+/// [`Directive::Words`], and so are the last bytes, filled with zeros, if they are no whole dword.
+pub(crate) fn instructions(machine: Machine, code: &[u8]) -> impl Iterator<Item = (usize, Instruction)> {
+    let (mut offset, mut unknown_until) = (0, 0);
+    std::iter::from_fn(move || {
+        let rest = code.get(offset..).filter(|rest| !rest.is_empty())?;
+        let decoder = Decoder::of(machine.processor);
+        let decoded = if offset < unknown_until { None } else { decoder.decode(machine, rest) };
+        let (instruction, bytes) = decoded.unwrap_or_else(|| {
+            let value = rest.iter().take(4).rfold(0, |dword, &byte| dword << 8 | u32::from(byte));
+            if offset >= unknown_until {
+                unknown_until = offset + decoder.size_of_unknown(value);
+            }
+            (Instruction::directive(Directive::Words { value, count: 1 }), 4)
+        });
+        offset += bytes;
+        Some((offset - bytes, instruction))
+    })
+}
+
+/// Appends the instructions in `code` to `program`, which holds at most a label, and gives their
+/// layout. Branch targets are still numbers.
+pub(crate) fn decode_into(program: &mut Program, code: &[u8]) -> Result<CodeLayout, ReadError> {
     if code.len() > MAX_CODE_BYTES {
         return Err(ReadError::TooLong);
     }
-    let machine = Machine { processor: target.processor(), wave_size };
-    let mut program = Program::new(target);
-    // By destination: its label, and a branch that leads there.
-    let mut destinations = BTreeMap::new();
-    let (mut decoded, mut offset) = (Vec::new(), 0);
-    while offset < code.len() {
-        let rest = &code[offset..];
-        let (mut instruction, bytes) = decoder.decode(machine, rest).ok_or_else(|| {
-            let dword =
-                rest.iter().take(4).rev().fold(0, |dword, &byte| dword << 8 | u32::from(byte));
-            ReadError::Instruction { processor: machine.processor, offset, dword }
-        })?;
-        let last = instruction.opcode().and_then(|opcode| opcode.operands().last());
-        if last.is_some_and(|last| last.kinds == OperandKinds::LABEL)
-            && let Some(operand) = instruction.operands_mut().last_mut()
-        {
-            let distance = 4 * operand.int().unwrap_or(0) as isize;
-            let to =
-                (offset + bytes).checked_add_signed(distance).ok_or(ReadError::Branch(offset))?;
-            let labelled = || (program.labels.intern(&format!(".L{to:x}")), offset);
-            *operand = destinations.entry(to).or_insert_with(labelled).0.into();
-        }
-        decoded.push((offset, instruction));
-        offset += bytes;
-    }
-
-    program.instructions.reserve(decoded.len() + destinations.len());
-    let mut label_at =
-        |offset| destinations.remove(&offset).map(|(label, _)| Instruction::label(label));
-    for (offset, instruction) in decoded {
-        program.instructions.extend(label_at(offset));
+    let mut starts = vec![0; program.instructions.len()];
+    for (offset, instruction) in instructions(Machine::of(program), code) {
+        starts.push(offset as u32);
         program.instructions.push(instruction);
     }
-    program.instructions.extend(label_at(code.len()));
-    match destinations.values().next() {
-        Some(&(_, branch)) => Err(ReadError::Branch(branch)),
-        None => Ok(program),
+    starts.push(code.len() as u32);
+    Ok(CodeLayout::decoded(starts))
+}
+
+/// Fills the empty `program` with `code`, all of which must be instructions that branch only within it.
+pub(crate) fn disassemble(mut program: Program, code: &[u8]) -> Result<Program, ReadError> {
+    let layout = decode_into(&mut program, code)?;
+    for (position, instruction) in program.instructions.iter().enumerate() {
+        let offset = layout.offset(position) as usize;
+        if let Some(&Directive::Words { value: dword, .. }) = instruction.attached_directive() {
+            return Err(ReadError::Instruction { processor: program.processor(), offset, dword });
+        }
+        let dwords = instruction.operands().last().and_then(|target| target.int());
+        if let Some(dwords) = dwords.filter(|_| lacks_label(instruction)) {
+            let to = layout.offset(position + 1).wrapping_add_signed(4 * dwords);
+            layout.position(&program, to).ok_or(ReadError::Branch(offset))?;
+        }
     }
+    label_distances(&mut program, &layout);
+    Ok(program)
 }

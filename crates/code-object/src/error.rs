@@ -81,11 +81,17 @@ pub enum ReadError {
     /// The bytes are not an ELF file for AMD GPUs under HSA.
     #[error("not an AMDGPU HSA code object")]
     NotACodeObject,
-    /// The bytes are a bundle of code objects, as `hipcc --genco` writes.
-    #[error(
-        "this is an offload bundle; take a code object out with clang-offload-bundler --unbundle"
-    )]
-    Bundle,
+    /// A bundle holds code objects for these targets, and none of them was asked for.
+    #[error("this bundle holds code for {0}; name one of them (--arch)")]
+    Bundle(String),
+    /// The code object is for another processor than was asked for.
+    #[error("the code object is for {found}, not {asked}")]
+    OtherProcessor {
+        /// Its own processor.
+        found: Processor,
+        /// The one asked for.
+        asked: Processor,
+    },
     /// The code object has a version other than 4, 5 or 6.
     #[error("code object version {0} is not supported; compile with -mcode-object-version=5")]
     Version(u32),

@@ -16,18 +16,26 @@
 //! ```
 
 mod assemble;
+mod bundle;
 mod descriptor;
 mod disassemble;
 mod elf;
 mod error;
 mod instruction;
+mod jumps;
+mod layout;
+mod lift;
 mod relay;
+mod symbols;
 
 pub use error::{InstructionError, ReadError, WriteError};
-use gpu_arch::Target;
+use gpu_arch::{Processor, Target};
 pub use instruction::Misfit;
 pub use isa;
 use isa::{Module, Program};
+pub use layout::CodeLayout;
+pub use lift::lift;
+pub use symbols::Reference;
 
 /// The most machine code that is written or read. The largest real kernels have under 1 MiB.
 pub const MAX_CODE_BYTES: usize = 16 << 20;
@@ -56,28 +64,7 @@ pub fn with_relays(program: &Program) -> Result<Option<Program>, WriteError> {
 /// # Errors
 /// If the bytes are not all instructions, or a branch leads out of them.
 pub fn decode(target: Target, code: &[u8]) -> Result<Program, ReadError> {
-    Disassembler::new(target).decode(code)
-}
-
-/// Decodes many pieces of machine code for one target, sharing the index of its opcodes.
-pub struct Disassembler {
-    target: Target,
-    decoder: instruction::Decoder,
-}
-
-impl Disassembler {
-    /// Indexes the target's opcodes.
-    pub fn new(target: Target) -> Self {
-        Self { target, decoder: instruction::Decoder::new(target.processor()) }
-    }
-
-    /// As [`decode`].
-    ///
-    /// # Errors
-    /// As [`decode`].
-    pub fn decode(&self, code: &[u8]) -> Result<Program, ReadError> {
-        disassemble::disassemble(&self.decoder, self.target, self.target.limits().wave_size, code)
-    }
+    disassemble::disassemble(Program::new(target), code)
 }
 
 /// A loadable code object, version 5, that holds one kernel.
@@ -85,7 +72,7 @@ impl Disassembler {
 /// # Errors
 /// As [`encode`], or if the program has no valid kernel description.
 pub fn write(program: &Program) -> Result<Vec<u8>, WriteError> {
-    elf::write(program.target, &[program])
+    elf::write(program.target.into(), &[program])
 }
 
 /// A loadable code object that holds all of a module's kernels.
@@ -97,19 +84,31 @@ pub fn write_module(module: &Module) -> Result<Vec<u8>, WriteError> {
         program.kernel.is_some()
             || program.instructions.iter().any(|instruction| instruction.opcode().is_some())
     };
-    elf::write(module.target, &module.programs.iter().filter(matters).collect::<Vec<_>>())
+    elf::write(module.named_target(), &module.programs.iter().filter(matters).collect::<Vec<_>>())
 }
 
-/// The kernels of a code object of version 4 to 6, linked or not. It holds no launch rules, and
-/// register counts come back rounded up to what the hardware grants.
+/// The kernels of a code object of version 4 to 6, linked or not, or of a bundle of one. It holds no
+/// launch rules, and register counts come back rounded up to what the hardware grants. The programs are
+/// as [`lift`] leaves them.
 ///
 /// # Errors
-/// If the bytes are not a whole code object for a supported processor, or hold unknown code.
+/// If the bytes are not a whole code object for a supported processor.
 pub fn read(bytes: &[u8]) -> Result<Module, ReadError> {
-    elf::read(bytes)
+    read_for(bytes, None)
+}
+
+/// As [`read`], taking `processor`'s code object out of a bundle, and reading generic code as its.
+///
+/// # Errors
+/// As [`read`], or if there is no code for `processor`.
+pub fn read_for(bytes: &[u8], processor: Option<Processor>) -> Result<Module, ReadError> {
+    if bundle::is_bundle(bytes) {
+        return elf::read(bundle::unbundle(&bundle::decompress(bytes)?, processor)?, processor);
+    }
+    elf::read(bytes, processor)
 }
 
 /// Whether `bytes` start as a code object or a bundle of them does, rather than as text.
 pub fn is_binary(bytes: &[u8]) -> bool {
-    bytes.starts_with(&object::elf::ELFMAG) || elf::is_bundle(bytes)
+    bytes.starts_with(&object::elf::ELFMAG) || bundle::is_bundle(bytes)
 }

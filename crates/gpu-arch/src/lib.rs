@@ -9,6 +9,7 @@
 //! # Ok::<(), gpu_arch::TargetError>(())
 //! ```
 
+mod alias;
 mod buffer_descriptor;
 mod codec;
 #[cfg(feature = "opcodes")]
@@ -27,6 +28,7 @@ mod products;
 mod target;
 mod timing;
 
+pub use alias::{NamedTarget, TargetAlias};
 pub use buffer_descriptor::{BufferDescriptorFormat, BufferField};
 pub use codec::Codec;
 #[cfg(feature = "opcodes")]

@@ -43,8 +43,9 @@ pub struct Loop {
 
 /// A program's blocks, in program order. Block 0 is the entry.
 ///
-/// A call continues with the next instruction. A jump through a register goes to the label whose
-/// address its block takes, as in a compiler's long branch, and otherwise leaves the program.
+/// A call continues with the next instruction. A jump through a register goes to its
+/// [known targets](Instruction::jump_targets), or else to the label whose address its block takes, as
+/// in a compiler's long branch. Otherwise it leaves the program.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ControlFlowGraph {
     blocks: Vec<Block>,
@@ -68,13 +69,15 @@ impl ControlFlowGraph {
             let code = &program.instructions[graph.blocks[from].instructions.clone()];
             let Some(last) = code.last() else { continue };
             let jumps = transfers_control(last) && !last.is(OpcodeFlags::END);
-            let label =
-                last.branch_target().or_else(|| address_taken(code, program).filter(|_| jumps));
-            let target = label.and_then(|label| *positions.get(label.index())?);
+            let is_unknown = jumps && last.jump_targets().is_empty();
+            let label = last.branch_target().or_else(|| is_unknown.then(|| address_taken(code, program))?);
+            let labels = label.iter().chain(last.jump_targets());
+            let targets = labels.filter_map(|label| *positions.get(label.index())?);
+            let targets: SmallVec<[usize; 2]> = targets.map(|index| graph.block_of(index)).collect();
             let is_call = last.class() == Some(OpcodeClass::Branch) && !last.dsts().is_empty();
             let falls = !transfers_control(last) || last.is(OpcodeFlags::CONDITIONAL) || is_call;
             let next = (falls && from + 1 < graph.blocks.len()).then_some(from + 1);
-            for to in target.map(|index| graph.block_of(index)).into_iter().chain(next) {
+            for to in targets.into_iter().chain(next) {
                 if !graph.blocks[from].successors.contains(&to) {
                     graph.blocks[from].successors.push(to);
                     graph.blocks[to].predecessors.push(from);

@@ -54,7 +54,7 @@ pub use launch::{
 };
 pub use metadata::Metadata;
 pub use operand::{Half, Operand, Value};
-pub use parse::{ParseError, ParseErrorKind, ParseOptions, parse, parse_definition};
+pub use parse::{ParseError, ParseErrorKind, ParseOptions, evaluate, parse, parse_definition};
 pub use print::Verbosity;
 pub use program::{Module, Program, StaticData};
 pub use register::{Register, RegisterKind, VirtualRegister};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpu_arch::{Generation, Target};
+use gpu_arch::{Generation, NamedTarget};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -97,7 +97,7 @@ impl PartialEq for Listed {
 
 impl Metadata {
     /// The metadata of these kernels.
-    pub fn new(target: Target, kernels: &[&KernelDescription]) -> Self {
+    pub fn new(target: NamedTarget, kernels: &[&KernelDescription]) -> Self {
         Self {
             kernels: kernels.iter().map(|kernel| KernelMetadata::new(kernel)).collect(),
             target: format!("{TRIPLE}{target}"),

@@ -64,6 +64,7 @@ const ABS: u8 = 2;
 const SEXT: u8 = 4;
 const INOUT: u8 = 8;
 const LITERAL: u8 = 16;
+const WIDE: u8 = 32;
 
 impl Operand {
     /// `off`.
@@ -177,6 +178,11 @@ impl Operand {
         Self { flags: self.flags | LITERAL, ..self }
     }
 
+    /// An integer encoded as a 64-bit literal even if fewer bits hold it: `lit64(1)`.
+    pub const fn wide_literal(self) -> Self {
+        Self { flags: self.flags | LITERAL | WIDE, ..self }
+    }
+
     /// One half of the register.
     pub const fn with_half(self, half: Half) -> Self {
         Self { half: Some(half), ..self }
@@ -211,6 +217,11 @@ impl Operand {
     /// Whether it must be encoded as a literal.
     pub const fn is_literal(self) -> bool {
         self.flags & LITERAL != 0
+    }
+
+    /// Whether it must be encoded as a 64-bit literal.
+    pub const fn is_wide_literal(self) -> bool {
+        self.flags & WIDE != 0
     }
 
     /// The half of the register that it names, if not all of it.

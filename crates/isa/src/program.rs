@@ -1,6 +1,6 @@
 //! Programs and modules.
 
-use gpu_arch::{Processor, Target};
+use gpu_arch::{NamedTarget, Processor, Target, TargetAlias};
 
 use crate::{Instruction, KernelDescription, Labels};
 
@@ -69,9 +69,11 @@ impl Program {
 pub struct Module {
     /// What they run on.
     pub target: Target,
+    /// The generic target or early revision that the file names, if it is read as another.
+    pub alias: Option<&'static TargetAlias>,
     /// Its kernels, and any code outside them, in file order.
     pub programs: Vec<Program>,
-    /// Its tables and variables. Empty unless it is assembly whose code names a symbol.
+    /// Its tables and variables. Empty unless its code names a symbol.
     pub data: StaticData,
 }
 
@@ -90,7 +92,12 @@ pub struct StaticData {
 impl Module {
     /// A module of `programs`.
     pub fn new(target: Target, programs: Vec<Program>) -> Self {
-        Self { target, programs, data: StaticData::default() }
+        Self { target, alias: None, programs, data: StaticData::default() }
+    }
+
+    /// Its target as the file names it.
+    pub fn named_target(&self) -> NamedTarget {
+        NamedTarget { target: self.target, alias: self.alias }
     }
 
     /// The kernel called `name`.

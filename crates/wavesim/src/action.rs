@@ -46,6 +46,11 @@ pub(crate) enum Action {
         label: Label,
         tested: Option<(usize, bool)>,
     },
+    /// `s_call`: a branch that leaves the way back in `link`.
+    Call {
+        label: Label,
+        link: usize,
+    },
     GetPc {
         to: usize,
     },
@@ -70,6 +75,11 @@ pub(crate) enum Action {
         from: Field,
         shift: u32,
         bits: u32,
+    },
+    /// `s_setvskip`: MODE's VSKIP becomes this bit of a value.
+    SetSkip {
+        from: Field,
+        bit: Field,
     },
     /// `s_memtime` and the like, which give the wave's instruction count.
     ReadClock {
@@ -169,6 +179,10 @@ impl Action {
             "s_getpc_b64" | "s_get_pc_i64" => Some(Self::GetPc { to: destination()?.scalar()? }),
             "s_setpc_b64" | "s_set_pc_i64" => jump(false, None),
             "s_swappc_b64" | "s_swap_pc_i64" => jump(false, Some(destination()?.scalar()?)),
+            "s_call_b64" | "s_call_i64" => {
+                Some(Self::Call { label: instruction.branch_target()?, link: destination()?.scalar()? })
+            }
+            "s_setvskip" => Some(Self::SetSkip { from: source()?, bit: operands.word(OperandName::Src1)? }),
             "s_add_pc_i64" => jump(true, None),
             "s_barrier" => barrier(true, true, false),
             "s_barrier_signal" => barrier(true, false, false),

@@ -23,6 +23,14 @@ pub enum SimError {
     /// A branch names a label that the kernel does not define.
     #[error("{0}: the branch target is not in this kernel")]
     UnknownLabel(Box<Site>),
+    /// The code cannot be laid out, so its addresses cannot be followed.
+    #[error("{0}")]
+    Layout(String),
+    /// A kernel that preloads arguments has no instruction where it would start.
+    #[error(
+        "a kernel that preloads arguments starts at byte 256, where this one has no instruction; begin it with code that loads them, a branch and `.p2align 8`"
+    )]
+    NoPreloadedEntry,
     /// The workgroup's size is not one that the kernel allows.
     #[error("a workgroup of {given:?} threads does not suit this kernel, which takes {allowed}")]
     WorkgroupSize {

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use gpu_arch::Grade;
+use serde::{Serialize, Serializer};
 
 /// What went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -24,6 +25,10 @@ pub enum FindingKind {
     Uninitialised,
     /// An access was outside its buffer, the LDS, scratch memory or the code, or wrote an input.
     OutOfBounds,
+    /// A load reached beyond the workgroup's LDS, which gives zero. A warning.
+    ReadBeyondLds,
+    /// A VGPR lies past `accum_offset` in a kernel that uses AGPRs, and so is one of them. A warning.
+    AliasedRegister,
     /// An atomic or a transposing read had an address that is no multiple of its size.
     Misaligned,
     /// An instruction that needs every lane ran with some of them off.
@@ -36,6 +41,59 @@ pub enum FindingKind {
     StepLimit,
     /// A wave executed `s_trap`, as a failed assertion does.
     Trap,
+}
+
+impl FindingKind {
+    /// Every kind.
+    pub const ALL: &'static [Self] = &[
+        Self::PendingRegister,
+        Self::PendingLds,
+        Self::WaitStates,
+        Self::LdsRace,
+        Self::GlobalRace,
+        Self::Uninitialised,
+        Self::OutOfBounds,
+        Self::ReadBeyondLds,
+        Self::AliasedRegister,
+        Self::Misaligned,
+        Self::PartialExec,
+        Self::UndeclaredRegister,
+        Self::Deadlock,
+        Self::StepLimit,
+        Self::Trap,
+    ];
+
+    /// The name of its rule.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::PendingRegister => "pending-register",
+            Self::PendingLds => "pending-lds",
+            Self::WaitStates => "wait-states",
+            Self::LdsRace => "lds-race",
+            Self::GlobalRace => "global-race",
+            Self::Uninitialised => "uninitialised",
+            Self::OutOfBounds => "out-of-bounds",
+            Self::ReadBeyondLds => "read-beyond-lds",
+            Self::AliasedRegister => "aliased-register",
+            Self::Misaligned => "misaligned",
+            Self::PartialExec => "partial-exec",
+            Self::UndeclaredRegister => "undeclared-register",
+            Self::Deadlock => "deadlock",
+            Self::StepLimit => "step-limit",
+            Self::Trap => "trap",
+        }
+    }
+
+    pub(crate) const fn grade(self) -> Grade {
+        match self {
+            Self::ReadBeyondLds | Self::AliasedRegister => Grade::Warning,
+            _ => Grade::Error,
+        }
+    }
+}
+
+fn serialize_grade<S: Serializer>(grade: &Grade, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(if *grade == Grade::Error { "error" } else { "warning" })
 }
 
 /// One instruction of a kernel.
@@ -64,12 +122,20 @@ impl fmt::Display for Site {
 pub struct Finding {
     /// What went wrong.
     pub kind: FindingKind,
+    /// The name of the rule that is broken: its kind's, or for wait states the hazard's.
+    pub rule: String,
+    /// How much it matters.
+    #[serde(rename = "severity", serialize_with = "serialize_grade")]
+    pub grade: Grade,
     /// The particulars, and the mend.
     pub message: String,
     /// The instruction at which it showed.
     pub at: Site,
     /// The earlier instruction involved.
     pub other: Option<Site>,
+    /// The run could not go on after it.
+    #[serde(skip)]
+    pub ends_run: bool,
     /// A workgroup in which it showed.
     pub workgroup: [u32; 3],
     /// The wave within that workgroup.
@@ -88,13 +154,8 @@ impl fmt::Display for Finding {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// The faults found, in program order. A run stops once it has [`Self::MAX_FINDINGS`].
+    /// The faults found, in program order. Warnings are among them.
     pub findings: Vec<Finding>,
     /// Instructions executed, by all waves together.
     pub instructions: u64,
-}
-
-impl Report {
-    /// The most findings that one run reports.
-    pub const MAX_FINDINGS: usize = 50;
 }

@@ -2,7 +2,8 @@
 
 use std::{fmt, ops::Range};
 
-use gpu_arch::{Event, Generation, OpcodeClass, OpcodeFlags, Processor, Role};
+use code_object::CodeLayout;
+use gpu_arch::{Event, Generation, OpcodeClass, OpcodeFlags, Processor, RegisterFile, Role};
 use isa::{DescriptorField, Directive, KernelDescription, Module, Program, Register, RegisterKind};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -15,9 +16,9 @@ use crate::{
         hazards::{Profile, Rules},
         pending::{Issue, Queues},
     },
-    link::{Image, link},
+    link::{Image, lay_out, link, uses_addresses},
     matrix::Shapes,
-    operands::{FIRST_AGPR, Operands, place_of},
+    operands::{Operands, SEPARATE_AGPRS, place_of},
     registers::{EXEC, NULL, SCALARS, TTMP},
 };
 
@@ -39,6 +40,10 @@ pub(crate) struct Op {
     pub undeclared: Option<Register>,
     /// Its result is undefined unless all lanes are on, or none.
     pub needs_full_exec: bool,
+    /// It is passed over while MODE's VSKIP is set.
+    pub is_skippable: bool,
+    /// A VGPR of it that lies among the kernel's AGPRs.
+    pub aliased: Option<Register>,
 }
 
 /// A kernel decoded for execution, which can be launched any number of times.
@@ -47,14 +52,19 @@ pub struct Kernel {
     pub(crate) description: KernelDescription,
     pub(crate) ops: Vec<Op>,
     /// The first op when hardware preloads the arguments, which skips the code that loads them.
-    pub(crate) preloaded_entry: u32,
+    /// `None` if no instruction starts there.
+    pub(crate) preloaded_entry: Option<u32>,
+    /// The vector register that `a0` is.
+    pub(crate) first_agpr: usize,
     /// Vector registers that a wave needs, AGPRs included.
     pub(crate) vectors: usize,
     pub(crate) queues: Queues,
     pub(crate) rules: Rules,
     pub(crate) image: Image,
-    /// The op at each position that an indirect jump may reach.
-    pub(crate) landings: FxHashMap<usize, u32>,
+    /// Present if the program uses addresses within its code.
+    pub(crate) layout: Option<CodeLayout>,
+    /// The op at each position, if the program has a jump through registers.
+    landings: Vec<u32>,
     /// Some instruction can observe what another workgroup releases.
     pub(crate) observes: bool,
 }
@@ -62,6 +72,22 @@ pub struct Kernel {
 impl fmt::Debug for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Kernel({} for {})", self.description.name, self.program.target)
+    }
+}
+
+/// Whether it is an operation, or a word that could not be decoded as one.
+fn is_executed(record: &isa::Instruction) -> bool {
+    record.opcode().is_some() || matches!(record.attached_directive(), Some(Directive::Words { .. }))
+}
+
+/// Where one file holds both kinds of vector register, the AGPRs start at `accum_offset`, and a VGPR
+/// from there on is one of them.
+fn first_agpr(program: &Program, description: &KernelDescription) -> usize {
+    let mut operands = program.instructions.iter().flat_map(isa::Instruction::operands);
+    let has_agprs = operands.any(|operand| operand.file() == Some(RegisterFile::Accumulator));
+    match description.descriptor.get(DescriptorField::AccumOffset) as usize {
+        offset @ 1..SEPARATE_AGPRS if has_agprs => offset,
+        _ => SEPARATE_AGPRS,
     }
 }
 
@@ -76,11 +102,7 @@ impl Reached {
     /// The op of the first instruction at or after `position`.
     fn op(&mut self, program: &Program, position: usize, banks: u8) -> u32 {
         let rest = &program.instructions[position..];
-        let executed = |record: &isa::Instruction| {
-            record.opcode().is_some()
-                || matches!(record.attached_directive(), Some(Directive::Words { .. }))
-        };
-        let place = (position + rest.iter().position(executed).unwrap_or(rest.len()), banks);
+        let place = (position + rest.iter().position(is_executed).unwrap_or(rest.len()), banks);
         *self.ids.entry(place).or_insert_with(|| {
             self.places.push(place);
             self.places.len() as u32 - 1
@@ -103,14 +125,22 @@ impl Kernel {
     fn build(program: &Program, module: Option<&Module>) -> Result<Self, SimError> {
         let description = program.kernel.clone().ok_or(SimError::NoDescriptor)?;
         let mut expanded = program.expanded();
+        code_object::lift(&mut expanded);
+        let (mut image, mut layout) = (Image::default(), None);
+        if expanded.instructions.iter().any(uses_addresses) {
+            let linked = link(&mut expanded, module)?;
+            (image, layout) = (linked.0, Some(linked.1));
+        }
         let mut kernel = Self {
-            image: link(&mut expanded, module),
-            landings: FxHashMap::default(),
+            image,
+            layout,
+            landings: Vec::new(),
+            first_agpr: first_agpr(&expanded, &description),
             program: expanded,
-            vectors: description.descriptor.vgprs().max(4) as usize,
+            vectors: description.descriptor.get(DescriptorField::NextFreeVgpr).clamp(4, 1024) as usize,
             description,
             ops: Vec::new(),
-            preloaded_entry: 0,
+            preloaded_entry: None,
             queues: Queues::default(),
             rules: Rules::new(program.processor()),
             observes: false,
@@ -119,14 +149,23 @@ impl Kernel {
         let position_of = |label: isa::Label| labels.get(label.index()).copied().flatten();
         let (mut reached, mut shapes) = (Reached::default(), Shapes::default());
         reached.op(&kernel.program, 0, 0);
-        let entry = kernel.after_preload_stub(position_of).unwrap_or(0);
-        kernel.preloaded_entry = reached.op(&kernel.program, entry, 0);
-        for &position in &kernel.image.landings {
-            kernel.landings.insert(position, reached.op(&kernel.program, position, 0));
+        let entry = kernel.after_preload_stub()?;
+        kernel.preloaded_entry = entry.map(|entry| reached.op(&kernel.program, entry, 0));
+        if kernel.layout.is_some() {
+            // Backwards, so that a long run of labels is not searched again for each of them.
+            let mut landing = reached.op(&kernel.program, kernel.program.instructions.len(), 0);
+            kernel.landings.push(landing);
+            for (position, record) in kernel.program.instructions.iter().enumerate().rev() {
+                if is_executed(record) {
+                    landing = reached.op(&kernel.program, position, 0);
+                }
+                kernel.landings.push(landing);
+            }
+            kernel.landings.reverse();
         }
         while let Some(&(position, mut banks)) = reached.places.get(kernel.ops.len()) {
             let mut op = kernel.decode(position, &mut banks, &mut shapes);
-            if let Action::Branch { label, .. } = op.action {
+            if let Action::Branch { label, .. } | Action::Call { label, .. } = op.action {
                 let target = position_of(label)
                     .ok_or_else(|| SimError::UnknownLabel(Box::new(kernel.site(position))))?;
                 op.target = reached.op(&kernel.program, target, banks);
@@ -139,9 +178,6 @@ impl Kernel {
                     | Action::Jump { link: None, .. }
             ) {
                 op.next = reached.op(&kernel.program, position + 1, banks);
-            }
-            if let Action::Jump { link: Some(_), .. } = op.action {
-                kernel.landings.insert(position + 1, op.next);
             }
             kernel.ops.push(op);
         }
@@ -173,9 +209,10 @@ impl Kernel {
             index,
             line: source.map(|source| source.line),
             location: source.map_or_else(|| format!("instruction {index}"), ToString::to_string),
-            text: shown
-                .map(|shown| shown.display(&self.program.labels).to_string().trim().to_owned())
-                .unwrap_or_default(),
+            text: shown.map_or_else(String::new, |shown| match shown.attached_directive() {
+                Some(Directive::Words { value, .. }) => format!(".long {value:#010x}"),
+                _ => shown.display(&self.program.labels).to_string().trim().to_owned(),
+            }),
         }
     }
 
@@ -183,8 +220,8 @@ impl Kernel {
     pub(crate) fn register(&self, slot: usize) -> Register {
         let has_agprs = self.program.target.limits().agprs > 0;
         match slot.checked_sub(SCALARS) {
-            Some(index @ FIRST_AGPR..) if has_agprs => {
-                Register::agpr((index - FIRST_AGPR) as u32, 1)
+            Some(index) if has_agprs && index >= self.first_agpr => {
+                Register::agpr((index - self.first_agpr) as u32, 1)
             }
             Some(index) => Register::vgpr(index as u32, 1),
             None if (TTMP..TTMP + 16).contains(&slot) => Register::ttmp((slot - TTMP) as u32, 1),
@@ -193,24 +230,24 @@ impl Kernel {
         }
     }
 
-    /// Where gfx9's 256 bytes of code for firmware that cannot preload arguments end.
-    fn after_preload_stub(
-        &self,
-        position_of: impl Fn(isa::Label) -> Option<usize>,
-    ) -> Option<usize> {
+    /// The position at which the kernel starts once its arguments are preloaded. On gfx9 that is after
+    /// 256 bytes of code for firmware that cannot preload them.
+    fn after_preload_stub(&self) -> Result<Option<usize>, SimError> {
+        const STUB_BYTES: u64 = 256;
         let preloads =
             self.description.descriptor.enabled(DescriptorField::UserSgprKernargPreloadLength);
         if !preloads || self.program.target.generation() != Generation::Gfx9 {
-            return None;
+            return Ok(Some(0));
         }
-        let records = self.program.instructions.iter().enumerate();
-        records.skip_while(|(_, record)| record.opcode().is_none()).find_map(
-            |(position, record)| match record.attached_directive() {
-                Some(Directive::Align { log2: 8, .. }) => Some(position),
-                Some(Directive::Words { .. }) => Some(position + 1),
-                _ => position_of(record.branch_target()?),
-            },
-        )
+        Ok(match &self.layout {
+            Some(layout) => layout.position(&self.program, STUB_BYTES),
+            None => lay_out(&self.program)?.position(&self.program, STUB_BYTES),
+        })
+    }
+
+    /// The op that a jump to `offset` within the code reaches.
+    pub(crate) fn landing(&self, offset: u64) -> Option<u32> {
+        Some(self.landings[self.layout.as_ref()?.position(&self.program, offset)?])
     }
 
     /// Decodes one instruction, and updates `banks` if it sets them.
@@ -227,27 +264,30 @@ impl Kernel {
             hazards: None,
             undeclared: None,
             needs_full_exec: false,
+            is_skippable: false,
+            aliased: None,
         };
         let halves = std::iter::successors(instruction, |half| half.dual());
         let halves: SmallVec<[Operands; 2]> =
-            halves.filter_map(|half| Operands::new(half, self.program.target, *banks)).collect();
+            halves.filter_map(|half| Operands::new(half, self.program.target, *banks, self.first_agpr)).collect();
         let Some(first) = halves.first() else { return op };
         let Some(action) = Action::decode(&halves, self.lanes(), shapes) else { return op };
-        let is_anchor = || self.image.anchors.contains(&position);
-        match action {
-            Action::GetPc { .. } | Action::Jump { relative: true, .. } if !is_anchor() => {
-                return op;
-            }
-            // The calling convention resets the VGPR banks.
-            Action::Jump { .. } if *banks != 0 => return op,
-            _ => {}
+        // The calling convention resets the VGPR banks.
+        if matches!(action, Action::Jump { .. }) && *banks != 0 {
+            return op;
         }
+        let first_agpr = self.first_agpr;
+        let slots_of = |register| slots_of(register, first_agpr);
         for half in &halves {
             for located in &half.all {
                 let Some(register) = located.register else { continue };
                 let Some(slots) = slots_of(register) else { return op };
                 self.vectors = self.vectors.max(usize::from(slots.end).saturating_sub(SCALARS));
                 op.undeclared = op.undeclared.or((!self.declares(register)).then_some(register));
+                let is_among_agprs = first_agpr < SEPARATE_AGPRS
+                    && register.kind() == RegisterKind::Vector
+                    && register.indices().end as usize > first_agpr;
+                op.aliased = op.aliased.or(is_among_agprs.then_some(register));
                 // The half that a d16 load keeps is merged in order with earlier loads.
                 if located.info.role == Role::Src
                     || located.info.role == Role::InOut && !half.opcode.is(OpcodeFlags::D16)
@@ -264,16 +304,16 @@ impl Kernel {
         }
         if let Action::Transfer(transfer) = &action {
             self.observes |= transfer.observes();
-            if let Some((to, dwords)) = transfer.atomic_result() {
+            if let Some(slots) = transfer.atomic_result() {
                 op.writes.clear();
-                op.writes.extend(
-                    (dwords > 0).then(|| (SCALARS + to) as u16..(SCALARS + to + dwords) as u16),
-                );
+                op.writes.extend((!slots.is_empty()).then_some(slots.start as u16..slots.end as u16));
             }
         }
         let returns = first.opcode.class() != OpcodeClass::ScalarControl && !op.writes.is_empty();
         op.issue = Event::of(first.opcode, returns)
             .map(|event| self.queues.issue(event, first.processor()));
+        op.is_skippable =
+            !first.opcode.class().is_scalar() && first.processor().opcode("s_setvskip").is_some();
         op.needs_full_exec = match &action {
             Action::Transfer(transfer) => transfer.needs_full_exec(),
             // Only CDNA5's manual asks it of matrix instructions. The others' ignore EXEC.
@@ -292,7 +332,7 @@ impl Kernel {
         let gfx9 = self.program.target.generation() == Generation::Gfx9;
         register.indices().end
             <= match register.kind() {
-                RegisterKind::Vector => descriptor.vgprs(),
+                RegisterKind::Vector => descriptor.get(DescriptorField::NextFreeVgpr),
                 RegisterKind::Accumulator => descriptor.agprs(),
                 // gfx12 gives every wave all its SGPRs.
                 RegisterKind::Scalar if gfx9 => descriptor.sgprs(),
@@ -301,8 +341,8 @@ impl Kernel {
     }
 }
 
-fn slots_of(register: Register) -> Option<Range<u16>> {
-    let start = match place_of(register)? {
+fn slots_of(register: Register, first_agpr: usize) -> Option<Range<u16>> {
+    let start = match place_of(register, first_agpr)? {
         Place::Vector(index) => SCALARS + index,
         Place::Scalar(NULL) => return Some(0..0),
         Place::Scalar(index) => index,

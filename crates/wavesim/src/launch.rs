@@ -13,7 +13,7 @@ use isa::DescriptorField;
 
 use crate::{
     Buffer, Finding, FindingKind, Kernel, Memory, Report, SimError, abi, error::MAX_WORKGROUPS,
-    kernel::Op, link::code_offset, registers::Bits, schedule,
+    kernel::Op, registers::Bits, schedule,
 };
 
 /// The most scratch memory that a lane can have, and the most bytes of arguments.
@@ -217,6 +217,9 @@ impl<'a> Launch<'a> {
 
     fn validate(&self, workgroups: &[[u32; 3]]) -> Result<(), SimError> {
         let description = &self.kernel.description;
+        if self.preload && self.kernel.preloaded_entry.is_none() {
+            return Err(SimError::NoPreloadedEntry);
+        }
         let most = description.max_workgroup_threads.min(1024);
         let fixed = description.workgroup_size.filter(|fixed| *fixed != self.workgroup);
         if fixed.is_some() || !(1..=most).contains(&self.threads()) {
@@ -258,7 +261,7 @@ impl<'a> Launch<'a> {
     ) -> Result<Report, SimError> {
         self.validate(&workgroups)?;
         let (image, given) = (&self.kernel.image, memory.buffers());
-        let data = Buffer::new("the kernel's own data", image.len() as u64);
+        let data = Buffer::new("the kernel's own code and data", image.len() as u64);
         let image_address = memory.allocate(data.scratch())?;
         memory.write(image_address, &image.at(image_address))?;
         let buffer =
@@ -299,8 +302,8 @@ pub(crate) struct Run<'a> {
     pub segment: Vec<u8>,
     pub segment_address: u64,
     pub image_address: u64,
-    /// One finding of each kind for each instruction.
-    findings: Mutex<BTreeMap<(usize, FindingKind), Finding>>,
+    /// One finding of each rule for each instruction.
+    findings: Mutex<BTreeMap<(usize, FindingKind, String), Finding>>,
     instructions: AtomicU64,
     stopped: AtomicBool,
 }
@@ -308,18 +311,18 @@ pub(crate) struct Run<'a> {
 impl Run<'_> {
     pub(crate) fn record(&self, finding: Finding) {
         let mut findings = self.findings.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = (finding.at.index, finding.kind);
+        let key = (finding.at.index, finding.kind, finding.rule.clone());
         // The lowest workgroup's account is kept, so that the report does not depend on the threads.
         match findings.get(&key) {
             Some(known) if known.workgroup <= finding.workgroup => {}
-            None if findings.len() == Report::MAX_FINDINGS => self.stop(),
             _ => drop(findings.insert(key, finding)),
         }
     }
 
     /// What the program counter holds once `op` has been fetched.
     pub(crate) fn address_after(&self, op: &Op) -> Bits {
-        Bits::known(self.image_address + code_offset(op.index as usize + 1))
+        let offset = self.kernel.layout.as_ref().map(|layout| layout.offset(op.index as usize + 1));
+        Bits::known(self.image_address + offset.unwrap_or(0))
     }
 
     pub(crate) fn count(&self, instructions: u64) {

@@ -1,33 +1,27 @@
 //! Joins a kernel to the functions and the data that it names.
 //!
-//! Addresses are offsets from the start of the data. The code lies far behind it, with four bytes
-//! for each record of the program, since a program's true size is not known.
+//! Addresses are offsets from the start of the code, which is laid out as the assembler would. The
+//! data follows it.
 
-use isa::{Instruction, Label, Module, Operand, Program, Value};
-use rustc_hash::{FxHashMap, FxHashSet};
+use code_object::{CodeLayout, Reference};
+use isa::{Instruction, Module, Program, StaticData, Value};
+use rustc_hash::FxHashMap;
 
-const CODE: u64 = 1 << 30;
+use crate::SimError;
 
-/// The offset of the record at `position`.
-pub(crate) fn code_offset(position: usize) -> u64 {
-    CODE + 4 * position as u64
-}
+/// The data starts at a multiple of this.
+const DATA_ALIGNMENT: usize = 256;
 
-/// What a launch must know of a linked program.
+/// A linked program's code and data as they lie in memory. Empty if it never takes an address.
 #[derive(Default)]
 pub(crate) struct Image {
     bytes: Vec<u8>,
     /// Where the data holds an address, and of what offset.
     pointers: Vec<(usize, u64)>,
-    /// The positions whose address is taken.
-    pub landings: Vec<usize>,
-    /// The positions that read the program counter for a symbol. A distance that is written as a
-    /// number counts true bytes, and so cannot be followed.
-    pub anchors: FxHashSet<usize>,
 }
 
 impl Image {
-    /// Its data, to be put at `address`.
+    /// Its bytes, to be put at `address`.
     pub(crate) fn at(&self, address: u64) -> Vec<u8> {
         let mut bytes = self.bytes.clone();
         for &(at, offset) in &self.pointers {
@@ -41,56 +35,63 @@ impl Image {
     }
 }
 
-fn symbol(operand: &Operand) -> Option<Label> {
-    if let Value::Symbol(text) = operand.value() { Some(text) } else { None }
+/// Whether it reads the program counter, or sets it to an address.
+pub(crate) fn uses_addresses(instruction: &Instruction) -> bool {
+    let is_symbol = |operand: &isa::Operand| matches!(operand.value(), Value::Symbol(_));
+    instruction.operands().iter().any(is_symbol)
+        || instruction.opcode().is_some_and(|opcode| {
+            ["pc_b64", "pc_i64", "call_b64", "call_i64"].iter().any(|end| opcode.mnemonic().ends_with(end))
+        })
+}
+
+pub(crate) fn lay_out(program: &Program) -> Result<CodeLayout, SimError> {
+    CodeLayout::new(program).map_err(|error| SimError::Layout(error.to_string()))
 }
 
 /// Appends the module's functions to an expanded program, and turns its symbols into numbers. Those
 /// that the module does not define stay as they are.
-pub(crate) fn link(program: &mut Program, module: Option<&Module>) -> Image {
-    let mut operands = program.instructions.iter().flat_map(Instruction::operands);
-    if !operands.any(|operand| symbol(operand).is_some()) {
-        return Image::default();
-    }
+pub(crate) fn link(program: &mut Program, module: Option<&Module>) -> Result<(Image, CodeLayout), SimError> {
     let functions = module.iter().flat_map(|module| &module.programs);
     functions.filter(|other| other.kernel.is_none()).for_each(|function| append(program, function));
+    code_object::lift(program);
+    let layout = lay_out(program)?;
 
-    let Program { instructions, labels, .. } = program;
-    let in_code = instructions.iter().enumerate().filter_map(|(position, record)| {
-        Some((labels.name(record.defined_label()?)?, code_offset(position)))
-    });
-    let mut linker = Linker { offsets: in_code.collect(), image: Image::default() };
-    if let Some(data) = module.map(|module| &module.data) {
-        linker.offsets.extend(data.labels.iter().map(|(name, at)| (name.as_str(), *at as u64)));
-        // Compilers widen a load of the last bytes.
-        linker.image.bytes.clone_from(&data.bytes);
-        linker.image.bytes.resize(data.bytes.len().next_multiple_of(64), 0);
+    let none = StaticData::default();
+    let data = module.map_or(&none, |module| &module.data);
+    let mut image = Image { bytes: layout.bytes().to_vec(), pointers: Vec::new() };
+    let start = image.len().next_multiple_of(DATA_ALIGNMENT);
+    image.bytes.resize(start, 0);
+    image.bytes.extend(&data.bytes);
+    // Compilers widen a load of the last bytes.
+    image.bytes.resize(image.len().next_multiple_of(64), 0);
+
+    let resolved = {
+        let in_code = layout.label_offsets(program);
+        let in_data: FxHashMap<_, _> =
+            data.labels.iter().map(|(name, at)| (name.as_str(), (start + at) as u64)).collect();
+        let offset = |name: &str| in_code(name).or_else(|| in_data.get(name).copied());
         for (at, text) in data.pointers.iter().filter(|(at, _)| at + 8 <= data.bytes.len()) {
-            let (name, addend) = split_addend(text);
-            let offset = linker.offset(name).map(|offset| offset.wrapping_add_signed(addend));
-            linker.image.pointers.extend(offset.map(|offset| (*at, offset)));
+            let value = isa::evaluate(text, &mut |name| Some(offset(name)? as i64));
+            image.pointers.extend(value.map(|value| (start + at, value as u64)));
         }
+        let mut slots = FxHashMap::default();
+        layout.resolve(program, &mut |name, reference| {
+            let offset = offset(name)?;
+            let new_slot = || {
+                image.pointers.push((image.bytes.len(), offset));
+                image.bytes.extend([0; 8]);
+                image.len() as u64 - 8
+            };
+            Some(match reference {
+                Reference::Direct => offset,
+                Reference::ThroughTable => *slots.entry(offset).or_insert_with(new_slot),
+            })
+        })
+    };
+    for (position, instruction) in resolved {
+        program.instructions[position] = instruction;
     }
-
-    // The last read of the program counter, and the true bytes of scalar code since.
-    let (mut anchor, mut distance) = (0, 0);
-    for (position, instruction) in instructions.iter_mut().enumerate() {
-        let Some(opcode) = instruction.opcode() else { continue };
-        if matches!(opcode.mnemonic(), "s_getpc_b64" | "s_get_pc_i64") {
-            (anchor, distance) = (position, 0);
-            continue;
-        }
-        distance += 4;
-        for operand in instruction.operands_mut() {
-            let Some(text) = symbol(operand).and_then(|text| labels.name(text)) else { continue };
-            if let Some(value) = linker.evaluate(text, code_offset(anchor + 1) + distance) {
-                *operand = operand.with_value(Value::Int(value));
-                linker.image.anchors.extend([anchor, position]);
-            }
-            distance += 4;
-        }
-    }
-    linker.image
+    Ok((image, layout))
 }
 
 fn append(program: &mut Program, function: &Program) {
@@ -107,48 +108,5 @@ fn append(program: &mut Program, function: &Program) {
             }
         }
         program.instructions.push(instruction);
-    }
-}
-
-fn split_addend(text: &str) -> (&str, i64) {
-    let split = text.rfind(['+', '-']).and_then(|at| Some((&text[..at], text[at..].parse().ok()?)));
-    split.unwrap_or((text, 0))
-}
-
-struct Linker<'a> {
-    offsets: FxHashMap<&'a str, u64>,
-    image: Image,
-}
-
-impl Linker<'_> {
-    fn offset(&mut self, name: &str) -> Option<u64> {
-        let offset = *self.offsets.get(name.trim().trim_matches('"'))?;
-        self.image.landings.extend(offset.checked_sub(CODE).map(|bytes| bytes as usize / 4));
-        Some(offset)
-    }
-
-    /// The value of a relocation such as `table@rel32@lo+4` whose literal is at `place`, or of the
-    /// `(to-from)>>32` of a long branch.
-    fn evaluate(&mut self, text: &str, place: u64) -> Option<i64> {
-        let (reference, addend) = split_addend(text);
-        let (name, relocation) = reference.split_once('@').unwrap_or((reference, ""));
-        let (value, part) = if let Some((to, from)) = name.trim_start_matches('(').split_once('-') {
-            let (from, part) = from.split_once(')').unwrap_or((from, ""));
-            (self.offset(to)?.wrapping_sub(self.offset(from)?), part)
-        } else if let Some(part) = relocation.strip_prefix("gotpcrel") {
-            let (offset, slot) = (self.offset(name)?, self.image.bytes.len());
-            self.image.pointers.push((slot, offset));
-            self.image.bytes.extend([0; 8]);
-            ((slot as u64).wrapping_sub(place), part)
-        } else {
-            (self.offset(name)?.wrapping_sub(place), relocation.trim_start_matches("rel"))
-        };
-        let value = (value as i64).wrapping_add(addend);
-        match part {
-            "" | "64" => Some(value),
-            "32@lo" | "&4294967295" => Some((value as i32).into()),
-            "32@hi" | ">>32" => Some(value >> 32),
-            _ => None,
-        }
     }
 }

@@ -20,8 +20,8 @@ pub(crate) const SHARED_APERTURE: u64 = 1 << 48;
 /// Flat addresses from here reach scratch memory.
 pub(crate) const PRIVATE_APERTURE: u64 = 1 << 59;
 
-/// AGPRs follow the VGPRs, of which a processor that has both has this many.
-pub(crate) const FIRST_AGPR: usize = 256;
+/// Where AGPRs start when no VGPR is one of them: after all that can be named.
+pub(crate) const SEPARATE_AGPRS: usize = 256;
 
 /// One printed operand.
 #[derive(Clone, Copy)]
@@ -30,14 +30,15 @@ pub(crate) struct Located {
     pub info: &'static OperandInfo,
     /// Its registers, with the VGPR bank applied.
     pub register: Option<Register>,
+    place: Option<Place>,
 }
 
 /// Where a register lies, unless the simulator has no such register.
-pub(crate) fn place_of(register: Register) -> Option<Place> {
+pub(crate) fn place_of(register: Register, first_agpr: usize) -> Option<Place> {
     let (base, end) = (register.base() as usize, register.indices().end as usize);
     match register.kind() {
         RegisterKind::Vector if end <= 1024 => Some(Place::Vector(base)),
-        RegisterKind::Accumulator if end <= 256 => Some(Place::Vector(FIRST_AGPR + base)),
+        RegisterKind::Accumulator if end <= 256 => Some(Place::Vector(first_agpr + base)),
         RegisterKind::Scalar if end <= TTMP => Some(Place::Scalar(base)),
         RegisterKind::Trap if end <= 16 => Some(Place::Scalar(TTMP + base)),
         RegisterKind::Special if end <= SCALARS => Some(Place::Scalar(base)),
@@ -48,13 +49,13 @@ pub(crate) fn place_of(register: Register) -> Option<Place> {
 impl Located {
     /// The first of its vector registers.
     pub(crate) fn vector(&self) -> Option<usize> {
-        if let Place::Vector(index) = place_of(self.register?)? { Some(index) } else { None }
+        if let Place::Vector(index) = self.place? { Some(index) } else { None }
     }
 
     /// The first of its scalar registers, unless it is `null`.
     pub(crate) fn scalar(&self) -> Option<usize> {
-        let register = self.register.filter(|register| *register != Register::NULL)?;
-        if let Place::Scalar(index) = place_of(register)? { Some(index) } else { None }
+        self.register.filter(|register| *register != Register::NULL)?;
+        if let Place::Scalar(index) = self.place? { Some(index) } else { None }
     }
 
     pub(crate) fn dwords(&self) -> u32 {
@@ -72,7 +73,7 @@ pub(crate) struct Operands<'a> {
 
 impl<'a> Operands<'a> {
     /// `banks` is the low byte of the last `s_set_vgpr_msb`.
-    pub(crate) fn new(instruction: &'a Instruction, target: Target, banks: u8) -> Option<Self> {
+    pub(crate) fn new(instruction: &'a Instruction, target: Target, banks: u8, first_agpr: usize) -> Option<Self> {
         let opcode = instruction.opcode()?;
         let locate = |(operand, info): (Operand, &'static OperandInfo)| {
             let register = operand.register().map(|register| {
@@ -82,7 +83,7 @@ impl<'a> Operands<'a> {
                 let bank = bank_field(opcode, info).map_or(0, |field| banks >> (2 * field) & 3);
                 Register::vgpr(register.base() % 256 + 256 * u32::from(bank), register.count())
             });
-            Located { operand, info, register }
+            Located { operand, info, register, place: register.and_then(|register| place_of(register, first_agpr)) }
         };
         let all = instruction.described_operands().map(locate).collect();
         Some(Self { instruction, opcode, target, all })
@@ -153,7 +154,7 @@ impl<'a> Operands<'a> {
             Register::PRIVATE_LIMIT => Place::Constant(PRIVATE_APERTURE | 0xFFFF_FFFF),
             Register::FLAT_SCRATCH_BASE_HI => Place::Constant(PRIVATE_APERTURE >> 32),
             _ if register.is_read_only() && register != Register::SCC => return None,
-            _ => place_of(register)?,
+            _ => located.place?,
         };
         let dwords = match place {
             Place::Constant(_) => located.info.dwords.into(),

@@ -1,5 +1,7 @@
 //! One wave, and the execution of its instructions.
 
+use gpu_arch::Rule;
+use isa::DescriptorField;
 use rustc_hash::FxHashMap;
 
 use crate::{
@@ -13,11 +15,13 @@ use crate::{
     },
     kernel::Op,
     launch::Run,
-    link::code_offset,
     memory::bytes::Bytes,
     registers::{Bits, M0, MODE, Registers, SCALARS, SCC, TTMP, low_bits},
     workgroup::Shared,
 };
+
+/// The bit of MODE that makes a wave pass over its vector instructions.
+const VSKIP: u32 = 28;
 
 /// Why a wave is not running.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,6 +76,9 @@ impl<'k> Step<'_, 'k> {
             let op = &kernel.ops[self.op as usize];
             (self.wave.pc, self.wave.last) = (op.next, self.op);
             self.wave.steps += 1;
+            if op.is_skippable && self.wave.registers.word(MODE) >> VSKIP & 1 == 1 {
+                continue;
+            }
             if let (Some(tracer), Some(_)) = (&mut self.tracer, &op.hazards) {
                 tracer.step(self.wave.index, op.index as usize);
                 if matches!(op.action, Action::Scalar(_) | Action::Branch { .. }) {
@@ -97,6 +104,12 @@ impl<'k> Step<'_, 'k> {
                 format!("{register} is beyond the registers that the kernel descriptor declares")
             });
         }
+        if let Some(register) = op.aliased {
+            let offset = self.run.kernel.first_agpr;
+            self.report(FindingKind::AliasedRegister, None, &|| {
+                format!("{register} reaches `accum_offset`, {offset}, where the AGPRs start: v{offset} is a0")
+            });
+        }
         if op.needs_full_exec {
             let (exec, all) = (self.wave.registers.exec(), self.wave.registers.all_lanes());
             if exec != all && exec != 0 {
@@ -114,7 +127,7 @@ impl<'k> Step<'_, 'k> {
         let too_close =
             op.hazards.as_ref().and_then(|own| self.wave.window.step(rules, own, self.op));
         if let Some(TooClose { producer, rule, needed, found }) = too_close {
-            self.report(FindingKind::WaitStates, Some(producer), &|| {
+            self.report_under(FindingKind::WaitStates, Some(rule.rule()), Some(producer), &|| {
                 format!("too few wait states, {found} of {needed}: {}", rule.name)
             });
         }
@@ -190,6 +203,16 @@ impl<'k> Step<'_, 'k> {
                     self.wave.pc = op.target;
                 }
             }
+            Action::Call { link, .. } => {
+                registers.set_scalar(*link, 64, self.run.address_after(op));
+                self.wave.pc = op.target;
+            }
+            Action::SetSkip { from, bit } => {
+                let (from, bit) = (from.read(registers, 0), bit.read(registers, 0));
+                let bit = self.branch_on(bit, "VSKIP") % 32;
+                let skip = self.branch_on(from.map(|bits| bits >> bit & 1), "VSKIP");
+                insert(&mut self.wave.registers, MODE, VSKIP, 1, Bits::known(skip));
+            }
             Action::GetPc { to } => registers.set_scalar(*to, 64, self.run.address_after(op)),
             Action::Jump { to, relative, link } => {
                 let (to, next) = (to.read(registers, 0), self.run.address_after(op));
@@ -239,19 +262,17 @@ impl<'k> Step<'_, 'k> {
     }
 
     fn jump(&mut self, address: u64) {
-        let offset = address.wrapping_sub(self.run.image_address + code_offset(0));
-        let landing = self.run.kernel.landings.get(&(offset as usize / 4));
-        match landing.filter(|_| offset.is_multiple_of(4)) {
-            Some(&op) => self.wave.pc = op,
+        match self.run.kernel.landing(address.wrapping_sub(self.run.image_address)) {
+            Some(op) => self.wave.pc = op,
             None => self.halt(FindingKind::OutOfBounds, &|| {
-                format!("the wave jumps to {address:#x}, where no function or label starts")
+                format!("the wave jumps to {address:#x}, where no instruction starts")
             }),
         }
     }
 
     fn run_indexed(&mut self, arithmetic: &Arithmetic, scalar: bool, operands: u32, index: Bits) {
         let index = self.branch_on(index, "the register index") as usize;
-        let declared = self.run.kernel.description.descriptor.vgprs() as usize;
+        let declared = self.run.kernel.description.descriptor.get(DescriptorField::NextFreeVgpr) as usize;
         let limit = if scalar { TTMP } else { declared.min(self.wave.registers.vectors()) };
         match arithmetic.indexed(scalar, operands, index.min(SCALARS * 4), limit) {
             Some(moved) if scalar => moved.run_scalar(&mut self.wave.registers),
@@ -314,6 +335,18 @@ impl<'k> Step<'_, 'k> {
         other: Option<u32>,
         message: &dyn Fn() -> String,
     ) {
+        self.report_under(kind, None, other, message);
+    }
+
+    /// As [`Self::report`], under a `rule` of the hazard table instead of the kind's own.
+    #[cold]
+    fn report_under(
+        &mut self,
+        kind: FindingKind,
+        rule: Option<Rule>,
+        other: Option<u32>,
+        message: &dyn Fn() -> String,
+    ) {
         let kernel = self.run.kernel;
         let index = |op: u32| kernel.ops[op as usize].index as usize;
         if (self.run.launch.checks || self.wave.pause == Pause::Ended)
@@ -330,6 +363,9 @@ impl<'k> Step<'_, 'k> {
             };
             self.run.record(Finding {
                 kind,
+                rule: rule.map_or_else(|| kind.name().to_owned(), Rule::id),
+                grade: rule.map_or(kind.grade(), Rule::grade),
+                ends_run: self.wave.pause == Pause::Ended,
                 message,
                 at: kernel.site(index(self.op)),
                 other: other.map(|other| kernel.site(index(other))),

@@ -73,7 +73,7 @@ impl<'k> Workgroup<'k> {
             barriers_passed: 0,
             steps: 0,
             pause: Pause::Ready,
-            pc: if launch.preload { kernel.preloaded_entry } else { 0 },
+            pc: kernel.preloaded_entry.filter(|_| launch.preload).unwrap_or(0),
             last: 0,
             window: Window::default(),
             indexing: false,

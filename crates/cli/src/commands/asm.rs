@@ -31,11 +31,11 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
         .is_ok_and(|output| file.canonicalize().is_ok_and(|file| file == output));
     ensure!(!is_input, "the code object would replace {name}; choose another -o");
 
-    let module = source.module(&file, &bytes)?;
+    let module = source.as_written(&file, &bytes)?;
     let object = code_object::write_module(&module).with_context(|| name.to_string())?;
     files::write(&output, &object)?;
 
-    let (target, size) = (module.target, object.len());
+    let (target, size) = (module.named_target().to_string(), object.len());
     let kernels: Vec<_> = module.programs.iter().filter_map(Program::name).collect();
     let text = format!("{}: {} for {target}, {size} bytes\n", output.display(), kernels.join(", "));
     let json = json!({ "output": output.to_string_lossy(), "target": target.to_string(), "kernels": kernels, "bytes": size });

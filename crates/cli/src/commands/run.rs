@@ -1,5 +1,7 @@
 //! `wavesmith run`.
 
+mod findings;
+
 use std::{
     fmt::Write,
     path::{Path, PathBuf},
@@ -9,9 +11,11 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 use wavesmith::{
     code_object,
-    wavesim::{Case, Comparison, Launch, Order, Report, Soffset},
+    isa::Verbosity,
+    wavesim::{Case, Comparison, Launch, Order, Soffset},
 };
 
+use self::findings::{Allowed, Findings};
 use crate::{
     files,
     output::{Outcome, bad, good},
@@ -47,6 +51,9 @@ struct Running {
     /// Write the outputs, and every other buffer that the kernel changed, to this folder
     #[arg(long, value_name = "DIR")]
     save: Option<PathBuf>,
+    /// Leave out the findings of this rule; may be repeated
+    #[arg(long, value_name = "RULE", value_delimiter = ',', value_parser = findings::rule)]
+    allow: Vec<Allowed>,
     /// Shuffle and interleave the workgroups as this seed decides, instead of running them in parallel
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -105,7 +112,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
     );
     let Arguments { source, running, .. } = arguments;
     let mut case = Case::load(&folder)?;
-    timing::choose_gpu(&mut case, source.arch)?;
+    timing::choose_gpu(&mut case, source.arch.map(|arch| arch.target))?;
     case.defsym.extend(source.symbols());
     case.include_paths = source.include;
     let time = |outcome| running.timing.add_to(outcome, &case, |launch| running.adjust(launch));
@@ -119,8 +126,9 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
     let (launch, memory) = prepared.launch();
     let report = running.adjust(launch).run(memory)?;
     let outputs = if running.workgroup.is_empty() { prepared.compare() } else { Vec::new() };
-    let passed = report.findings.is_empty() && outputs.iter().all(|output| output.wrong == 0);
-    let mut text = describe(&case, &report, &outputs, passed)?;
+    let findings = Findings::new(report.findings, &running.allow);
+    let passed = !findings.have_errors() && outputs.iter().all(|output| output.wrong == 0);
+    let mut text = describe(&case, report.instructions, &findings, &outputs, passed)?;
     let mut saved = Vec::new();
     if let Some(to) = &running.save {
         ensure!(
@@ -135,18 +143,17 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
         "target": case.target.to_string(),
         "passed": passed,
         "executed": report.instructions,
-        "findings": report.findings,
+        "findings": findings.each_as_json(),
+        "rules": findings.rules_as_json(),
         "outputs": outputs,
         "saved": saved,
     });
     time(Outcome::new(text, json).kernel_at_fault(!passed))
 }
 
-fn describe(case: &Case, report: &Report, outputs: &[Comparison], passed: bool) -> Result<String> {
+fn describe(case: &Case, executed: u64, findings: &Findings, outputs: &[Comparison], passed: bool) -> Result<String> {
     let mut text = String::new();
-    for finding in &report.findings {
-        writeln!(text, "{} {finding}", bad("error:"))?;
-    }
+    findings.describe(&mut text)?;
     for Comparison { file, elements, wrong, first, .. } in outputs {
         match wrong {
             0 => writeln!(text, "{file}: all {elements} elements match")?,
@@ -161,18 +168,12 @@ fn describe(case: &Case, report: &Report, outputs: &[Comparison], passed: bool) 
         }
     }
     let verdict = if passed { good("passed") } else { bad("failed") };
-    let findings = match report.findings.len() {
-        0 => "no findings".to_owned(),
-        1 => "1 finding".to_owned(),
-        Report::MAX_FINDINGS => format!("stopped at {} findings", Report::MAX_FINDINGS),
-        count => format!("{count} findings"),
-    };
     let compared = if outputs.is_empty() { ", no outputs compared" } else { "" };
     let Case { kernel, target, .. } = case;
     writeln!(
         text,
-        "{verdict}: {kernel} on simulated {target}, {} instructions, {findings}{compared}",
-        report.instructions
+        "{verdict}: {kernel} on simulated {target}, {executed} instructions, {}{compared}",
+        findings.summary()
     )?;
     Ok(text)
 }
@@ -204,11 +205,11 @@ fn draft(file: &Path, arguments: &Arguments) -> Result<Outcome> {
     };
     let program = module.kernel(name);
     let case = program
-        .and_then(|program| Case::draft(program, text.unwrap_or_else(|| program.to_string())));
+        .and_then(|program| Case::draft(program, text.unwrap_or_else(|| module.to_assembly_of(program, Verbosity::default()))));
     let mut case = case.with_context(|| {
         format!("{} has no kernel `{name}`; it has: {}", file.display(), names.join(", "))
     })?;
-    timing::choose_gpu(&mut case, arguments.source.arch)?;
+    timing::choose_gpu(&mut case, arguments.source.arch.map(|arch| arch.target))?;
     case.defsym = arguments.source.symbols();
     let beside =
         file.with_file_name(format!("{}-case", file.file_stem().unwrap_or_default().display()));

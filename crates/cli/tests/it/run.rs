@@ -2,7 +2,9 @@
 
 use std::{fs, path::Path};
 
-use crate::json_in;
+use serde_json::json;
+
+use crate::{json_in, wavesmith_in};
 
 /// Stores the second member of a struct, plus the thread's index.
 const KERNEL: &str = r#".amdgcn_target "amdgcn-amd-amdhsa--gfx942"
@@ -64,4 +66,44 @@ fn a_drafted_case_runs_saves_compares_and_reports() {
     let finding = &answer["findings"][0];
     assert_eq!((status, finding["kind"].as_str()), (1, Some("pending_register")));
     assert_eq!((&finding["at"]["line"], &finding["other"]["line"]), (&6.into(), &3.into()));
+}
+
+#[test]
+fn findings_are_grouped_by_rule_and_can_be_allowed() {
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path();
+    fs::create_dir(root.join("lib")).unwrap();
+    fs::write(root.join("lib/early.inc"), "ds_read_b32 v2, v1\nv_mov_b32 v3, v2").unwrap();
+    let faults = ".rept TIMES\n.include \"early.inc\"\n.endr\ns_endpgm";
+    fs::write(root.join("fill.s"), KERNEL).unwrap();
+    assert_eq!(json_in(root, "run --init fill.s case --defsym TIMES=60").0, 0);
+    edit(&root.join("case/kernel.s"), "s_endpgm", faults);
+
+    let (status, answer) = json_in(root, "run case -I lib");
+    let rule = |rule, severity, count| json!({ "rule": rule, "severity": severity, "count": count });
+    let both = [rule("pending-register", "error", 60), rule("read-beyond-lds", "warning", 60)];
+    assert_eq!((status, &answer["rules"]), (1, &json!(both)));
+    let text = String::from_utf8(wavesmith_in(root, &["run", "case", "-Ilib"]).stdout).unwrap();
+    assert!(text.contains("60 places") && text.lines().count() < 24, "{text}");
+
+    let (status, answer) = json_in(root, "run case -I lib --defsym TIMES=2 --allow PENDING_REGISTER");
+    assert_eq!((status, &answer["rules"]), (0, &json!([rule("read-beyond-lds", "warning", 2)])));
+    assert_eq!(json_in(root, "run case -I lib --allow nothing").0, 2);
+    edit(&root.join("case/kernel.s"), "s_endpgm", "s_trap 2");
+    assert_eq!(json_in(root, "run case -I lib --allow trap,pending-register").0, 1, "the run did not end");
+}
+
+/// The kernel calls a function, which gives one more than an entry of a table.
+#[test]
+fn a_case_drafted_from_a_bundle_has_the_functions_and_tables() {
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path();
+    fs::write(root.join("k.hipfb"), include_bytes!("../../../code-object/tests/data/table.hipfb")).unwrap();
+    for arch in ["gfx942", "gfx1201", "gfx1250"] {
+        assert_eq!(json_in(root, &format!("run --init k.hipfb {arch} --arch {arch}")).0, 0);
+        let (status, answer) = json_in(root, &format!("run {arch} --save out"));
+        assert_eq!(status, 0, "{answer}");
+        let want = [21, 301, 4001, 50001].map(u32::to_le_bytes).concat();
+        assert_eq!(fs::read(root.join("out/arg0.bin")).unwrap()[..16], want);
+    }
 }

@@ -1,9 +1,10 @@
 //! The ELF container of an HSA code object.
 
+mod linked;
 mod read;
 mod write;
 
-use gpu_arch::{Processor, Target};
+use gpu_arch::{NamedTarget, Processor, TargetAlias};
 pub(crate) use read::read;
 pub(crate) use write::write;
 
@@ -28,17 +29,13 @@ const MACHINES: [(Processor, u32); 7] = [
 ];
 const XNACK_SHIFT: u32 = 8;
 const SRAMECC_SHIFT: u32 = 10;
+const GENERIC_VERSION_SHIFT: u32 = 24;
 const FEATURE_ANY: u32 = 1;
 const FEATURE_OFF: u32 = 2;
 const FEATURE_ON: u32 = 3;
 
-/// Whether `bytes` are a Clang offload bundle, plain or compressed.
-pub(crate) fn is_bundle(bytes: &[u8]) -> bool {
-    bytes.starts_with(b"__CLANG_OFFLOAD_BUNDLE__") || bytes.starts_with(b"CCOB")
-}
-
 /// The header's `e_flags`.
-fn flags(target: Target) -> u32 {
+fn flags(NamedTarget { target, alias }: NamedTarget) -> u32 {
     let setting = |setting| match setting {
         _ if !target.limits().has_target_features => 0,
         None => FEATURE_ANY,
@@ -46,13 +43,16 @@ fn flags(target: Target) -> u32 {
         Some(true) => FEATURE_ON,
     };
     let machine = MACHINES.iter().find(|(processor, _)| *processor == target.processor());
-    machine.map_or(0, |(_, number)| *number)
+    alias.map_or(machine.map_or(0, |(_, number)| *number), |alias| alias.elf_machine)
+        | u32::from(alias.is_some_and(TargetAlias::is_generic)) << GENERIC_VERSION_SHIFT
         | setting(target.xnack()) << XNACK_SHIFT
         | setting(target.sramecc()) << SRAMECC_SHIFT
 }
 
-fn target(flags: u32) -> Result<Target, ReadError> {
-    let machine = MACHINES.iter().find(|(_, number)| *number == flags & 0xff);
+fn target(flags: u32) -> Result<NamedTarget, ReadError> {
+    let processors = MACHINES.iter().map(|(processor, number)| (processor.name(), *number));
+    let aliases = TargetAlias::ALL.iter().map(|alias| (alias.name, alias.elf_machine));
+    let machine = processors.chain(aliases).find(|(_, number)| *number == flags & 0xff);
     let (processor, _) = machine.ok_or(ReadError::Processor(flags & 0xff))?;
     let setting = |name, shift: u32| match flags >> shift & 3 {
         FEATURE_OFF => format!(":{name}-"),

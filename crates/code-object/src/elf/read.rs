@@ -1,28 +1,26 @@
 //! Reads the kernels of a code object, linked or not.
 
-use gpu_arch::Target;
-use isa::{KernelDescription, Metadata, Module};
+use gpu_arch::{NamedTarget, Processor};
+use isa::{Instruction, KernelDescription, Metadata, Module, Program};
 use object::read::elf::{ElfFile64, ElfSymbol64, FileHeader, SectionHeader};
-use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, elf};
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolKind, elf};
 use rustc_hash::FxHashMap;
 
+use super::linked::Surroundings;
 use super::{DESCRIPTOR_SUFFIX, FIRST_VERSION, NOTE_METADATA, NOTE_OWNER, OS_ABI_HSA};
 use crate::ReadError;
 use crate::descriptor::{self, ENTRY_OFFSET};
-use crate::disassemble::disassemble;
-use crate::instruction::Decoder;
+use crate::disassemble::decode_into;
+use crate::lift::label_distances;
 
-type File<'a> = ElfFile64<'a, LittleEndian>;
+pub(super) type File<'a> = ElfFile64<'a, LittleEndian>;
 type Symbol<'a> = ElfSymbol64<'a, 'a, LittleEndian>;
 
 fn corrupt(what: impl ToString) -> ReadError {
     ReadError::Corrupt(what.to_string())
 }
 
-pub(crate) fn read(bytes: &[u8]) -> Result<Module, ReadError> {
-    if super::is_bundle(bytes) {
-        return Err(ReadError::Bundle);
-    }
+pub(crate) fn read(bytes: &[u8], processor: Option<Processor>) -> Result<Module, ReadError> {
     if !bytes.starts_with(&elf::ELFMAG) {
         return Err(ReadError::NotACodeObject);
     }
@@ -31,7 +29,10 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Module, ReadError> {
     let aligned = &mut object::bytes_of_slice_mut(&mut aligned)[..bytes.len()];
     aligned.copy_from_slice(bytes);
     let file = File::parse(&*aligned).map_err(corrupt)?;
-    let target = target(&file)?;
+    let named = target(&file)?;
+    let found = named.target.processor();
+    let asked = processor.unwrap_or(found);
+    let NamedTarget { target, alias } = named.read_as(asked).ok_or(ReadError::OtherProcessor { found, asked })?;
     let metadata = metadata(&file)?.unwrap_or_default();
 
     let symbols: Vec<_> = if file.symbol_table().is_some() {
@@ -57,32 +58,58 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Module, ReadError> {
     }
     kernels.sort_by_key(|(name, _, entry)| (entry.address(), *name));
 
-    let decoder = Decoder::new(target.processor());
+    let is_linked = file.kind() != object::ObjectKind::Relocatable;
+    let is_function = |(name, symbol): &(&str, &Symbol)| {
+        let is_kernel = || by_name.contains_key(&*format!("{name}{DESCRIPTOR_SUFFIX}"));
+        is_linked && symbol.kind() == SymbolKind::Text && symbol.size() > 0 && !is_kernel()
+    };
+    let mut functions: Vec<_> = by_name.iter().map(|(name, symbol)| (*name, *symbol)).filter(is_function).collect();
+    functions.sort_by_key(|(name, symbol)| (symbol.address(), *name));
+    functions.dedup_by_key(|(_, symbol)| symbol.address());
+    let by_address = functions.iter().map(|(name, symbol)| (symbol.address(), *name)).collect();
+    let mut surroundings = Surroundings::new(&file, by_address);
+
     let (mut programs, mut code_budget) = (Vec::new(), bytes.len());
+    let mut decode = |mut program: Program, entry: &Symbol, next, surroundings: &mut Surroundings| {
+        let code = code(&file, entry, next)?;
+        code_budget = code_budget.checked_sub(code.len()).ok_or_else(|| corrupt("kernels overlap"))?;
+        let layout = decode_into(&mut program, code)?;
+        if is_linked {
+            surroundings.restore_symbols(&mut program, &layout, entry.address());
+        }
+        label_distances(&mut program, &layout);
+        Ok::<_, ReadError>(program)
+    };
     for (index, &(name, descriptor, entry)) in kernels.iter().enumerate() {
         let mut kernel = KernelDescription::new(name, target);
         let descriptor_bytes = contents(&file, descriptor)?
             .first_chunk()
             .ok_or_else(|| corrupt(format!("the descriptor of `{name}` is cut short")))?;
         let distance = entry.address().wrapping_sub(descriptor.address()).to_le_bytes();
-        if file.kind() != object::ObjectKind::Relocatable
-            && descriptor_bytes[ENTRY_OFFSET] != distance
+        if is_linked && descriptor_bytes[ENTRY_OFFSET] != distance
         {
             return Err(corrupt(format!("the descriptor of `{name}` does not point to its code")));
         }
         kernel.descriptor = descriptor::decode(target, descriptor_bytes);
-        let code = code(&file, entry, kernels.get(index + 1).map(|next| next.2))?;
-        code_budget =
-            code_budget.checked_sub(code.len()).ok_or_else(|| corrupt("kernels overlap"))?;
-        let mut program = disassemble(&decoder, target, kernel.descriptor.wave_size(), code)?;
+        let mut program = Program::new(target);
         program.kernel = Some(kernel);
-        programs.push(program);
+        programs.push(decode(program, entry, kernels.get(index + 1).map(|next| next.2), &mut surroundings)?);
+    }
+    for (name, entry) in if surroundings.is_used { functions } else { Vec::new() } {
+        let mut program = Program::new(target);
+        program.instructions.push(Instruction::label(program.labels.intern(name)));
+        programs.push(decode(program, entry, None, &mut surroundings)?);
     }
     metadata.describe(programs.iter_mut().filter_map(|program| program.kernel.as_mut()));
-    Ok(Module::new(target, programs))
+    let mut module = Module::new(target, programs);
+    module.alias = alias;
+    if surroundings.is_used {
+        module.data = surroundings.data(&file);
+    }
+    Ok(module)
 }
 
-fn target(file: &File) -> Result<Target, ReadError> {
+fn target(file: &File) -> Result<NamedTarget, ReadError> {
     let header = file.elf_header();
     if header.e_machine(LittleEndian) != elf::EM_AMDGPU || header.e_ident.os_abi != OS_ABI_HSA {
         return Err(ReadError::NotACodeObject);

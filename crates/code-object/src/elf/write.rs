@@ -1,6 +1,6 @@
 //! Writes a code object as the shared object that `ld.lld` would link.
 
-use gpu_arch::{Generation, Processor, Target};
+use gpu_arch::{Generation, NamedTarget, Processor, TargetAlias};
 use isa::{Metadata, Program};
 use object::write::elf::{FileHeader, ProgramHeader, SectionHeader, Sym, Writer};
 use object::{Endianness, elf};
@@ -12,6 +12,8 @@ use crate::descriptor::{self, DESCRIPTOR_BYTES, ENTRY_OFFSET};
 use crate::{MAX_CODE_BYTES, WriteError};
 
 const VERSION: u8 = 5;
+/// The first version that has generic targets.
+const GENERIC_VERSION: u8 = 6;
 const PAGE: usize = 0x1000;
 const S_CODE_END: u32 = 0xbf9f_0000;
 const DYNAMIC_ENTRIES: usize = 7;
@@ -37,13 +39,14 @@ struct Contents {
     symbols: Vec<Symbol>,
 }
 
-pub(crate) fn write(target: Target, programs: &[&Program]) -> Result<Vec<u8>, WriteError> {
+pub(crate) fn write(target: NamedTarget, programs: &[&Program]) -> Result<Vec<u8>, WriteError> {
     link(target, Contents::new(target, programs)?)
         .map_err(|error| WriteError::Serialise(error.to_string()))
 }
 
 impl Contents {
-    fn new(target: Target, programs: &[&Program]) -> Result<Self, WriteError> {
+    fn new(named: NamedTarget, programs: &[&Program]) -> Result<Self, WriteError> {
+        let target = named.target;
         let (mut contents, mut kernels, mut names) =
             (Self::default(), Vec::new(), FxHashSet::default());
         for program in programs {
@@ -83,7 +86,7 @@ impl Contents {
             return Err(WriteError::NotAKernel);
         }
         pad_for_prefetch(&mut contents.text, target.processor());
-        let metadata = rmp_serde::to_vec_named(&Metadata::new(target, &kernels));
+        let metadata = rmp_serde::to_vec_named(&Metadata::new(named, &kernels));
         contents.note = note(&metadata.map_err(|error| WriteError::Serialise(error.to_string()))?);
         Ok(contents)
     }
@@ -245,7 +248,7 @@ impl Layout {
     }
 }
 
-fn link(target: Target, contents: Contents) -> object::write::Result<Vec<u8>> {
+fn link(target: NamedTarget, contents: Contents) -> object::write::Result<Vec<u8>> {
     let mut file = Vec::new();
     let mut writer = Writer::new(Endianness::Little, true, &mut file);
     let [note_name, descriptors_name, text_name] =
@@ -294,7 +297,7 @@ fn link(target: Target, contents: Contents) -> object::write::Result<Vec<u8>> {
 
     writer.write_file_header(&FileHeader {
         os_abi: OS_ABI_HSA,
-        abi_version: VERSION - FIRST_VERSION,
+        abi_version: if target.alias.is_some_and(TargetAlias::is_generic) { GENERIC_VERSION } else { VERSION } - FIRST_VERSION,
         e_type: elf::ET_DYN,
         e_machine: elf::EM_AMDGPU,
         e_entry: 0,

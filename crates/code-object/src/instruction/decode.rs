@@ -1,5 +1,7 @@
 //! Finds the form that some machine code has, and reads its fields.
 
+use std::sync::OnceLock;
+
 use gpu_arch::{
     Bits, Codec, DualHalf, Encoding, Form, Modifier, Opcode, OperandField, OperandKinds, Processor,
     ValueType,
@@ -10,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::Machine;
 use super::constant::{Constant, LITERAL, Literal, WIDE_LITERAL, inline_operand, literal_operand};
 use super::register::{FIRST_VECTOR, scalar_register};
+use super::unused::unused_bits;
 
 /// Modifiers that LLVM prints even at their defaults.
 const ALWAYS_SHOWN: [Modifier; 9] = [
@@ -28,14 +31,25 @@ const ALWAYS_SHOWN: [Modifier; 9] = [
 pub(crate) struct Decoder {
     opcode_fields: Vec<Bits>,
     forms: FxHashMap<(Bits, u32), Vec<(Opcode, Form)>>,
+    /// The size of the shortest form that starts with each value of the six bits that name a format.
+    shortest: [Option<u8>; 64],
 }
 
 impl Decoder {
-    pub(crate) fn new(processor: Processor) -> Self {
-        let mut decoder = Self { opcode_fields: Vec::new(), forms: FxHashMap::default() };
+    /// The processor's decoder, which is built on first use.
+    pub(crate) fn of(processor: Processor) -> &'static Self {
+        static DECODERS: [OnceLock<Decoder>; Processor::ALL.len()] =
+            [const { OnceLock::new() }; Processor::ALL.len()];
+        DECODERS[processor as usize].get_or_init(|| Self::new(processor))
+    }
+
+    fn new(processor: Processor) -> Self {
+        let mut decoder = Self { opcode_fields: Vec::new(), forms: FxHashMap::default(), shortest: [None; 64] };
         for opcode in processor.opcodes() {
             for &form in opcode.forms() {
-                let field = form.layout().opcode;
+                let (field, bytes) = (form.layout().opcode, form.layout().bytes);
+                let shortest = &mut decoder.shortest[form.word() as u32 as usize >> 26];
+                *shortest = Some(shortest.map_or(bytes, |known| known.min(bytes)));
                 if !decoder.opcode_fields.contains(&field) {
                     decoder.opcode_fields.push(field);
                 }
@@ -49,22 +63,30 @@ impl Decoder {
         decoder
     }
 
-    /// The most particular form that matches: a DPP form wins over the plain one that it extends.
+    /// The most particular form that matches, but for unused bits: a DPP form wins over the plain one
+    /// that it extends, and a scaled product over its prefix.
     fn find(&self, word: u128, is_second_half: bool) -> Option<(Opcode, Form)> {
         let buckets = self
             .opcode_fields
             .iter()
             .filter_map(|&field| self.forms.get(&(field, field.get(word))));
-        let is_match = |(_, form): &&(Opcode, Form)| {
-            form.matches(word)
-                && matches!(form.layout().half, Some(DualHalf::Y | DualHalf::WideY))
-                    == is_second_half
+        let is_match = |(opcode, form): &&(Opcode, Form)| {
+            let layout = form.layout();
+            let differing = (word ^ form.word()) & layout.mask;
+            // No unused bit lies among those that name the format.
+            differing as u32 >> 26 == 0
+                && differing & !unused_bits(*opcode, layout) == 0
+                && matches!(layout.half, Some(DualHalf::Y | DualHalf::WideY)) == is_second_half
         };
-        buckets
-            .flatten()
-            .filter(is_match)
-            .max_by_key(|(_, form)| form.layout().mask.count_ones())
-            .copied()
+        let rank = |(_, form): &&(Opcode, Form)| {
+            (form.layout().bytes, form.matches(word), form.layout().mask.count_ones())
+        };
+        buckets.flatten().filter(is_match).max_by_key(rank).copied()
+    }
+
+    /// The bytes that an instruction which cannot be decoded takes, going by its format.
+    pub(crate) fn size_of_unknown(&self, first_dword: u32) -> usize {
+        self.shortest[first_dword as usize >> 26].unwrap_or(4).into()
     }
 
     /// The instruction that `code` starts with, and its size. A branch target is a signed offset.
@@ -109,7 +131,7 @@ impl Reader<'_> {
             .filter_map(|field| field.high_half)
             .fold(0, |all, bit| all | 1 << bit);
         let names_halves =
-            layout.operands.iter().any(|field| self.is_vgpr(field) && self.is_set(field.high_half))
+            layout.operands.iter().any(|field| self.is_high_half(field))
                 && self.word & half_bits & !op_sel != 0;
         let mut operands = smallvec::SmallVec::<[Operand; 6]>::new();
         for field in layout.operands {
@@ -118,7 +140,7 @@ impl Reader<'_> {
                 opcode.operands()[usize::from(field.index)].value_type,
                 self.machine.dwords(opcode, layout, field, self.word),
             )?;
-            if names_halves && field.high_half.is_some() && self.is_vgpr(field) {
+            if names_halves && (field.high_half.is_some() && self.is_vgpr(field) || self.is_high_half(field)) {
                 operand = operand.with_half(if self.is_set(field.high_half) {
                     Half::High
                 } else {
@@ -152,6 +174,12 @@ impl Reader<'_> {
 
     fn is_set(&self, bit: Option<u8>) -> bool {
         bit.is_some_and(|bit| self.word >> bit & 1 != 0)
+    }
+
+    /// A short encoding's bit for the half lies within the field, and counts only for a VGPR.
+    fn is_high_half(&self, field: &OperandField) -> bool {
+        let is_apart = |bit| field.bits.place(u32::MAX) >> bit & 1 == 0;
+        self.is_set(field.high_half) && (self.is_vgpr(field) || field.high_half.is_some_and(is_apart))
     }
 
     fn is_vgpr(&self, field: &OperandField) -> bool {
@@ -193,9 +221,14 @@ impl Reader<'_> {
             (kind, (index + dwords <= processor.limits().vgprs).then_some(register.into())?)
         } else if code == LITERAL || code == WIDE_LITERAL && self.machine.has_wide_literals() {
             let operand = self.literal(code == WIDE_LITERAL, value_type)?;
-            let has_inline_form =
-                Constant::new(operand.value(), value_type)?.inline_code().is_some();
-            (OperandKinds::LITERAL, if has_inline_form { operand.literal() } else { operand })
+            let constant = Constant::new(operand.value(), value_type)?;
+            let has_short_form = constant.inline_code().is_some() || matches!(constant.literal(true), Literal::Dword(_));
+            let operand = match code {
+                WIDE_LITERAL if value_type == ValueType::I64 && has_short_form => operand.wide_literal(),
+                _ if constant.inline_code().is_some() => operand.literal(),
+                _ => operand,
+            };
+            (OperandKinds::LITERAL, operand)
         } else if let Some(operand) = inline_operand(code, value_type) {
             (OperandKinds::INLINE, operand)
         } else {

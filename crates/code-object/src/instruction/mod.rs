@@ -7,6 +7,7 @@ mod encoder;
 mod misfit;
 mod register;
 mod rules;
+mod unused;
 
 pub(crate) use decode::Decoder;
 pub(crate) use encode::{Encoded, encode};
@@ -25,6 +26,10 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
+    pub(crate) fn of(program: &isa::Program) -> Self {
+        Self { processor: program.processor(), wave_size: program.wave_size() }
+    }
+
     /// The registers that an operand spans, given the modifiers in `word`.
     #[inline]
     fn dwords(self, opcode: Opcode, layout: &Layout, field: &OperandField, word: u128) -> u32 {
@@ -51,7 +56,7 @@ impl Machine {
         self.wave_size == self.processor.limits().wave_size || opcode.class() != OpcodeClass::Matrix
     }
 
-    fn has_wide_literals(self) -> bool {
+    pub(crate) fn has_wide_literals(self) -> bool {
         self.processor == Processor::Gfx1250
     }
 }

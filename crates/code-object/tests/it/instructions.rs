@@ -1,4 +1,4 @@
-use code_object::{Disassembler, Misfit, WriteError, decode, encode};
+use code_object::{Misfit, WriteError, decode, encode};
 use gpu_arch::{
     Modifier, OperandKinds,
     Processor::{self, *},
@@ -116,7 +116,6 @@ fn refuses_operands_that_do_not_fit_their_fields() {
 fn every_opcode_survives_decoding_and_encoding() {
     let mut rng = fastrand::Rng::with_seed(6);
     for &processor in Processor::ALL {
-        let disassembler = Disassembler::new(processor.into());
         for opcode in processor.opcodes().filter(|opcode| !opcode.is(gpu_arch::OpcodeFlags::DUAL)) {
             let survives = |attempt: usize| {
                 let form = opcode.forms()[attempt % opcode.forms().len()];
@@ -135,10 +134,10 @@ fn every_opcode_survives_decoding_and_encoding() {
                 }
                 let mut code = word.to_le_bytes()[..layout.bytes.into()].to_vec();
                 code.extend([0xbf80_0000_u32.to_le_bytes(); 2].concat());
-                let Ok(program) = disassembler.decode(&code) else { return false };
+                let Ok(program) = decode(processor.into(), &code) else { return false };
                 assert_eq!(program.instructions[0].opcode(), Some(opcode));
                 let Ok(again) = encode(&program) else { return false };
-                assert_eq!(disassembler.decode(&again).unwrap(), program);
+                assert_eq!(decode(processor.into(), &again).unwrap(), program);
                 true
             };
             assert!((0..200).any(survives), "{processor} {opcode}");

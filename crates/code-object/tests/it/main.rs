@@ -2,6 +2,7 @@
 
 mod branches;
 mod instructions;
+mod lifting;
 mod objects;
 
 use gpu_arch::Processor;

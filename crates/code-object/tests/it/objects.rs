@@ -1,4 +1,4 @@
-use code_object::{ReadError, WriteError, encode, read, write, write_module};
+use code_object::{ReadError, WriteError, encode, read, read_for, write, write_module};
 use gpu_arch::{Processor, Target};
 use isa::{ArgType, DescriptorField, KernelDescription, Module, Program};
 
@@ -53,7 +53,7 @@ fn names_what_it_cannot_read() {
     let good = write(&kernel("a", Processor::Gfx942.into())).unwrap();
     let patched = |at: usize, byte| read(&[&good[..at], &[byte], &good[at + 1..]].concat());
     assert_eq!(read(b"s_endpgm"), Err(ReadError::NotACodeObject));
-    assert_eq!(read(b"__CLANG_OFFLOAD_BUNDLE__"), Err(ReadError::Bundle));
+    assert!(matches!(read(b"__CLANG_OFFLOAD_BUNDLE__"), Err(ReadError::Corrupt(_))));
     assert_eq!(patched(18, 62), Err(ReadError::NotACodeObject));
     assert_eq!(patched(8, 1), Err(ReadError::Version(3)));
     assert_eq!(patched(48, 0x36), Err(ReadError::Processor(0x36)));
@@ -88,12 +88,43 @@ fn truncated_or_corrupt_objects_never_panic() {
 fn random_code_never_panics() {
     let mut rng = fastrand::Rng::with_seed(6);
     for &processor in Processor::ALL {
-        let disassembler = code_object::Disassembler::new(processor.into());
         let decodes = |_: &usize| {
             let code = rng.u128(..).to_le_bytes();
-            let program = disassembler.decode(&code[..4 * rng.usize(1..=4)]);
+            let program = code_object::decode(processor.into(), &code[..4 * rng.usize(1..=4)]);
             program.is_ok_and(|program| !program.to_string().is_empty() && encode(&program).is_ok())
         };
         assert!((0..20_000).filter(decodes).count() > 100);
+    }
+}
+
+const BUNDLE: &[u8] = include_bytes!("../data/table.hipfb");
+
+#[test]
+fn a_bundle_gives_the_code_object_that_is_asked_for() {
+    let choice = Err(ReadError::Bundle("gfx942, gfx1201, gfx1250".into()));
+    assert_eq!([read(BUNDLE), read_for(BUNDLE, Some(Processor::Gfx90a))], [choice.clone(), choice]);
+    for processor in [Processor::Gfx942, Processor::Gfx1201, Processor::Gfx1250] {
+        assert_eq!(read_for(BUNDLE, Some(processor)).unwrap().target.processor(), processor);
+    }
+    for length in (0..BUNDLE.len()).step_by(61) {
+        assert!(read_for(&BUNDLE[..length], Some(Processor::Gfx1250)).is_err());
+    }
+}
+
+/// The numbers are those of LLVM's AMDGPU user guide.
+#[test]
+fn generic_targets_and_early_revisions_keep_their_names() {
+    for (name, machine, processor) in [
+        ("gfx940", 0x40, Processor::Gfx942),
+        ("gfx941:xnack-", 0x4b, Processor::Gfx942),
+        ("gfx9-4-generic", 0x5f, Processor::Gfx950),
+        ("gfx12-generic", 0x59, Processor::Gfx1201),
+    ] {
+        let text = kernel("a", processor.into()).to_string().replace(processor.name(), name);
+        let object = write_module(&isa::parse(&text).unwrap()).unwrap();
+        assert_eq!(object[48], machine);
+        let module = read_for(&object, Some(processor)).unwrap();
+        assert_eq!((module.named_target().to_string(), module.target.processor()), (name.into(), processor));
+        assert!(matches!(read_for(&object, Some(Processor::Gfx90a)), Err(ReadError::OtherProcessor { .. })));
     }
 }

@@ -186,13 +186,36 @@ impl Instruction {
         self
     }
 
+    /// Where a jump through registers is known to lead.
+    pub fn jump_targets(&self) -> &[Label] {
+        self.rare.as_ref().map_or(&[], |rare| &rare.jump_targets)
+    }
+
+    /// Notes a place where a jump through registers may lead.
+    pub fn add_jump_target(&mut self, label: Label) {
+        if !self.jump_targets().contains(&label) {
+            self.rare_mut().jump_targets = [self.jump_targets(), &[label]].concat().into();
+        }
+    }
+
+    /// Whether its source counts a distance in bytes, as a numbered branch does. Code that is added
+    /// to such a program would make it miss.
+    pub fn has_fixed_distance(&self) -> bool {
+        self.rare.as_ref().is_some_and(|rare| rare.has_fixed_distance)
+    }
+
+    /// Notes that its source counts a distance in bytes.
+    pub fn set_fixed_distance(&mut self) {
+        self.rare_mut().has_fixed_distance = true;
+    }
+
     /// Where it was parsed from.
     pub fn source(&self) -> Option<&SourceLocation> {
         self.rare.as_ref()?.source.as_ref()
     }
 
     /// Sets where it was parsed from.
-    pub(crate) fn set_source(&mut self, source: Option<SourceLocation>) {
+    pub fn set_source(&mut self, source: Option<SourceLocation>) {
         if source.is_some() || self.rare.is_some() {
             self.rare_mut().source = source;
         }

@@ -55,6 +55,8 @@ struct Rare {
     addresses: Option<ModelledAddresses>,
     status: Option<Box<InstructionStatus>>,
     source: Option<SourceLocation>,
+    jump_targets: Box<[Label]>,
+    has_fixed_distance: bool,
 }
 
 impl Instruction {

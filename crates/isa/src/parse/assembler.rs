@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    MAX_INSTRUCTIONS, MAX_METADATA_BYTES, MAX_METADATA_DEPTH, ParseErrorKind, Result,
+    MAX_INSTRUCTIONS, MAX_METADATA_BYTES, MAX_METADATA_DEPTH, Result,
     cursor::{Cursor, lower},
     data::DataReader,
     descriptor::DescriptorBlock,
@@ -14,6 +14,7 @@ use super::{
     lines::Line,
     operand::OperandReader,
     operation::{self, numeric_reference},
+    symbolic::{rewrite, spelled},
 };
 use crate::{Directive, Instruction, Labels, Metadata, SourceLocation, Value};
 
@@ -47,6 +48,8 @@ pub(super) struct Assembler {
     pub(super) defined: FxHashSet<Box<str>>,
     pub(super) data: DataReader,
     pub(super) functions: FxHashSet<Box<str>>,
+    /// Labels of a listing, which does not say which of them are functions.
+    pub(super) possible_functions: FxHashSet<Box<str>>,
     pub(super) descriptors: IndexMap<String, DescriptorBlock>,
     pub(super) in_descriptor: bool,
     pub(super) metadata: Metadata,
@@ -68,6 +71,7 @@ impl Assembler {
             defined: FxHashSet::default(),
             data: DataReader::default(),
             functions: FxHashSet::default(),
+            possible_functions: FxHashSet::default(),
             descriptors: IndexMap::new(),
             in_descriptor: false,
             metadata: Metadata::default(),
@@ -138,11 +142,43 @@ impl Assembler {
         if statement.is_empty() {
             Ok(())
         } else if !word.is_empty() && cursor.eat("=") {
-            self.symbols.define(word, cursor)
+            self.define(word, cursor, location)
         } else if word.starts_with('.') {
             self.directive(&lower(word), cursor, location)
         } else {
             self.operation(statement, location)
+        }
+    }
+
+    /// Defines `name` as the rest of the statement.
+    fn define(&mut self, name: &str, mut cursor: Cursor, location: &SourceLocation) -> Result<()> {
+        let text = cursor.rest();
+        match self.symbols.partial(&mut cursor)? {
+            Ok(value) => self.symbols.set(name, value),
+            Err(_) => {
+                // What is known now is kept as it is now, and so is the place.
+                let (here, mut names_here) = (format!(".Lhere${}", self.defined.len()), false);
+                let text = rewrite(text, &mut |name| {
+                    names_here |= name == ".";
+                    (name == ".").then(|| here.clone()).or_else(|| self.current_meaning(name))
+                });
+                if names_here {
+                    self.label(&here, location)?;
+                }
+                self.symbols.defer(name, text);
+            }
+        }
+        cursor.expect_end()
+    }
+
+    /// What stands for a name that may mean something else later: a known symbol, or `1f`.
+    fn current_meaning(&self, name: &str) -> Option<String> {
+        match numeric_reference(name) {
+            Some((number, forward)) => {
+                let count = self.numeric_labels.get(number).unwrap_or(&0) + u32::from(forward);
+                Some(numeric_label(number, count))
+            }
+            None => self.symbols.known(name).map(spelled),
         }
     }
 
@@ -164,12 +200,14 @@ impl Assembler {
                 self.symbols.raise(counter, register.indices().end.into());
             }
             Value::Label(label) => {
-                if let Some((number, forward)) = self.labels.name(label).and_then(numeric_reference)
-                {
-                    let count = self.numeric_labels.get(number).unwrap_or(&0) + u32::from(forward);
-                    let name = numeric_label(number, count);
+                if let Some(name) = self.labels.name(label).and_then(|name| self.current_meaning(name)) {
                     *operand = self.labels.intern(&name).into();
                 }
+            }
+            Value::Symbol(text) => {
+                let text = self.labels.name(text).unwrap_or_default();
+                let text = rewrite(text, &mut |name| self.current_meaning(name));
+                *operand = operand.with_value(Value::Symbol(self.labels.intern(&text)));
             }
             _ => {}
         });
@@ -187,7 +225,7 @@ impl Assembler {
             (".set" | ".equ" | ".equiv", _) => {
                 let symbol = cursor.name()?;
                 cursor.expect(",")?;
-                self.symbols.define(symbol, cursor)?;
+                self.define(symbol, cursor, location)?;
             }
             (".end_amdhsa_kernel", Some(_)) => self.in_descriptor = false,
             (_, Some((_, block))) => block.add(name, cursor, &self.symbols, location)?,
@@ -200,15 +238,7 @@ impl Assembler {
                 self.in_descriptor = true;
             }
             (".amdgcn_target", _) => {
-                let (expected, found) =
-                    (self.target.processor(), super::target_id(cursor.string()?)?);
-                if found.processor() != expected {
-                    return Err(ParseErrorKind::TargetMismatch {
-                        expected,
-                        found: found.processor(),
-                    }
-                    .into());
-                }
+                super::read_as(super::target_id(cursor.string()?)?, Some(self.target.processor()))?;
             }
             (".type", _) => {
                 let symbol = cursor.name()?;

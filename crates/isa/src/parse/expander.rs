@@ -11,7 +11,7 @@ use super::{
     cursor::{Cursor, lower},
     error::{check_limit, excerpt, refuse},
     lines::{self, Line},
-    macros::{self, Macro},
+    macros::{self, Expansion, Macro},
 };
 use crate::SourceLocation;
 
@@ -23,6 +23,8 @@ pub(super) struct Expander<'a> {
     call: Option<SourceLocation>,
     depth: usize,
     macro_calls: usize,
+    /// `.altmacro` is in force.
+    alternate: bool,
     statements: usize,
     bytes: usize,
 }
@@ -53,6 +55,7 @@ impl<'a> Expander<'a> {
             call: None,
             depth: 0,
             macro_calls: 0,
+            alternate: false,
             statements: 0,
             bytes,
         }
@@ -110,6 +113,7 @@ impl<'a> Expander<'a> {
                     refuse!(Redefined, "{}", excerpt(name));
                 }
             }
+            ".altmacro" | ".noaltmacro" => self.alternate = word == ".altmacro",
             ".purgem" => drop(self.macros.remove(cursor.name()?)),
             ".rept" | ".rep" | ".irp" | ".irpc" => {
                 let body =
@@ -126,17 +130,22 @@ impl<'a> Expander<'a> {
             _ => match self.macros.get(written).filter(|_| !cursor.starts_with("=")).cloned() {
                 Some(called) => {
                     self.spend(called.parameter_count() / 8)?;
-                    let values = called.bind(written, cursor)?;
-                    let serial = self.macro_calls;
+                    let symbols = self.alternate.then_some(&self.assembler.symbols);
+                    let values = called.bind(written, cursor, symbols)?;
+                    let expansion = self.expansion(0);
                     self.macro_calls += 1;
                     let body =
-                        macros::substitute(&called.body, &values, [serial, 0], &mut self.bytes)?;
+                        macros::substitute(&called.body, &values, expansion, &mut self.bytes)?;
                     self.expand(&body, location)?;
                 }
                 None => self.assembler.statement(statement, location)?,
             },
         }
         Ok(Flow::Continue)
+    }
+
+    fn expansion(&self, iteration: usize) -> Expansion {
+        Expansion { serial: self.macro_calls, iteration, alternate: self.alternate }
     }
 
     fn expand(&mut self, body: &[Line], location: &SourceLocation) -> Result<()> {
@@ -197,9 +206,9 @@ impl<'a> Expander<'a> {
         check_limit("the number of statements after expansion", foreseen, MAX_STATEMENTS)?;
         self.spend(count)?;
         for iteration in 0..count {
-            let value = [(name, values.get(iteration).copied().unwrap_or_default())];
+            let value = [(name, values.get(iteration).copied().unwrap_or_default().into())];
             let lines =
-                macros::substitute(body, &value, [self.macro_calls, iteration], &mut self.bytes)?;
+                macros::substitute(body, &value, self.expansion(iteration), &mut self.bytes)?;
             self.expand(&lines, location)?;
         }
         Ok(())

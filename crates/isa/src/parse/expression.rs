@@ -9,6 +9,8 @@ use super::{
     MAX_DEFERRED_BYTES, MAX_NESTING, ParseErrorKind, Result,
     cursor::{Cursor, lower},
     error::{check_limit, excerpt, refuse},
+    operation::numeric_reference,
+    symbolic::{rewrite, spelled},
 };
 
 /// An expression's value, or the first name in it that has none yet, such as a label.
@@ -71,14 +73,22 @@ impl Symbols {
         }
     }
 
-    /// Defines `name` as the rest of the statement.
-    pub(super) fn define(&mut self, name: &str, mut cursor: Cursor) -> Result<()> {
-        let text = cursor.rest();
-        let symbol = self
-            .partial(&mut cursor)?
-            .map_or_else(|_| Symbol::Deferred(text.into()), Symbol::Known);
-        self.values.insert(name.into(), symbol);
-        cursor.expect_end()
+    /// Defines `name` as an expression that has no value yet.
+    pub(super) fn defer(&mut self, name: &str, text: String) {
+        self.values.insert(name.into(), Symbol::Deferred(text.into()));
+    }
+
+    pub(super) fn known(&self, name: &str) -> Option<i64> {
+        if let Symbol::Known(value) = self.values.get(name)? { Some(*value) } else { None }
+    }
+
+    /// `text` with every symbol replaced by its definition, so that only labels remain. It must have
+    /// passed [`Self::partial`], which bounds the depth and the size.
+    pub(super) fn expand(&self, text: &str) -> String {
+        rewrite(text, &mut |name| match self.values.get(name)? {
+            Symbol::Known(value) => Some(spelled(*value)),
+            Symbol::Deferred(text) => Some(format!("({})", self.expand(text))),
+        })
     }
 
     /// Reads an expression that must have a value now.
@@ -146,7 +156,7 @@ impl Symbols {
         }
         let start = *cursor;
         let name = cursor.name().map_err(|_| start.expected("a register, number or name"))?;
-        if start.rest().starts_with(|c: char| c.is_ascii_digit()) {
+        if start.rest().starts_with(|c: char| c.is_ascii_digit()) && numeric_reference(name).is_none() {
             return number(name).map(Ok);
         }
         if cursor.eat("(") {

@@ -91,7 +91,11 @@ fn blank_comments(text: &str) -> Result<String> {
             at += comment;
         } else {
             first_on_line = rest[0] == b'\n' || (first_on_line && rest[0].is_ascii_whitespace());
-            at += if rest[0] == b'"' { string_length(rest).unwrap_or_else(line_length) } else { 1 };
+            at += match rest {
+                [b'"', ..] => string_length(rest).unwrap_or_else(line_length),
+                [b'\'', b' '..=b'~', b'\'', ..] => 3,
+                _ => 1,
+            };
         }
     }
     blank(text.len()..text.len());

@@ -1,6 +1,6 @@
 //! Cuts the code of a file into programs, and resolves the names in each.
 
-use gpu_arch::OperandKinds;
+use gpu_arch::{OpcodeClass, OpcodeFlags, OperandKinds};
 use rustc_hash::FxHashSet;
 
 use super::{
@@ -20,6 +20,7 @@ pub(super) fn link(mut file: Assembler) -> Result<Module> {
         return Err(unclosed(".amdhsa_kernel", ".end_amdhsa_kernel").at(&open.location));
     }
     let mut programs = vec![Program::new(file.target)];
+    find_listed_functions(&mut file);
     for instruction in std::mem::take(&mut file.code) {
         let name = instruction.defined_label().and_then(|label| file.labels.name(label));
         if let Some((name, block)) = name.and_then(|name| file.descriptors.swap_remove_entry(name))
@@ -50,6 +51,27 @@ pub(super) fn link(mut file: Assembler) -> Result<Module> {
     let names_symbols = operands.any(|operand| matches!(operand.value(), Value::Symbol(_)));
     let data = if names_symbols { file.data.data } else { Default::default() };
     Ok(Module { data, ..Module::new(file.target, programs) })
+}
+
+/// A listing's label starts a function if neither a branch nor the code before leads to it.
+fn find_listed_functions(file: &mut Assembler) {
+    if file.possible_functions.is_empty() {
+        return;
+    }
+    let targets: FxHashSet<_> = file.code.iter().filter_map(Instruction::branch_target).collect();
+    let mut falls_through = false;
+    for instruction in &file.code {
+        let label = instruction.defined_label().filter(|label| !targets.contains(label));
+        if let Some(name) = label.and_then(|label| file.labels.name(label)).filter(|_| !falls_through) {
+            file.functions.extend(file.possible_functions.take(name));
+        }
+        if instruction.opcode().is_some() && !instruction.is(OpcodeFlags::NOP) {
+            let jumps = instruction.class() == Some(OpcodeClass::Branch)
+                && !instruction.is(OpcodeFlags::CONDITIONAL);
+            let pads = instruction.opcode().is_some_and(|opcode| opcode.mnemonic() == "s_code_end");
+            falls_through = !(jumps || pads || instruction.is(OpcodeFlags::END));
+        }
+    }
 }
 
 fn is_code(instruction: &Instruction) -> bool {
@@ -103,7 +125,7 @@ fn resolve(program: &mut Program, file: &Assembler) -> Result<()> {
                     Err(unknown)
                         if unknown.contains('@') || unknown == "." || file.is_defined(&unknown) =>
                     {
-                        operand.with_value(Value::Symbol(labels.intern(name(text))))
+                        operand.with_value(Value::Symbol(labels.intern(&file.symbols.expand(name(text)))))
                     }
                     Err(unknown) => refuse!(Undefined, "{}", excerpt(&unknown)),
                 },

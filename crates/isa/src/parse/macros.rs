@@ -1,14 +1,29 @@
 //! Macro definitions, and the substitution of their arguments.
 
+use std::borrow::Cow;
+
 use super::{
     MAX_TEXT_BYTES, Result,
     cursor::{Cursor, string_length},
     error::{check_limit, excerpt, refuse},
+    expression::Symbols,
     lines::Line,
 };
 use crate::syntax::is_symbol_byte;
 
 const MAX_PARAMETERS: usize = 256;
+
+/// A parameter's name and its value in one call.
+pub(super) type Binding<'a> = (&'a str, Cow<'a, str>);
+
+/// What `\@` and `\+` stand for, and how parameters are named.
+#[derive(Clone, Copy)]
+pub(super) struct Expansion {
+    pub(super) serial: usize,
+    pub(super) iteration: usize,
+    /// Under `.altmacro`, a parameter needs no backslash, and `&` after it joins it to what follows.
+    pub(super) alternate: bool,
+}
 
 pub(super) struct Macro {
     parameters: Vec<Parameter>,
@@ -45,13 +60,15 @@ impl Macro {
         self.parameters.len()
     }
 
-    /// Each parameter's name and value for a call with the arguments in `cursor`.
+    /// Each parameter's name and value for a call with the arguments in `cursor`. Under `.altmacro`,
+    /// `alternate` has the symbols with which `%` evaluates an argument.
     pub(super) fn bind<'a>(
         &'a self,
         name: &str,
         mut cursor: Cursor<'a>,
-    ) -> Result<Vec<(&'a str, &'a str)>> {
-        let mut values: Vec<_> = self.parameters.iter().map(|p| (&*p.name, &*p.default)).collect();
+        alternate: Option<&Symbols>,
+    ) -> Result<Vec<Binding<'a>>> {
+        let mut values: Vec<Binding> = self.parameters.iter().map(|p| (&*p.name, Cow::from(&*p.default))).collect();
         let mut position = 0;
         while !cursor.is_empty() {
             let mut ahead = cursor;
@@ -75,9 +92,11 @@ impl Macro {
                     values.len()
                 );
             };
-            let value = match parameter.takes_the_rest {
-                true => cursor.take(cursor.rest().len()),
-                false => argument(&mut cursor),
+            let value: Cow<str> = match alternate {
+                Some(symbols) if cursor.eat("%") => symbols.integer(&mut cursor)?.to_string().into(),
+                Some(_) if let Some(text) = bracketed(&mut cursor) => text.into(),
+                _ if parameter.takes_the_rest => cursor.take(cursor.rest().len()).into(),
+                _ => argument(&mut cursor).into(),
             };
             if !value.is_empty() {
                 values[position].1 = value;
@@ -97,6 +116,21 @@ impl Macro {
             None => Ok(values),
         }
     }
+}
+
+/// Reads `<text>`, in which `!` makes the next character plain, if that is what comes next.
+fn bracketed(cursor: &mut Cursor) -> Option<String> {
+    let mut characters = cursor.rest().strip_prefix('<')?.chars();
+    let mut text = String::new();
+    loop {
+        match characters.next()? {
+            '>' => break,
+            '!' => text.push(characters.next()?),
+            plain => text.push(plain),
+        }
+    }
+    cursor.take(cursor.rest().len() - characters.as_str().len());
+    Some(text)
 }
 
 /// Reads one argument, without its quotes. It ends at a comma, or at a space that is not next to an
@@ -133,40 +167,43 @@ pub(super) fn argument<'a>(cursor: &mut Cursor<'a>) -> &'a str {
     cursor.take(at).trim_end()
 }
 
-/// `body` with each `\name` replaced by its value, `\@` by `serial`, `\+` by `iteration` and `\()`
-/// by nothing. `bytes` counts all text that expansion has made.
+/// `body` with each `\name` replaced by its value, `\@` and `\+` by their numbers and `\()` by
+/// nothing. `bytes` counts all text that expansion has made.
 pub(super) fn substitute(
     body: &[Line],
-    values: &[(&str, &str)],
-    [serial, iteration]: [usize; 2],
+    values: &[Binding],
+    Expansion { serial, iteration, alternate }: Expansion,
     bytes: &mut usize,
 ) -> Result<Vec<Line>> {
     let mut count = |more: usize| {
         *bytes += more;
         check_limit("the size of the expanded text, in bytes,", *bytes, MAX_TEXT_BYTES)
     };
+    let starts_name = |byte: u8| byte == b'\\' || alternate && is_symbol_byte(byte);
     let mut lines = Vec::with_capacity(body.len());
     for line in body {
         count(line.text.len())?;
-        let mut pieces = line.text.split('\\');
-        let mut text = pieces.next().unwrap_or_default().to_owned();
-        for piece in pieces {
-            let (name, rest) =
-                piece.split_at(piece.bytes().take_while(|&b| is_symbol_byte(b)).count());
-            if let Some((_, value)) = values.iter().find(|(known, _)| *known == name) {
+        let (mut text, mut rest) = (String::with_capacity(line.text.len()), &*line.text);
+        while let Some(start) = rest.bytes().position(starts_name) {
+            text.push_str(&rest[..start]);
+            rest = &rest[start..];
+            let piece = rest.strip_prefix('\\').unwrap_or(rest);
+            let (name, after) = piece.split_at(piece.bytes().take_while(|&b| is_symbol_byte(b)).count());
+            rest = if let Some((_, value)) = values.iter().find(|(known, _)| *known == name) {
                 count(value.len())?;
-                text.extend([value, rest]);
-            } else if let Some(rest) = piece.strip_prefix("()") {
-                text.push_str(rest);
-            } else if let Some(rest) = piece.strip_prefix(['@', '+']) {
-                text.extend([
-                    &*if piece.starts_with('@') { serial } else { iteration }.to_string(),
-                    rest,
-                ]);
+                text.push_str(value);
+                after.strip_prefix('&').filter(|_| alternate).unwrap_or(after)
+            } else if let Some(after) = piece.strip_prefix("()") {
+                after
+            } else if let Some(after) = piece.strip_prefix(['@', '+']) {
+                text.push_str(&if piece.starts_with('@') { serial } else { iteration }.to_string());
+                after
             } else {
-                text.extend(["\\", piece]);
-            }
+                text.push_str(&rest[..rest.len() - after.len()]);
+                after
+            };
         }
+        text.push_str(rest);
         lines.push(Line { text: text.into(), place: line.place.clone() });
     }
     Ok(lines)

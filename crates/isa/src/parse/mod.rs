@@ -13,17 +13,21 @@ mod expression;
 mod immediate;
 mod lines;
 mod link;
+mod listing;
 mod macros;
 mod modifier;
 mod operand;
 mod operation;
+mod symbolic;
+mod true16;
 
 use std::{collections::BTreeMap, io, path::PathBuf};
 
 pub use error::{ParseError, ParseErrorKind};
-use gpu_arch::Target;
+use gpu_arch::{NamedTarget, Processor, Target};
+pub use symbolic::evaluate;
 
-use self::{assembler::Assembler, error::check_limit, expander::Expander, lines::Line};
+use self::{assembler::Assembler, cursor::lower, error::check_limit, expander::Expander, lines::Line};
 use crate::{Module, Program};
 
 /// The most text, counting included files and expanded macros.
@@ -59,7 +63,7 @@ pub fn parse_definition(text: &str) -> Result<(String, i64)> {
 /// What the parser needs besides the text.
 #[derive(Clone, Copy, Default)]
 pub struct ParseOptions<'a> {
-    target: Option<Target>,
+    target: Option<NamedTarget>,
     loader: Option<Loader<'a>>,
     include_paths: &'a [PathBuf],
     symbols: Option<&'a BTreeMap<String, i64>>,
@@ -75,7 +79,13 @@ impl<'a> ParseOptions<'a> {
     /// The target of a text that names none. A text that names another processor is refused.
     #[must_use]
     pub fn target(self, target: impl Into<Option<Target>>) -> Self {
-        Self { target: target.into(), ..self }
+        self.named_target(target.into().map(NamedTarget::from))
+    }
+
+    /// As [`Self::target`], with a target that may be generic or an early revision.
+    #[must_use]
+    pub fn named_target(self, target: Option<NamedTarget>) -> Self {
+        Self { target, ..self }
     }
 
     /// Reads the files that `.include` names. A relative path is relative to the parsed text.
@@ -106,15 +116,17 @@ impl<'a> ParseOptions<'a> {
     /// Reads assembly: kernels, functions, or a bare fragment.
     pub fn parse(self, text: &str) -> Result<Module> {
         check_limit("the size of the text, in bytes,", text.len(), MAX_TEXT_BYTES)?;
-        let lines = lines::split(text, None)?;
-        let target = self.choose_target(&lines)?;
+        let mut lines = lines::split(text, None)?;
+        let NamedTarget { target, alias } = self.choose_target(&lines)?;
         let mut assembler = Assembler::new(target);
+        assembler.possible_functions = listing::to_assembly(&mut lines);
         for (name, &value) in self.symbols.into_iter().flatten() {
             assembler.symbols.set(name, value);
         }
         let mut expander = Expander::new(assembler, self, text.len());
         expander.run(&lines)?;
         let mut module = link::link(expander.assembler)?;
+        module.alias = alias;
         if let Some(lift) = self.lift {
             module.programs.iter_mut().for_each(lift);
         }
@@ -122,7 +134,7 @@ impl<'a> ParseOptions<'a> {
     }
 
     /// Opcodes depend on the target, so it is looked for first, wherever it stands.
-    fn choose_target(self, lines: &[Line]) -> Result<Target> {
+    fn choose_target(self, lines: &[Line]) -> Result<NamedTarget> {
         let mut named = lines.iter().filter_map(|line| {
             let mut cursor = cursor::Cursor::new(&line.text);
             let word = cursor.word();
@@ -134,21 +146,21 @@ impl<'a> ParseOptions<'a> {
         let Some((location, first)) = named.next() else {
             return self.target.ok_or_else(|| ParseErrorKind::NoTarget.into());
         };
-        let first = first.map_err(|error| error.at(&location))?;
-        match self.target.map(Target::processor).filter(|&expected| expected != first.processor()) {
-            None => Ok(first),
-            Some(expected) => {
-                let mismatch =
-                    ParseErrorKind::TargetMismatch { expected, found: first.processor() };
-                Err(ParseError::from(mismatch).at(&location))
-            }
-        }
+        let expected = self.target.map(|expected| expected.target.processor());
+        first.and_then(|first| read_as(first, expected)).map_err(|error| error.at(&location))
     }
 }
 
 /// The target of `amdgcn-amd-amdhsa--gfx942:xnack-`, whatever its vendor and environment.
-fn target_id(text: &str) -> Result<Target> {
+fn target_id(text: &str) -> Result<NamedTarget> {
     let triple = text.split(':').next().unwrap_or_default();
-    let start = triple.rfind('-').map_or(0, |dash| dash + 1);
-    text[start..].parse().map_err(|error| ParseErrorKind::Target(error).into())
+    let start = lower(triple).rfind("gfx").or_else(|| Some(triple.rfind('-')? + 1));
+    text[start.unwrap_or(0)..].parse().map_err(|error| ParseErrorKind::Target(error).into())
+}
+
+/// `named`, as the `expected` processor if there is one.
+fn read_as(named: NamedTarget, expected: Option<Processor>) -> Result<NamedTarget> {
+    let found = named.target.processor();
+    let expected = expected.unwrap_or(found);
+    named.read_as(expected).ok_or_else(|| ParseErrorKind::TargetMismatch { expected, found }.into())
 }

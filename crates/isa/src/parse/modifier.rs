@@ -7,7 +7,7 @@ use super::{
     cursor::{Cursor, lower},
     error::{excerpt, refuse},
     expression::Symbols,
-    immediate,
+    immediate, true16,
 };
 use crate::syntax::{
     modifiers::{self, DATA_FORMATS, DPP_CONTROLS, NUMBER_FORMATS, Syntax, UNIFIED_FORMATS},
@@ -62,7 +62,7 @@ pub(super) fn read(
 }
 
 fn accepts(opcode: Opcode, key: Modifier) -> bool {
-    opcode.modifiers().contains(&key)
+    opcode.modifiers().contains(&key) || key == Modifier::OpSel && true16::has_halves(opcode)
 }
 
 fn bare(name: &str) -> Option<(Modifier, i64)> {

@@ -55,9 +55,11 @@ impl OperandReader<'_> {
         if let Some(register) = self.register(cursor)? {
             return Ok(register);
         }
-        if cursor.eat_call("lit") || cursor.eat_call("lit64") {
+        let is_wide = cursor.eat_call("lit64");
+        if is_wide || cursor.eat_call("lit") {
             let constant = self.constant(cursor, false)?;
-            return cursor.expect(")").map(|()| constant.literal());
+            cursor.expect(")")?;
+            return Ok(if is_wide { constant.wide_literal() } else { constant.literal() });
         }
         self.constant(cursor, in_bars)
     }

@@ -14,6 +14,7 @@ use super::{
     error::{excerpt, refuse},
     immediate, modifier,
     operand::OperandReader,
+    true16,
 };
 use crate::{Instruction, Operand, Register, RegisterKind, Value, syntax::immediates::Symbolic};
 
@@ -61,7 +62,12 @@ fn half(reader: &mut OperandReader, cursor: &mut Cursor) -> Result<Instruction> 
     }
     complete(opcode, &mut operands)?;
     let mut instruction = Instruction::new(opcode, &operands);
-    modifiers.into_iter().for_each(|(key, value)| instruction.set_modifier(key, value));
+    for (key, value) in modifiers {
+        match key {
+            Modifier::OpSel if true16::has_halves(opcode) => true16::apply(&mut instruction, opcode, value)?,
+            _ => instruction.set_modifier(key, value),
+        }
+    }
     for (position, (operand, info)) in instruction.described_operands().enumerate() {
         if let Some(wanted) = mismatch(&instruction, opcode, position, info) {
             let operand = match operand.value() {

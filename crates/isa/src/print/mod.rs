@@ -1,6 +1,7 @@
 //! Programs as assembly text.
 
 mod file;
+mod linked;
 mod listing;
 mod operation;
 
@@ -8,7 +9,7 @@ use std::fmt::{self, Write};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Instruction, Labels, Program};
+use crate::{Instruction, Labels, Module, Program};
 
 /// How much a listing says besides the code. Each level adds to those before it.
 #[derive(
@@ -40,6 +41,15 @@ impl Program {
         let mut text = String::with_capacity(self.instructions.len() * 56 + 4096);
         // Writing to a string cannot fail.
         let _ = file::write(&mut text, self, verbosity);
+        text
+    }
+}
+
+impl Module {
+    /// An assembly file of one of its kernels that stands alone: with the functions and the data.
+    pub fn to_assembly_of(&self, kernel: &Program, verbosity: Verbosity) -> String {
+        let mut text = kernel.to_assembly(verbosity);
+        let _ = linked::write(&mut text, self, verbosity);
         text
     }
 }

@@ -5,7 +5,7 @@ use std::{
     fmt::{self, Write},
 };
 
-use gpu_arch::{Generation, Modifier, Opcode, OpcodeClass, OperandName, ValueType};
+use gpu_arch::{Generation, Modifier, Opcode, OpcodeClass, OperandName, RegisterFile, ValueType};
 
 use crate::{
     Half, Instruction, Label, Labels, Operand, Register, RegisterKind, Value,
@@ -51,6 +51,7 @@ pub(super) fn write(out: &mut String, instruction: &Instruction, labels: &Labels
             _ => write_operand(out, operand, labels)?,
         }
     }
+    write_scalar_halves(out, instruction)?;
     let mut sorted = smallvec::SmallVec::<[_; 8]>::from_slice(instruction.modifiers());
     if sorted.len() > 1 {
         sorted.sort_by_key(|(key, _)| opcode.modifiers().iter().position(|known| known == key));
@@ -63,6 +64,20 @@ pub(super) fn write(out: &mut String, instruction: &Instruction, labels: &Labels
         write(out, second, labels)?;
     }
     Ok(())
+}
+
+/// Only a VGPR has a suffix for its high half. If another operand's is picked, this writes the
+/// `op_sel` that says so.
+fn write_scalar_halves(out: &mut String, instruction: &Instruction) -> fmt::Result {
+    let is_high = |operand: &Operand| operand.half() == Some(Half::High);
+    let lacks_suffix = |operand: &Operand| is_high(operand) && operand.file() != Some(RegisterFile::Vector);
+    if !instruction.srcs().iter().any(lacks_suffix) {
+        return Ok(());
+    }
+    let entries = syntax::op_sel_entries(instruction);
+    let bit = |(operand, entry): (&Operand, &u32)| i32::from(is_high(operand)) << entry;
+    let op_sel = instruction.operands().iter().zip(&entries).map(bit).sum();
+    write_list(out, Modifier::OpSel.name(), op_sel, entries[0] + 1, 1)
 }
 
 /// How many addresses an image instruction has. Several are written in brackets.
@@ -106,7 +121,7 @@ pub(super) fn write_operand(out: &mut String, operand: Operand, labels: &Labels)
         (operand.is_neg() && minus, "-", ""),
         (operand.is_neg() && !minus, "neg(", ")"),
         (operand.is_abs(), "|", "|"),
-        (operand.is_literal(), "lit(", ")"),
+        (operand.is_literal(), if operand.is_wide_literal() { "lit64(" } else { "lit(" }, ")"),
     ];
     wrappers.iter().filter(|wrapper| wrapper.0).for_each(|wrapper| out.push_str(wrapper.1));
     match operand.value() {
@@ -117,18 +132,33 @@ pub(super) fn write_operand(out: &mut String, operand: Operand, labels: &Labels)
         Value::Int(value) => write!(out, "{value}")?,
         Value::Float(value) => write!(out, "{value:?}")?,
         Value::Label(label) => out.push_str(&label_name(label, labels)),
-        Value::Symbol(symbol) => {
-            let text = labels.name(symbol).unwrap_or_default().bytes();
-            let harmless =
-                |byte: &u8| syntax::is_symbol_byte(*byte) || b"@+-*&|^~<>(), ".contains(byte);
-            out.extend(text.filter(harmless).map(char::from));
-        }
+        Value::Symbol(symbol) => write_expression(out, labels.name(symbol).unwrap_or_default()),
         Value::Off => out.push_str("off"),
         Value::Lds { offset, bytes } => write!(out, "lds[{offset}+{bytes}]")?,
         Value::Memory(id) => write!(out, "memory{id}")?,
     }
     wrappers.iter().rev().filter(|wrapper| wrapper.0).for_each(|wrapper| out.push_str(wrapper.2));
     Ok(())
+}
+
+/// An expression as it is written. One that could start a comment or another statement is printed as
+/// a name in quotes, which nothing defines.
+pub(super) fn write_expression(out: &mut String, text: &str) {
+    let printable = |c: char| c == ' ' || c.is_ascii_graphic() && !matches!(c, '\\' | '"');
+    let is_code = |part: &str| {
+        let allowed = |byte| syntax::is_symbol_byte(byte) || b"@+-*/%&|^~!=<>(), \t'".contains(&byte);
+        part.bytes().all(allowed) && !part.contains("//") && !part.contains("/*")
+    };
+    // Every second part lies between quotes.
+    let is_harmless = |(index, part): (usize, &str)| match index % 2 {
+        0 => is_code(part) && (!part.contains('\'') || !text.contains('"')),
+        _ => !part.contains(|c: char| c.is_control() || c == '\\'),
+    };
+    if text.matches('"').count().is_multiple_of(2) && text.split('"').enumerate().all(is_harmless) {
+        out.push_str(text);
+    } else {
+        out.extend(['"'].into_iter().chain(text.chars().filter(|&c| printable(c))).chain(['"']));
+    }
 }
 
 /// Most of a listing is register numbers, and `write!` takes several times as long over them.
@@ -153,6 +183,7 @@ fn write_register(out: &mut String, register: Register, half: Option<Half>) -> f
     } else {
         write_decimal(out, base);
     }
+    let half = half.filter(|_| register.is_vector());
     out.push_str(half.map_or("", |half| if half == Half::Low { ".l" } else { ".h" }));
     if banked { write!(out, " /*{register}*/") } else { Ok(()) }
 }

@@ -5,7 +5,9 @@ pub(crate) mod immediates;
 #[rustfmt::skip]
 pub(crate) mod modifiers;
 
-use crate::{Register, RegisterKind};
+use gpu_arch::{OperandInfo, Role, ValueType};
+
+use crate::{Instruction, Register, RegisterKind};
 
 /// What precedes the target id in `.amdgcn_target` and in the metadata.
 pub(crate) const TRIPLE: &str = "amdgcn-amd-amdhsa--";
@@ -53,4 +55,14 @@ pub(crate) fn numbered_register(name: &str) -> Option<(RegisterKind, u32)> {
 /// The position of `word` among `words`, in any letter case.
 pub(crate) fn position(words: &[&str], word: &str) -> Option<i64> {
     words.iter().position(|known| known.eq_ignore_ascii_case(word)).map(|index| index as i64)
+}
+
+/// The entry of `op_sel` that picks each operand's half. The sources come first, a destination that is
+/// read counts as one more, and then comes the destination.
+pub(crate) fn op_sel_entries(instruction: &Instruction) -> Vec<u32> {
+    let is_read = |(_, info): &(_, &OperandInfo)| info.role != Role::Dst && info.value_type != ValueType::LaneMask;
+    let last = instruction.described_operands().filter(is_read).count() as u32;
+    let dsts = instruction.dsts().iter().map(|_| last);
+    // A lane mask has no halves, so it gets an entry beyond the list.
+    dsts.chain((0..instruction.srcs().len() as u32).map(|entry| if entry < last { entry } else { last + 1 })).collect()
 }

@@ -215,3 +215,68 @@ fn faults_name_their_line_and_cause() {
         assert!(error.contains(message), "{text}: {error}");
     }
 }
+
+#[test]
+fn symbols_and_include_paths_come_from_the_caller() {
+    let loader = |path: &str| match path {
+        "lib/a.inc" => Ok(".include \"b.inc\"".to_owned()),
+        "other/b.inc" => Ok("s_nop WIDTH".to_owned()),
+        _ => Err(io::ErrorKind::NotFound.into()),
+    };
+    let symbols = [isa::parse_definition("WIDTH=0x4").unwrap()].into();
+    let paths = ["lib".into(), "other".into()];
+    let options = ParseOptions::new().target(Target::from(Gfx942)).loader(&loader).symbols(&symbols);
+    let module = options.include_paths(&paths).parse(".include \"a.inc\"").unwrap();
+    assert_eq!(lines(&module.programs[0]), ["s_nop 4"]);
+    assert!(options.parse(".include \"a.inc\"").unwrap_err().to_string().contains("include path"));
+    assert!(["WIDTH", "=4", "A=B", "A=4 5"].iter().all(|bad| isa::parse_definition(bad).is_err()));
+}
+
+/// The results are `llvm-mc`'s.
+#[test]
+fn altmacro_evaluates_and_joins_arguments() {
+    let text = ".altmacro\n.macro move reg, value\nv_mov_b32 v\\reg, value\n.endm\n.macro op unit, what\nunit&_nop what\n.endm
+        N = 2\nmove %N+1, <4 !> 3>\nop s, %(1+2)\n.noaltmacro\nvalue = 9\nmove 1, 2";
+    assert_eq!(lines(&fragment(Gfx942, text)), ["v_mov_b32 v3, -1", "s_nop 3", "v_mov_b32 v1, 9"]);
+}
+
+#[test]
+fn a_listing_of_llvm_objdump_is_cut_into_its_functions() {
+    let text = "
+k.co:	file format elf64-amdgpu
+
+Disassembly of section .note:
+
+0000000000000200 <.note>:
+	v_cndmask_b32_e32 v0, s7, v0, vcc    // 000000000200: 00000007
+
+Disassembly of section .text:
+
+0000000000001000 <first>:
+	s_branch label_0002                  // 000000001000: BF82003F
+		...
+
+0000000000001100 <label_0002>:
+	s_endpgm                             // 000000001100: BF810000
+
+0000000000001200 <second>:
+	s_endpgm                             // 000000001200: BF810000
+";
+    let module = ParseOptions::new().target(Target::from(Gfx942)).parse(text).unwrap();
+    let programs: Vec<_> = module.programs.iter().map(lines).collect();
+    assert_eq!(programs, [&["first:", "s_branch label_0002", "label_0002:", "s_endpgm"][..], &["second:", "s_endpgm"]]);
+}
+
+#[test]
+fn expressions_that_name_labels_keep_their_meaning_when_printed() {
+    for (written, printed) in [("'a' + .", "97 + ."), ("(b-a)/N % 3", "(b-a)/4 % 3"), ("';' + b", "59 + b")] {
+        let program = fragment(Gfx942, &format!("N = 4\na: b: s_mov_b32 s0, {written}\nN = 5"));
+        assert_eq!(lines(&program)[2], format!("s_mov_b32 s0, {printed}"));
+    }
+}
+
+#[test]
+fn op_sel_must_agree_with_the_halves_named() {
+    let error = try_fragment(Gfx1201, "v_add_f16_e64 v3.l, v2.l, v2.l op_sel:[1,0,0]").unwrap_err();
+    assert!(error.to_string().contains("picks the other half than `v2.l`"), "{error}");
+}

@@ -11,7 +11,7 @@ use std::{
 };
 
 pub use arg::CaseArg;
-use gpu_arch::Target;
+use gpu_arch::{NamedTarget, Target};
 use isa::{Argument, ArgumentKind, Module, ParseError, ParseOptions, Program};
 pub use prepared::{Comparison, Mismatch, Prepared};
 use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
@@ -78,6 +78,7 @@ pub struct Case {
     #[serde(default = "first_version")]
     version: u32,
     /// What it runs on.
+    #[serde(deserialize_with = "target")]
     pub target: Target,
     /// The kernel's name.
     pub kernel: String,
@@ -112,6 +113,12 @@ pub struct Case {
 
 fn first_version() -> u32 {
     1
+}
+
+/// A target, or an alias that is read as one.
+fn target<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Target, D::Error> {
+    let named: NamedTarget = String::deserialize(deserializer)?.parse().map_err(D::Error::custom)?;
+    Ok(named.target)
 }
 
 /// One to three sizes, of which those left out are 1.

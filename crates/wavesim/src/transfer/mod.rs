@@ -7,11 +7,13 @@ mod spaces;
 mod tensor;
 mod whole;
 
+use std::ops::Range;
+
 use gpu_arch::{Generation, Modifier, OpcodeClass, OpcodeFlags, OperandName, Processor, Role};
 
 pub(crate) use self::tensor::TensorMove;
 use self::{address::Addressing, atomic::Atomic};
-use crate::{checks::{global::Scope, lds::Path}, operands::Operands, registers::LANES};
+use crate::{checks::{global::Scope, lds::Path}, operands::Operands, registers::{LANES, SCALARS}};
 
 /// Where in a register a value of under 32 bits goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,6 +48,9 @@ type Sources = [(usize, usize); 2];
 enum Motion {
     Load { to: usize, dwords: usize, placement: Placement, transpose: Option<Box<Transpose>> },
     ScalarLoad { to: usize, dwords: usize },
+    ScalarStore { from: usize, dwords: usize },
+    /// Its operands are `dwords` registers from `data`, the first of which may get the old value.
+    ScalarAtomic { operation: Atomic, data: usize, dwords: usize, returns: bool },
     Store { from: Sources, shift: u32 },
     Atomic { operation: Atomic, data: Sources, to: Option<usize> },
     ToLds(LdsSide),
@@ -155,7 +160,7 @@ impl Transfer {
     pub(crate) fn observes(&self) -> bool {
         let returns = matches!(
             self.motion,
-            Motion::Load { .. } | Motion::ScalarLoad { .. } | Motion::Atomic { to: Some(_), .. }
+            Motion::Load { .. } | Motion::ScalarLoad { .. } | Motion::Atomic { to: Some(_), .. } | Motion::ScalarAtomic { returns: true, .. }
         );
         returns && self.scope == Scope::Device && !matches!(self.addressing, Addressing::Lds { .. })
     }
@@ -172,22 +177,30 @@ impl Transfer {
     /// What its addresses must be multiples of. Other accesses may lie anywhere.
     fn alignment(&self) -> u64 {
         let in_lds = matches!(self.addressing, Addressing::Lds { .. });
-        let natural = matches!(self.motion, Motion::Atomic { .. }) || in_lds && self.needs_full_exec();
+        let natural = self.atomic_result().is_some() || in_lds && self.needs_full_exec();
         if natural { self.bytes.next_power_of_two() as u64 } else { 1 }
     }
 
-    /// For an atomic, the first register and the number of dwords that it returns.
-    pub(crate) fn atomic_result(&self) -> Option<(usize, usize)> {
-        let Motion::Atomic { to, .. } = self.motion else { return None };
-        Some(to.map_or((0, 0), |to| (to, self.bytes / 4)))
+    fn is_scalar(&self) -> bool {
+        matches!(self.motion, Motion::ScalarLoad { .. } | Motion::ScalarStore { .. } | Motion::ScalarAtomic { .. })
+    }
+
+    /// For an atomic, the slots of the registers that it returns to.
+    pub(crate) fn atomic_result(&self) -> Option<Range<usize>> {
+        let first = match self.motion {
+            Motion::Atomic { to, .. } => to.map(|to| SCALARS + to),
+            Motion::ScalarAtomic { data, returns, .. } => returns.then_some(data),
+            _ => return None,
+        };
+        Some(first.map_or(0..0, |first| first..first + self.bytes / 4))
     }
 
     /// Whether it can release to another workgroup.
     fn releases(&self) -> bool {
         self.scope == Scope::Device
             && match self.motion {
-                Motion::Atomic { operation, .. } => operation.synchronises(),
-                Motion::Store { .. } => self.bytes <= 8,
+                Motion::Atomic { operation, .. } | Motion::ScalarAtomic { operation, .. } => operation.synchronises(),
+                Motion::Store { .. } | Motion::ScalarStore { .. } => self.bytes <= 8,
                 _ => false,
             }
     }
@@ -223,8 +236,14 @@ impl Motion {
         let dwords = bytes.div_ceil(4);
         let fitting = destination.filter(|found| found.dwords() as usize >= dwords);
         if opcode.class() == OpcodeClass::Smem {
-            let loads = opcode.is(OpcodeFlags::LOAD) && !opcode.mnemonic().contains("scratch");
-            return Some(Self::ScalarLoad { to: fitting.filter(|_| loads)?.scalar()?, dwords });
+            let data = operands.all.first().filter(|data| data.dwords() as usize >= dwords)?;
+            let (first, returns) = (data.scalar()?, operands.value(Modifier::Glc) != 0);
+            return match atomic {
+                _ if opcode.mnemonic().contains("scratch") => None,
+                Some(operation) => Some(Self::ScalarAtomic { operation, data: first, dwords: data.dwords().min(4) as usize, returns }),
+                None if opcode.is(OpcodeFlags::STORE) => Some(Self::ScalarStore { from: first, dwords }),
+                None => opcode.is(OpcodeFlags::LOAD).then_some(Self::ScalarLoad { to: first, dwords }),
+            };
         }
         if opcode.is(OpcodeFlags::ASYNC) {
             let vectors =

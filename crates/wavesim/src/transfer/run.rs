@@ -32,6 +32,13 @@ fn gather(registers: &Registers, sources: Sources, shift: u32) -> Lanes {
     lanes
 }
 
+fn gather_scalars(registers: &Registers, first: usize, dwords: usize) -> Data {
+    (0..dwords).fold(Data::default(), |all, dword| {
+        let Bits { value, undefined } = registers.scalar(first + dword, 32);
+        all.or(Data { value: value.into(), undefined: undefined.into() }.map(|bits| bits << (32 * dword)))
+    })
+}
+
 fn scatter(
     registers: &mut Registers,
     to: usize,
@@ -86,7 +93,7 @@ impl<'k> Step<'_, 'k> {
     #[inline(never)]
     pub(crate) fn transfer(&mut self, transfer: &Transfer, ticket: Ticket) {
         let exec = match transfer.motion {
-            Motion::ScalarLoad { .. } => 1,
+            _ if transfer.is_scalar() => 1,
             _ if transfer.transpose().is_some_and(|transpose| transpose.ignores_exec) => {
                 self.wave.registers.all_lanes()
             }
@@ -99,6 +106,23 @@ impl<'k> Step<'_, 'k> {
         match transfer.motion {
             Motion::ScalarLoad { to, dwords } => {
                 lanes[0] = self.load_scalars(transfer, &mut visit, &addresses, to, dwords);
+            }
+            Motion::ScalarStore { from, dwords } => {
+                let mut addresses = addresses;
+                addresses.of_lane[0] &= !3;
+                lanes[0] = gather_scalars(&self.wave.registers, from, dwords);
+                self.each_lane(&mut visit, &addresses, exec, &mut lanes, Request::Write);
+            }
+            Motion::ScalarAtomic { operation, data, dwords, returns } => {
+                let operands = gather_scalars(&self.wave.registers, data, dwords);
+                if usize::from(addresses.in_range[0]) == transfer.bytes {
+                    let request = Request::Modify(operation, operands);
+                    lanes[0] = self.access(&mut visit, 0, addresses.of_lane[0], transfer.bytes, request);
+                }
+                if returns {
+                    let old = Bits { value: lanes[0].value as u64, undefined: lanes[0].undefined as u64 };
+                    self.wave.registers.set_scalar(data, 8 * transfer.bytes as u32, old);
+                }
             }
             Motion::Load { to, dwords, placement, ref transpose } => {
                 self.read(transfer, &mut visit, &addresses, exec, &mut lanes);
@@ -203,8 +227,8 @@ impl<'k> Step<'_, 'k> {
             let kind = match transfer.motion {
                 Motion::Load { .. } => Kind::Load,
                 Motion::ScalarLoad { .. } | Motion::ToLds(_) => Kind::Fetch,
-                Motion::Store { .. } | Motion::FromLds(_) => Kind::Store,
-                Motion::Atomic { .. } => Kind::Atomic,
+                Motion::Store { .. } | Motion::ScalarStore { .. } | Motion::FromLds(_) => Kind::Store,
+                Motion::Atomic { .. } | Motion::ScalarAtomic { .. } => Kind::Atomic,
             };
             let visibility = &mut self.wave.visibility;
             visit.stamp = visibility.stamp(self.op, kind, transfer.scope, ticket);
@@ -345,7 +369,7 @@ impl<'k> Step<'_, 'k> {
         let Some(tracer) = &mut self.tracer else { return };
         let (wave, lanes) = (self.wave.index, self.wave.registers.lanes);
         match transfer.addressing {
-            _ if matches!(transfer.motion, Motion::ScalarLoad { .. }) => {}
+            _ if transfer.is_scalar() => {}
             Addressing::Lds { .. } => {
                 let places =
                     addresses.of_lane.map(|at| (at as u32).wrapping_sub(transfer.offsets.0 as u32));

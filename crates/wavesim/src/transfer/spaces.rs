@@ -86,8 +86,7 @@ impl<'k> Step<'_, 'k> {
     ) -> Data {
         let verb = request.verb();
         if at + bytes > self.group.lds.len() {
-            self.report_outside_lds(lane, at, bytes, verb);
-            return Data::default();
+            return self.access_beyond_lds(lane, at, bytes, request);
         }
         let (old, changed) = request.perform(&mut self.group.lds, at, bytes);
         if let Some(history) = &mut self.group.lds_history {
@@ -106,12 +105,23 @@ impl<'k> Step<'_, 'k> {
         old
     }
 
+    /// An access that ends past the workgroup's LDS. The hardware grants whole blocks, so a read finds
+    /// garbage up to the end of the last, and zeros from there.
     #[cold]
-    fn report_outside_lds(&mut self, lane: usize, at: usize, bytes: usize, verb: &str) {
-        let size = self.group.lds.len();
-        self.report(FindingKind::OutOfBounds, None, &|| {
+    fn access_beyond_lds(&mut self, lane: usize, at: usize, bytes: usize, request: Request) -> Data {
+        let (size, verb) = (self.group.lds.len(), request.verb());
+        let reads = matches!(request, Request::Read);
+        let kind = if reads { FindingKind::ReadBeyondLds } else { FindingKind::OutOfBounds };
+        self.report(kind, None, &|| {
             format!("lane {lane} {verb} {bytes} bytes at LDS address {at}, but the workgroup has {size} bytes of LDS")
         });
+        if !reads {
+            return Data::default();
+        }
+        let granted = size.next_multiple_of(self.run.kernel.processor().limits().lds_granule as usize);
+        let [inside, within_grant] = [size, granted].map(|end| end.saturating_sub(at).min(bytes));
+        let found = if inside > 0 { self.access_lds(lane, at, inside, request) } else { Data::default() };
+        found.or(Data { value: 0, undefined: byte_mask(within_grant) & !byte_mask(inside) })
     }
 
     #[cold]

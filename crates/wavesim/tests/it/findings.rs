@@ -1,5 +1,6 @@
 //! Each kind of finding within one workgroup, beside the nearest kernel that is right.
 
+use gpu_arch::Grade;
 use wavesim::{FindingKind, FindingKind::*};
 
 use crate::{FIRST_LINE, run, try_run};
@@ -189,7 +190,7 @@ fn accesses_stay_within_buffers_lds_and_declared_registers() {
     judge("gfx942", "global_store_dword v1, v0, ?", "s[6:7]", &["s[4:5]"], OutOfBounds);
     judge("gfx942", "ds_write_b32 v1, v0 offset:?", "896", &["897"], OutOfBounds);
     judge("gfx942", "?", "", &["scratch_store_dword off, v0, off"], OutOfBounds);
-    judge("gfx942", "v_mov_b32 ?, 0", "v47", &["v48"], UndeclaredRegister);
+    judge("gfx942", "v_mov_b32 ?, 0", "v63", &["v64"], UndeclaredRegister);
     judge("gfx942", "v_accvgpr_write_b32 ?, 0", "a15", &["a16"], UndeclaredRegister);
     judge("gfx942", "s_mov_b32 ?, 0", "s31", &["s32"], UndeclaredRegister);
 }
@@ -233,4 +234,26 @@ fn transposing_reads_and_wmmas_need_every_lane() {
     {
         judge("gfx1250", &format!("s_mov_b32 exec_lo, ? | {operation}"), "-1", &["1"], PartialExec);
     }
+}
+
+#[test]
+fn a_read_beyond_the_lds_gives_zero_and_a_warning() {
+    let ran = run("gfx90a", &format!("v_mov_b32 v3, 0x800000 | ds_read_b32 v2, v3 | s_waitcnt 0 | v_add_u32 v2, 5, v2 | {STORE}"), 1);
+    assert_eq!((ran.kinds(), ran.report.findings[0].grade, ran.output[0]), (vec![ReadBeyondLds], Grade::Warning, 5));
+    // gfx950 grants 1,280 bytes at a time, and the rest of the block holds garbage.
+    let ran = run("gfx950", &format!("ds_read_b32 v2, v1 offset:1024 | s_waitcnt 0 | {STORE}"), 1);
+    assert_eq!(ran.kinds(), [ReadBeyondLds, Uninitialised]);
+}
+
+#[test]
+fn a_vgpr_past_accum_offset_is_an_agpr() {
+    let ran = run("gfx942", &format!("v_mov_b32 v50, 7 | v_accvgpr_read_b32 v2, a2 | {STORE}"), 1);
+    assert_eq!((ran.kinds(), ran.output[0]), (vec![AliasedRegister], 7));
+}
+
+#[test]
+fn a_run_goes_on_past_any_number_of_findings() {
+    let body = format!(".rept 200 | ds_read_b32 v3, v1 | v_mov_b32 v4, v3 | .endr | v_mov_b32 v2, 9 | {STORE}");
+    let ran = run("gfx942", &body, 1);
+    assert_eq!((ran.kinds(), ran.output[0]), (vec![PendingRegister; 200], 9));
 }

@@ -270,3 +270,20 @@ fn transposing_lds_reads_of_gfx1250_ignore_exec() {
         ds_load_tr16_b128 v[4:7], v3 | s_mov_b32 exec_lo, -1 | s_wait_dscnt 0 | v_mov_b32 v2, v4";
     assert_eq!(v2("gfx1250", body)[1], 1 << 16);
 }
+
+#[test]
+fn vector_instructions_are_passed_over_while_vskip_is_set() {
+    let body = "v_mov_b32 v2, 1 | s_mov_b32 s8, 4 | s_setvskip s8, 2 | v_mov_b32 v2, 20 | s_mov_b32 s8, 300
+        global_load_dword v2, v1, s[4:5] | s_setvskip 4, 0 | v_add_u32 v2, s8, v2";
+    assert_eq!(v2("gfx942", body)[0], 301);
+}
+
+#[test]
+fn scalar_stores_and_atomics_reach_memory() {
+    let body = "s_mov_b32 s8, 5 | s_mov_b32 s9, 6 | s_store_dwordx2 s[8:9], s[6:7], 0 | s_dcache_wb | s_waitcnt lgkmcnt(0)
+        s_mov_b32 s10, 9 | s_atomic_dec s10, s[6:7], 0 glc | s_atomic_add s8, s[6:7], 4 | s_mov_b32 s11, s8
+        s_waitcnt lgkmcnt(0) | s_store_dwordx2 s[10:11], s[6:7], 8 | s_dcache_wb";
+    assert_eq!(run("gfx942", body, 1).clean()[..4], [4, 11, 5, 5]);
+    let early = body.replace("s_mov_b32 s11, s8", "s_mov_b32 s11, s10");
+    assert_eq!(run("gfx942", &early, 1).kinds(), [wavesim::FindingKind::PendingRegister]);
+}

@@ -10,17 +10,16 @@ use crate::source;
 
 /// Parts of the mnemonics that `docs/simulator.md` lists as not implemented.
 const LACKING: &str = "
-    getpc get_pc
     swmmac_f32_16x16x64 swmmac_f16_16x16x64 swmmac_bf16 swmmac_f16_16x16x32
     swmmac_f32_16x16x32_f16 swmmac_f32_16x16x32_bf16
     v_wmma_f32_16x16x16 v_wmma_f16_16x16x16 v_wmma_bf16_16x16x16 v_wmma_i32_16x16x16 _ld_scale
     format image_ tensor_save tensor_stop cluster_ _block _monitor _tr_b store_lds ordered_
-    s_store s_buffer_store s_scratch s_atomic s_buffer_atomic
+    s_scratch
     ds_gws ds_append ds_consume ds_wrap _src2_ ds_cmpst_f ds_cmpst_rtn_f condxchg xchg2 xchg_2addr
     barrier_init barrier_join barrier_leave barrier_arrive barrier_state wakeup_barrier
     _tr4 _tr6
     v_cube v_interp ds_bvh ds_param ds_direct qsad mullit screen_partition
-    alloc_vgpr halt setkill setvskip clrexcp illegal relsd_2 swaprel";
+    alloc_vgpr halt setkill clrexcp illegal relsd_2 swaprel";
 
 fn operand(info: &OperandInfo) -> Operand {
     let dwords = u32::from(info.dwords).max(1);

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use fastrand::Rng;
 use opcode_tables::{assemble_lines, assemble_true16_lines};
 use rayon::prelude::*;
-use wavesmith::code_object::{self, Disassembler};
+use wavesmith::code_object;
 use wavesmith::gpu_arch::Processor;
 use wavesmith::isa::{Instruction, ParseOptions, Program};
 
@@ -60,14 +60,13 @@ fn compare(processor: Processor) -> Result<Tally> {
     let mut answers = assemble_lines(processor, &lines[..plain_cases])?;
     let respelled: Vec<_> = answers.iter().flatten().map(|answer| answer.text.clone()).collect();
     answers.extend(assemble_true16_lines(processor, &lines[plain_cases..])?);
-    let disassembler = Disassembler::new(processor.into());
     let mut tally = Tally::default();
     for (((instruction, variety), line), theirs) in cases.into_iter().zip(&lines).zip(answers) {
         let difference = match (encode(processor, instruction), theirs) {
             (Ok(ours), Ok(theirs)) => {
                 tally.accepted += 1;
                 same("encoded", &ours, &theirs.bytes)
-                    .and_then(|()| round_trip(processor, &disassembler, &ours))
+                    .and_then(|()| round_trip(processor, &ours))
                     .err()
             }
             (Err(_), Err(why)) => {
@@ -107,12 +106,11 @@ fn assemble(processor: Processor, text: &str) -> Result<Vec<u8>, String> {
 
 fn round_trip(
     processor: Processor,
-    disassembler: &Disassembler,
     bytes: &[u8],
 ) -> Result<(), String> {
     const S_NOP: u32 = 0xbf80_0000;
     // A branch needs an instruction to land on.
     let code = [bytes, &S_NOP.to_le_bytes()].concat();
-    let decoded = disassembler.decode(&code).map_err(|error| format!("decoding: {error}"))?;
+    let decoded = code_object::decode(processor.into(), &code).map_err(|error| format!("decoding: {error}"))?;
     same("decoded and printed", &assemble(processor, &decoded.to_string())?, &code)
 }
