@@ -81,7 +81,8 @@ impl Generated {
     /// Puts the code in the file at `path` in place of the generated code.
     fn load(&mut self, path: &Path) -> Result<()> {
         let bytes = files::read(path, files::PROGRAM_LIMIT_MIB)?;
-        let module = crate::source::Source::for_target(self.spec().target()).module(path, &bytes)?;
+        let module =
+            crate::source::Source::for_target(self.spec().target()).module(path, &bytes)?;
         let program = module.programs.into_iter().find(|program| program.kernel.is_some());
         let program = program.with_context(|| format!("{} holds no kernel", path.display()))?;
         // Only the words are kept: code that cannot be encoded is no fault of the generator's here.

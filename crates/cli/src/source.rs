@@ -69,7 +69,8 @@ impl Source {
                 .map_err(|error| error.downcast().unwrap_or_else(io::Error::other))
         };
         let symbols = self.symbols();
-        let options = ParseOptions::new().named_target(self.arch).symbols(&symbols).lift(code_object::lift);
+        let options =
+            ParseOptions::new().named_target(self.arch).symbols(&symbols).lift(code_object::lift);
         read(options.loader(&load).include_paths(&self.include))
     }
 }

@@ -83,8 +83,13 @@ impl Draft {
         let (mut encoder, count) = (Encoder::new(machine), program.instructions.len());
         let code = Code { bytes: Vec::with_capacity(8 * count + 16), alignment: KERNEL_ALIGNMENT };
         let labels = vec![None; program.labels.len()];
-        let mut draft =
-            Self { code, starts: Vec::with_capacity(count), labels, branches: Vec::new(), symbolic: Vec::new() };
+        let mut draft = Self {
+            code,
+            starts: Vec::with_capacity(count),
+            labels,
+            branches: Vec::new(),
+            symbolic: Vec::new(),
+        };
         let name = |label| label_name(program, label);
         for (index, instruction) in program.instructions.iter().enumerate() {
             let start = draft.code.bytes.len();

@@ -81,8 +81,13 @@ pub(crate) fn unbundle(bundle: &[u8], processor: Option<Processor>) -> Result<&[
     match (find(false).or_else(|| find(true)), &entries[..]) {
         (Some((_, contents)), _) | (None, [(_, contents)]) => Ok(contents),
         _ => {
-            let ids: Vec<_> = entries.iter().take(32).map(|(id, _)| id.escape_debug().to_string()).collect();
-            Err(ReadError::Bundle(if ids.is_empty() { "no GPU".to_owned() } else { ids.join(", ") }))
+            let ids: Vec<_> =
+                entries.iter().take(32).map(|(id, _)| id.escape_debug().to_string()).collect();
+            Err(ReadError::Bundle(if ids.is_empty() {
+                "no GPU".to_owned()
+            } else {
+                ids.join(", ")
+            }))
         }
     }
 }

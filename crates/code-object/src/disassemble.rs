@@ -8,7 +8,10 @@ use crate::{CodeLayout, MAX_CODE_BYTES, ReadError};
 
 /// The instructions in `code` with their offsets. Each dword of one that cannot be decoded is a
 /// [`Directive::Words`], and so are the last bytes, filled with zeros, if they are no whole dword.
-pub(crate) fn instructions(machine: Machine, code: &[u8]) -> impl Iterator<Item = (usize, Instruction)> {
+pub(crate) fn instructions(
+    machine: Machine,
+    code: &[u8],
+) -> impl Iterator<Item = (usize, Instruction)> {
     let (mut offset, mut unknown_until) = (0, 0);
     std::iter::from_fn(move || {
         let rest = code.get(offset..).filter(|rest| !rest.is_empty())?;

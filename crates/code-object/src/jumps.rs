@@ -31,12 +31,15 @@ pub(crate) struct Jump {
 }
 
 pub(crate) fn reads_pc(instruction: &Instruction) -> bool {
-    instruction.opcode().is_some_and(|opcode| matches!(opcode.mnemonic(), "s_getpc_b64" | "s_get_pc_i64"))
+    instruction
+        .opcode()
+        .is_some_and(|opcode| matches!(opcode.mnemonic(), "s_getpc_b64" | "s_get_pc_i64"))
 }
 
 /// Whether it reads the program counter, or adds to it.
 pub(crate) fn starts_from_pc(instruction: &Instruction) -> bool {
-    reads_pc(instruction) || instruction.opcode().is_some_and(|opcode| opcode.mnemonic() == "s_add_pc_i64")
+    reads_pc(instruction)
+        || instruction.opcode().is_some_and(|opcode| opcode.mnemonic() == "s_add_pc_i64")
 }
 
 /// The scalar registers whose values are known.
@@ -48,9 +51,12 @@ struct Known {
 
 impl Known {
     fn get(&self, operand: Operand) -> Option<u64> {
-        let Some(register) = operand.register() else { return operand.int().map(|value| value as u64) };
+        let Some(register) = operand.register() else {
+            return operand.int().map(|value| value as u64);
+        };
         (0..register.count().min(2)).try_fold(0, |value, index| {
-            let (_, dword) = self.dwords.iter().find(|(known, _)| *known == register.part(index, 1))?;
+            let (_, dword) =
+                self.dwords.iter().find(|(known, _)| *known == register.part(index, 1))?;
             Some(value | u64::from(*dword) << (32 * index))
         })
     }
@@ -75,12 +81,18 @@ impl Known {
             "s_mov_b32" | "s_mov_b64" => (wide(0)?, None),
             "s_sext_i32_i16" => (dword(0)? as i16 as u64, None),
             "s_abs_i32" => ((dword(0)? as i32).unsigned_abs().into(), None),
-            "s_add_i32" | "s_add_co_i32" | "s_add_nc_u64" => (wide(0)?.wrapping_add(wide(1)?), None),
-            "s_sub_i32" | "s_sub_co_i32" | "s_sub_nc_u64" => (wide(0)?.wrapping_sub(wide(1)?), None),
+            "s_add_i32" | "s_add_co_i32" | "s_add_nc_u64" => {
+                (wide(0)?.wrapping_add(wide(1)?), None)
+            }
+            "s_sub_i32" | "s_sub_co_i32" | "s_sub_nc_u64" => {
+                (wide(0)?.wrapping_sub(wide(1)?), None)
+            }
             "s_add_u32" | "s_add_co_u32" => with_carry(dword(0)? + dword(1)?),
             "s_addc_u32" | "s_add_co_ci_u32" => with_carry(dword(0)? + dword(1)? + carry()?),
             "s_sub_u32" | "s_sub_co_u32" => with_carry(dword(0)?.wrapping_sub(dword(1)?)),
-            "s_subb_u32" | "s_sub_co_ci_u32" => with_carry(dword(0)?.wrapping_sub(dword(1)? + carry()?)),
+            "s_subb_u32" | "s_sub_co_ci_u32" => {
+                with_carry(dword(0)?.wrapping_sub(dword(1)? + carry()?))
+            }
             "s_cmp_ge_i32" => (0, Some(dword(0)? as i32 >= dword(1)? as i32)),
             "s_cmp_lt_i32" => (0, Some((dword(0)? as i32) < dword(1)? as i32)),
             _ => return None,
@@ -119,7 +131,9 @@ pub(crate) fn follow<'p>(
             "s_setpc_b64" | "s_set_pc_i64" | "s_swappc_b64" | "s_swap_pc_i64" => {
                 return Some(Jump { from, to: known.get(target)?.wrapping_sub(BASE) });
             }
-            "s_add_pc_i64" => return Some(Jump { from, to: next.wrapping_add(known.get(target)?) }),
+            "s_add_pc_i64" => {
+                return Some(Jump { from, to: next.wrapping_add(known.get(target)?) });
+            }
             "s_cbranch_scc0" => !known.scc?,
             "s_cbranch_scc1" => known.scc?,
             _ => return None,
@@ -127,9 +141,13 @@ pub(crate) fn follow<'p>(
         if is_taken {
             // Code that tests a distance's sign skips only a few instructions.
             position = match target.label() {
-                Some(label) => (position..position + MAX_STEPS)
-                    .find(|&ahead| code(ahead).and_then(Instruction::defined_label) == Some(label))?,
-                None => layout.position(program, next.wrapping_add_signed(4 * i64::from(target.int()? as i16)))?,
+                Some(label) => (position..position + MAX_STEPS).find(|&ahead| {
+                    code(ahead).and_then(Instruction::defined_label) == Some(label)
+                })?,
+                None => layout.position(
+                    program,
+                    next.wrapping_add_signed(4 * i64::from(target.int()? as i16)),
+                )?,
             };
         }
     }

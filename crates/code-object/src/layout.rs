@@ -53,7 +53,10 @@ impl CodeLayout {
         let is_in_padding = || {
             let directive = program.instructions[position - 1].attached_directive();
             offset.is_multiple_of(4)
-                && matches!(directive, Some(Directive::Align { .. } | Directive::AlignWithin { .. }))
+                && matches!(
+                    directive,
+                    Some(Directive::Align { .. } | Directive::AlignWithin { .. })
+                )
         };
         (u64::from(*self.starts.get(position)?) == offset || is_in_padding()).then_some(position)
     }

@@ -32,7 +32,9 @@ pub fn lift(program: &mut Program) {
 /// The word, and how often it stands there.
 fn words(instruction: &Instruction) -> Option<(u32, usize)> {
     match instruction.attached_directive() {
-        Some(&Directive::Words { value, count }) if instruction.opcode().is_none() && instruction.defined_label().is_none() => {
+        Some(&Directive::Words { value, count })
+            if instruction.opcode().is_none() && instruction.defined_label().is_none() =>
+        {
             Some((value, count as usize))
         }
         _ => None,
@@ -40,7 +42,8 @@ fn words(instruction: &Instruction) -> Option<(u32, usize)> {
 }
 
 fn decode_words(program: &mut Program) {
-    let total = program.instructions.iter().filter_map(words).map(|(_, count)| count).sum::<usize>();
+    let total =
+        program.instructions.iter().filter_map(words).map(|(_, count)| count).sum::<usize>();
     if total == 0 || total > MAX_CODE_BYTES / 4 {
         return;
     }
@@ -83,11 +86,15 @@ pub(crate) fn label_distances(program: &mut Program, layout: &CodeLayout) {
 
     let code = |position| resolved.get(&position).or(program.instructions.get(position));
     let (mut found, mut fixed) = (Vec::new(), Vec::new());
-    for (position, instruction) in program.instructions.iter().enumerate().filter(|(_, i)| counts_bytes(i)) {
+    for (position, instruction) in
+        program.instructions.iter().enumerate().filter(|(_, i)| counts_bytes(i))
+    {
         let mut nearby = program.instructions[position..].iter().take(jumps::MAX_STEPS_TO_SYMBOL);
         if lacks_label(instruction) {
             let dwords = code(position).and_then(|branch| branch.operands().last()?.int());
-            let to = |dwords| layout.offset(position + 1).wrapping_add_signed(4 * i64::from(dwords as i16));
+            let to = |dwords| {
+                layout.offset(position + 1).wrapping_add_signed(4 * i64::from(dwords as i16))
+            };
             found.extend(dwords.map(|dwords| Jump { from: position, to: to(dwords) }));
             fixed.push(position);
         } else {
@@ -114,7 +121,11 @@ pub(crate) fn label_distances(program: &mut Program, layout: &CodeLayout) {
         };
         let instruction = &mut program.instructions[from];
         match lacks_label(instruction) {
-            true => instruction.operands_mut().last_mut().into_iter().for_each(|target| *target = label.into()),
+            true => instruction
+                .operands_mut()
+                .last_mut()
+                .into_iter()
+                .for_each(|target| *target = label.into()),
             false => instruction.add_jump_target(label),
         }
     }

@@ -52,7 +52,9 @@ pub(crate) fn stand_in(machine: Machine, instruction: &Instruction) -> Option<In
         return None;
     }
     let mut stand_in = instruction.clone();
-    for (operand, (_, info)) in stand_in.operands_mut().iter_mut().zip(instruction.described_operands()) {
+    for (operand, (_, info)) in
+        stand_in.operands_mut().iter_mut().zip(instruction.described_operands())
+    {
         if is_symbol(operand) {
             *operand = with_number(machine, *operand, info, 0);
         }
@@ -68,7 +70,9 @@ pub(crate) fn resolve(
     address: Addresses,
 ) -> Option<Instruction> {
     let (machine, mut resolved) = (Machine::of(program), instruction.clone());
-    for (operand, (_, info)) in resolved.operands_mut().iter_mut().zip(instruction.described_operands()) {
+    for (operand, (_, info)) in
+        resolved.operands_mut().iter_mut().zip(instruction.described_operands())
+    {
         let Value::Symbol(text) = operand.value() else { continue };
         let text = program.labels.name(text)?;
         let value = match evaluate(text, place, address)? {
@@ -78,9 +82,12 @@ pub(crate) fn resolve(
             }
             Meaning::Address { .. } if info.kinds.intersects(FIELDS) => return None,
             // The assembler leaves an address to the loader if anything is subtracted from it.
-            Meaning::Address { part: None, .. } if text.contains('-') && !text.contains("(-") => return None,
+            Meaning::Address { part: None, .. } if text.contains('-') && !text.contains("(-") => {
+                return None;
+            }
             Meaning::Address { value, part } => {
-                let distance = value.wrapping_sub((place.end - if is_wide(machine, info) { 8 } else { 4 }) as i64);
+                let distance = value
+                    .wrapping_sub((place.end - if is_wide(machine, info) { 8 } else { 4 }) as i64);
                 match part {
                     Some(Part::Low) => (distance as i32).into(),
                     Some(Part::High) => distance >> 32,

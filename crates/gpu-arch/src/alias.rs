@@ -14,7 +14,11 @@ pub struct TargetAlias {
     pub processors: &'static [Processor],
 }
 
-const fn alias(name: &'static str, elf_machine: u32, processors: &'static [Processor]) -> TargetAlias {
+const fn alias(
+    name: &'static str,
+    elf_machine: u32,
+    processors: &'static [Processor],
+) -> TargetAlias {
     TargetAlias { name, elf_machine, processors }
 }
 
@@ -75,7 +79,8 @@ impl std::str::FromStr for NamedTarget {
 
     fn from_str(text: &str) -> Result<Self, TargetError> {
         let (name, features) = text.split_at(text.find(':').unwrap_or(text.len()));
-        let alias = TargetAlias::ALL.iter().find(|alias| alias.name.eq_ignore_ascii_case(name.trim()));
+        let alias =
+            TargetAlias::ALL.iter().find(|alias| alias.name.eq_ignore_ascii_case(name.trim()));
         let name = alias.map_or(name, |alias| alias.processors[0].name());
         Ok(Self { target: format!("{name}{features}").parse()?, alias })
     }

@@ -70,10 +70,13 @@ impl ControlFlowGraph {
             let Some(last) = code.last() else { continue };
             let jumps = transfers_control(last) && !last.is(OpcodeFlags::END);
             let is_unknown = jumps && last.jump_targets().is_empty();
-            let label = last.branch_target().or_else(|| is_unknown.then(|| address_taken(code, program))?);
+            let label = last
+                .branch_target()
+                .or_else(|| is_unknown.then(|| address_taken(code, program))?);
             let labels = label.iter().chain(last.jump_targets());
             let targets = labels.filter_map(|label| *positions.get(label.index())?);
-            let targets: SmallVec<[usize; 2]> = targets.map(|index| graph.block_of(index)).collect();
+            let targets: SmallVec<[usize; 2]> =
+                targets.map(|index| graph.block_of(index)).collect();
             let is_call = last.class() == Some(OpcodeClass::Branch) && !last.dsts().is_empty();
             let falls = !transfers_control(last) || last.is(OpcodeFlags::CONDITIONAL) || is_call;
             let next = (falls && from + 1 < graph.blocks.len()).then_some(from + 1);

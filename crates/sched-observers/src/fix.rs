@@ -44,7 +44,9 @@ pub enum FixError {
     #[error("{0} counts on a distance in bytes, which an insertion would change; use a label")]
     FixedDistance(SourceLocation),
     /// The place is between two instructions that one `.long` writes.
-    #[error("{0} writes several instructions, and one of them needs a pause; give each its own line")]
+    #[error(
+        "{0} writes several instructions, and one of them needs a pause; give each its own line"
+    )]
     WithinStatement(SourceLocation),
     /// Each insertion makes for another.
     #[error("{0} still lacks `{1}` after {MAX_ROUNDS} rounds of insertions; mend it by hand")]
@@ -130,7 +132,8 @@ fn plan(
     let (instructions, processor) = (&program.instructions, program.processor());
     let is_numbered_jump = |each: &&Instruction| {
         each.has_fixed_distance()
-            || each.class() == Some(OpcodeClass::Branch) && each.srcs().iter().any(|s| s.int().is_some())
+            || each.class() == Some(OpcodeClass::Branch)
+                && each.srcs().iter().any(|s| s.int().is_some())
     };
     let numbered_jump = instructions.iter().find(is_numbered_jump).and_then(Instruction::source);
     for (index, pause) in lacks(program, strictness).into_iter().enumerate() {
@@ -141,7 +144,10 @@ fn plan(
             return Err(FixError::FixedDistance(location.clone()));
         }
         let previous = instructions[..index].last().and_then(Instruction::source);
-        if previous == Some(location) && location.body.is_none() && instructions[index - 1].defined_label().is_none() {
+        if previous == Some(location)
+            && location.body.is_none()
+            && instructions[index - 1].defined_label().is_none()
+        {
             return Err(FixError::WithinStatement(location.clone()));
         }
         let opens_expansion = previous.is_none_or(|previous| previous.span != location.span);

@@ -179,10 +179,13 @@ impl Action {
             "s_getpc_b64" | "s_get_pc_i64" => Some(Self::GetPc { to: destination()?.scalar()? }),
             "s_setpc_b64" | "s_set_pc_i64" => jump(false, None),
             "s_swappc_b64" | "s_swap_pc_i64" => jump(false, Some(destination()?.scalar()?)),
-            "s_call_b64" | "s_call_i64" => {
-                Some(Self::Call { label: instruction.branch_target()?, link: destination()?.scalar()? })
+            "s_call_b64" | "s_call_i64" => Some(Self::Call {
+                label: instruction.branch_target()?,
+                link: destination()?.scalar()?,
+            }),
+            "s_setvskip" => {
+                Some(Self::SetSkip { from: source()?, bit: operands.word(OperandName::Src1)? })
             }
-            "s_setvskip" => Some(Self::SetSkip { from: source()?, bit: operands.word(OperandName::Src1)? }),
             "s_add_pc_i64" => jump(true, None),
             "s_barrier" => barrier(true, true, false),
             "s_barrier_signal" => barrier(true, false, false),

@@ -77,7 +77,8 @@ impl fmt::Debug for Kernel {
 
 /// Whether it is an operation, or a word that could not be decoded as one.
 fn is_executed(record: &isa::Instruction) -> bool {
-    record.opcode().is_some() || matches!(record.attached_directive(), Some(Directive::Words { .. }))
+    record.opcode().is_some()
+        || matches!(record.attached_directive(), Some(Directive::Words { .. }))
 }
 
 /// Where one file holds both kinds of vector register, the AGPRs start at `accum_offset`, and a VGPR
@@ -137,7 +138,8 @@ impl Kernel {
             landings: Vec::new(),
             first_agpr: first_agpr(&expanded, &description),
             program: expanded,
-            vectors: description.descriptor.get(DescriptorField::NextFreeVgpr).clamp(4, 1024) as usize,
+            vectors: description.descriptor.get(DescriptorField::NextFreeVgpr).clamp(4, 1024)
+                as usize,
             description,
             ops: Vec::new(),
             preloaded_entry: None,
@@ -268,8 +270,9 @@ impl Kernel {
             aliased: None,
         };
         let halves = std::iter::successors(instruction, |half| half.dual());
-        let halves: SmallVec<[Operands; 2]> =
-            halves.filter_map(|half| Operands::new(half, self.program.target, *banks, self.first_agpr)).collect();
+        let halves: SmallVec<[Operands; 2]> = halves
+            .filter_map(|half| Operands::new(half, self.program.target, *banks, self.first_agpr))
+            .collect();
         let Some(first) = halves.first() else { return op };
         let Some(action) = Action::decode(&halves, self.lanes(), shapes) else { return op };
         // The calling convention resets the VGPR banks.
@@ -306,7 +309,8 @@ impl Kernel {
             self.observes |= transfer.observes();
             if let Some(slots) = transfer.atomic_result() {
                 op.writes.clear();
-                op.writes.extend((!slots.is_empty()).then_some(slots.start as u16..slots.end as u16));
+                op.writes
+                    .extend((!slots.is_empty()).then_some(slots.start as u16..slots.end as u16));
             }
         }
         let returns = first.opcode.class() != OpcodeClass::ScalarControl && !op.writes.is_empty();

@@ -12,8 +12,12 @@ use gpu_arch::Product;
 use isa::DescriptorField;
 
 use crate::{
-    Buffer, Finding, FindingKind, Kernel, Memory, Report, SimError, abi, error::MAX_WORKGROUPS,
-    kernel::Op, registers::Bits, schedule,
+    Buffer, Finding, FindingKind, Kernel, Memory, Report, SimError, abi,
+    checks::overtaken::{Overtaken, Overtaking},
+    error::MAX_WORKGROUPS,
+    kernel::Op,
+    registers::Bits,
+    schedule,
 };
 
 /// The most scratch memory that a lane can have, and the most bytes of arguments.
@@ -176,7 +180,13 @@ impl<'a> Launch<'a> {
             Some(chosen) => chosen.clone(),
             None => self.whole_grid()?,
         };
-        self.execute(memory, workgroups, &mut schedule::run)
+        let (report, overtaken) =
+            self.pass(memory, workgroups.clone(), None, &mut schedule::run)?;
+        if overtaken.is_empty() {
+            return Ok(report);
+        }
+        memory.undo_launch();
+        Ok(self.pass(memory, workgroups, Some(overtaken), &mut schedule::run)?.0)
     }
 
     /// Runs one workgroup alone, showing `tracer` all that it does.
@@ -259,7 +269,19 @@ impl<'a> Launch<'a> {
         workgroups: Vec<[u32; 3]>,
         schedule: &mut dyn FnMut(&Run) -> Result<(), SimError>,
     ) -> Result<Report, SimError> {
+        Ok(self.pass(memory, workgroups, None, schedule)?.0)
+    }
+
+    /// One run of the launch, and the reads that it found overtaken. `known` has an earlier run's.
+    fn pass(
+        &self,
+        memory: &mut Memory,
+        workgroups: Vec<[u32; 3]>,
+        known: Option<Overtaken>,
+        schedule: &mut dyn FnMut(&Run) -> Result<(), SimError>,
+    ) -> Result<(Report, Overtaken), SimError> {
         self.validate(&workgroups)?;
+        memory.begin_launch();
         let (image, given) = (&self.kernel.image, memory.buffers());
         let data = Buffer::new("the kernel's own code and data", image.len() as u64);
         let image_address = memory.allocate(data.scratch())?;
@@ -277,6 +299,8 @@ impl<'a> Launch<'a> {
             segment,
             segment_address,
             image_address,
+            known_overtaken: known,
+            overtaken: Mutex::default(),
             findings: Mutex::default(),
             instructions: AtomicU64::new(0),
             stopped: AtomicBool::new(false),
@@ -287,8 +311,9 @@ impl<'a> Launch<'a> {
             findings: findings.into_values().collect(),
             instructions: run.instructions.into_inner(),
         };
+        let overtaken = run.overtaken.into_inner().unwrap_or_else(PoisonError::into_inner);
         memory.end_launch(given);
-        outcome.map(|()| report)
+        outcome.map(|()| (report, overtaken))
     }
 }
 
@@ -302,6 +327,9 @@ pub(crate) struct Run<'a> {
     pub segment: Vec<u8>,
     pub segment_address: u64,
     pub image_address: u64,
+    /// Present in a second run: the reads that the first found overtaken.
+    pub known_overtaken: Option<Overtaken>,
+    overtaken: Mutex<Overtaken>,
     /// One finding of each rule for each instruction.
     findings: Mutex<BTreeMap<(usize, FindingKind, String), Finding>>,
     instructions: AtomicU64,
@@ -317,6 +345,10 @@ impl Run<'_> {
             Some(known) if known.workgroup <= finding.workgroup => {}
             _ => drop(findings.insert(key, finding)),
         }
+    }
+
+    pub(crate) fn record_overtaking(&self, overtaking: &Overtaking) {
+        self.overtaken.lock().unwrap_or_else(PoisonError::into_inner).insert(overtaking);
     }
 
     /// What the program counter holds once `op` has been fetched.

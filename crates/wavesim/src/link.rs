@@ -40,7 +40,9 @@ pub(crate) fn uses_addresses(instruction: &Instruction) -> bool {
     let is_symbol = |operand: &isa::Operand| matches!(operand.value(), Value::Symbol(_));
     instruction.operands().iter().any(is_symbol)
         || instruction.opcode().is_some_and(|opcode| {
-            ["pc_b64", "pc_i64", "call_b64", "call_i64"].iter().any(|end| opcode.mnemonic().ends_with(end))
+            ["pc_b64", "pc_i64", "call_b64", "call_i64"]
+                .iter()
+                .any(|end| opcode.mnemonic().ends_with(end))
         })
 }
 
@@ -50,7 +52,10 @@ pub(crate) fn lay_out(program: &Program) -> Result<CodeLayout, SimError> {
 
 /// Appends the module's functions to an expanded program, and turns its symbols into numbers. Those
 /// that the module does not define stay as they are.
-pub(crate) fn link(program: &mut Program, module: Option<&Module>) -> Result<(Image, CodeLayout), SimError> {
+pub(crate) fn link(
+    program: &mut Program,
+    module: Option<&Module>,
+) -> Result<(Image, CodeLayout), SimError> {
     let functions = module.iter().flat_map(|module| &module.programs);
     functions.filter(|other| other.kernel.is_none()).for_each(|function| append(program, function));
     code_object::lift(program);

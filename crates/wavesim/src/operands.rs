@@ -73,7 +73,12 @@ pub(crate) struct Operands<'a> {
 
 impl<'a> Operands<'a> {
     /// `banks` is the low byte of the last `s_set_vgpr_msb`.
-    pub(crate) fn new(instruction: &'a Instruction, target: Target, banks: u8, first_agpr: usize) -> Option<Self> {
+    pub(crate) fn new(
+        instruction: &'a Instruction,
+        target: Target,
+        banks: u8,
+        first_agpr: usize,
+    ) -> Option<Self> {
         let opcode = instruction.opcode()?;
         let locate = |(operand, info): (Operand, &'static OperandInfo)| {
             let register = operand.register().map(|register| {
@@ -83,7 +88,12 @@ impl<'a> Operands<'a> {
                 let bank = bank_field(opcode, info).map_or(0, |field| banks >> (2 * field) & 3);
                 Register::vgpr(register.base() % 256 + 256 * u32::from(bank), register.count())
             });
-            Located { operand, info, register, place: register.and_then(|register| place_of(register, first_agpr)) }
+            Located {
+                operand,
+                info,
+                register,
+                place: register.and_then(|register| place_of(register, first_agpr)),
+            }
         };
         let all = instruction.described_operands().map(locate).collect();
         Some(Self { instruction, opcode, target, all })

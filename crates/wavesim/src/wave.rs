@@ -272,7 +272,8 @@ impl<'k> Step<'_, 'k> {
 
     fn run_indexed(&mut self, arithmetic: &Arithmetic, scalar: bool, operands: u32, index: Bits) {
         let index = self.branch_on(index, "the register index") as usize;
-        let declared = self.run.kernel.description.descriptor.get(DescriptorField::NextFreeVgpr) as usize;
+        let declared =
+            self.run.kernel.description.descriptor.get(DescriptorField::NextFreeVgpr) as usize;
         let limit = if scalar { TTMP } else { declared.min(self.wave.registers.vectors()) };
         match arithmetic.indexed(scalar, operands, index.min(SCALARS * 4), limit) {
             Some(moved) if scalar => moved.run_scalar(&mut self.wave.registers),
@@ -355,9 +356,13 @@ impl<'k> Step<'_, 'k> {
             let (kind, message, other) = match self.group.raced {
                 Some([read, write]) if kind == FindingKind::Uninitialised => {
                     let (effect, read) = (message(), kernel.site(index(read)));
-                    let cause = "read what another wave stored";
+                    let cause = "races with a store by another wave";
                     let mend = self.wave.visibility.sharing().mend();
-                    (FindingKind::GlobalRace, format!("{effect}: {read} {cause}; {mend}"), Some(write))
+                    (
+                        FindingKind::GlobalRace,
+                        format!("{effect}: {read} {cause}; {mend}"),
+                        Some(write),
+                    )
                 }
                 _ => (kind, message(), other),
             };

@@ -68,7 +68,12 @@ impl<'k> Workgroup<'k> {
                 &kernel.queues,
                 if launch.checks { SCALARS + kernel.vectors } else { 0 },
             ),
-            visibility: Visibility::new(position, index, count, Sharing::of(&kernel.description.descriptor)),
+            visibility: Visibility::new(
+                position,
+                index,
+                count,
+                Sharing::of(&kernel.description.descriptor),
+            ),
             barriers_signalled: 0,
             barriers_passed: 0,
             steps: 0,

@@ -151,7 +151,13 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
     time(Outcome::new(text, json).kernel_at_fault(!passed))
 }
 
-fn describe(case: &Case, executed: u64, findings: &Findings, outputs: &[Comparison], passed: bool) -> Result<String> {
+fn describe(
+    case: &Case,
+    executed: u64,
+    findings: &Findings,
+    outputs: &[Comparison],
+    passed: bool,
+) -> Result<String> {
     let mut text = String::new();
     findings.describe(&mut text)?;
     for Comparison { file, elements, wrong, first, .. } in outputs {
@@ -204,8 +210,12 @@ fn draft(file: &Path, arguments: &Arguments) -> Result<Outcome> {
         ),
     };
     let program = module.kernel(name);
-    let case = program
-        .and_then(|program| Case::draft(program, text.unwrap_or_else(|| module.to_assembly_of(program, Verbosity::default()))));
+    let case = program.and_then(|program| {
+        Case::draft(
+            program,
+            text.unwrap_or_else(|| module.to_assembly_of(program, Verbosity::default())),
+        )
+    });
     let mut case = case.with_context(|| {
         format!("{} has no kernel `{name}`; it has: {}", file.display(), names.join(", "))
     })?;

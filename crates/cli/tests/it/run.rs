@@ -80,17 +80,23 @@ fn findings_are_grouped_by_rule_and_can_be_allowed() {
     edit(&root.join("case/kernel.s"), "s_endpgm", faults);
 
     let (status, answer) = json_in(root, "run case -I lib");
-    let rule = |rule, severity, count| json!({ "rule": rule, "severity": severity, "count": count });
+    let rule =
+        |rule, severity, count| json!({ "rule": rule, "severity": severity, "count": count });
     let both = [rule("pending-register", "error", 60), rule("read-beyond-lds", "warning", 60)];
     assert_eq!((status, &answer["rules"]), (1, &json!(both)));
     let text = String::from_utf8(wavesmith_in(root, &["run", "case", "-Ilib"]).stdout).unwrap();
     assert!(text.contains("60 places") && text.lines().count() < 24, "{text}");
 
-    let (status, answer) = json_in(root, "run case -I lib --defsym TIMES=2 --allow PENDING_REGISTER");
+    let (status, answer) =
+        json_in(root, "run case -I lib --defsym TIMES=2 --allow PENDING_REGISTER");
     assert_eq!((status, &answer["rules"]), (0, &json!([rule("read-beyond-lds", "warning", 2)])));
     assert_eq!(json_in(root, "run case -I lib --allow nothing").0, 2);
     edit(&root.join("case/kernel.s"), "s_endpgm", "s_trap 2");
-    assert_eq!(json_in(root, "run case -I lib --allow trap,pending-register").0, 1, "the run did not end");
+    assert_eq!(
+        json_in(root, "run case -I lib --allow trap,pending-register").0,
+        1,
+        "the run did not end"
+    );
 }
 
 /// The kernel calls a function, which gives one more than an entry of a table.
@@ -98,7 +104,8 @@ fn findings_are_grouped_by_rule_and_can_be_allowed() {
 fn a_case_drafted_from_a_bundle_has_the_functions_and_tables() {
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path();
-    fs::write(root.join("k.hipfb"), include_bytes!("../../../code-object/tests/data/table.hipfb")).unwrap();
+    fs::write(root.join("k.hipfb"), include_bytes!("../../../code-object/tests/data/table.hipfb"))
+        .unwrap();
     for arch in ["gfx942", "gfx1201", "gfx1250"] {
         assert_eq!(json_in(root, &format!("run --init k.hipfb {arch} --arch {arch}")).0, 0);
         let (status, answer) = json_in(root, &format!("run {arch} --save out"));

@@ -40,7 +40,8 @@ fn data_sections<'a>(file: &'a File<'a>) -> impl Iterator<Item = impl ObjectSect
 impl<'a> Surroundings<'a> {
     pub(super) fn new(file: &'a File<'a>, functions: FxHashMap<u64, &'a str>) -> Self {
         let start = data_sections(file).map(|section| section.address()).min().unwrap_or(0) & !255;
-        let ends = data_sections(file).map(|section| section.address().saturating_add(section.size()));
+        let ends =
+            data_sections(file).map(|section| section.address().saturating_add(section.size()));
         let end = ends.max().filter(|end| end - start <= MAX_DATA_BYTES).unwrap_or(start);
         Self { functions, data: start..end, is_used: false }
     }
@@ -49,19 +50,29 @@ impl<'a> Surroundings<'a> {
     fn name(&self, address: u64) -> Option<(String, u64)> {
         match self.functions.get(&address).filter(|name| isa::is_symbol(name)) {
             Some(function) => Some(((*function).to_owned(), 0)),
-            None => self.data.contains(&address).then(|| (DATA.to_owned(), address - self.data.start)),
+            None => {
+                self.data.contains(&address).then(|| (DATA.to_owned(), address - self.data.start))
+            }
         }
     }
 
     /// Puts symbols in place of the distances that lead out of `program`, which lies at `address`.
-    pub(super) fn restore_symbols(&mut self, program: &mut Program, layout: &CodeLayout, address: u64) {
+    pub(super) fn restore_symbols(
+        &mut self,
+        program: &mut Program,
+        layout: &CodeLayout,
+        address: u64,
+    ) {
         for position in 0..program.instructions.len() {
-            let Some(additions) = additions(&program.instructions, layout, position) else { continue };
+            let Some(additions) = additions(&program.instructions, layout, position) else {
+                continue;
+            };
             let pc = layout.offset(position + 1);
             let distance = additions.iter().fold(0, |all, addition| all | addition.distance);
             let offset = pc.wrapping_add(distance);
             let is_outside = offset >= layout.offset(program.instructions.len());
-            let Some((name, past)) = self.name(address.wrapping_add(offset)).filter(|_| is_outside) else {
+            let Some((name, past)) = self.name(address.wrapping_add(offset)).filter(|_| is_outside)
+            else {
                 continue;
             };
             for Addition { position, relocation, .. } in additions {
@@ -79,17 +90,21 @@ impl<'a> Surroundings<'a> {
         data.bytes.resize((self.data.end - self.data.start) as usize, 0);
         data.labels.push((DATA.to_owned(), 0));
         for section in data_sections(file) {
-            let (start, contents) = (section.address() - self.data.start, section.data().unwrap_or_default());
-            if let Some(place) = data.bytes.get_mut(start as usize..).and_then(|rest| rest.get_mut(..contents.len())) {
+            let (start, contents) =
+                (section.address() - self.data.start, section.data().unwrap_or_default());
+            if let Some(place) =
+                data.bytes.get_mut(start as usize..).and_then(|rest| rest.get_mut(..contents.len()))
+            {
                 place.copy_from_slice(contents);
             }
         }
         let pointer = |(place, relocation): (u64, object::Relocation)| {
             let base = match (relocation.flags(), relocation.target()) {
                 (RelocationFlags::Elf { r_type: R_AMDGPU_RELATIVE64 }, _) => 0,
-                (RelocationFlags::Elf { r_type: R_AMDGPU_ABS64 }, RelocationTarget::Symbol(index)) => {
-                    file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.address()
-                }
+                (
+                    RelocationFlags::Elf { r_type: R_AMDGPU_ABS64 },
+                    RelocationTarget::Symbol(index),
+                ) => file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.address(),
                 _ => return None,
             };
             let (name, past) = self.name(base.wrapping_add_signed(relocation.addend()))?;
@@ -112,7 +127,8 @@ struct Addition {
 
 /// The additions that follow, if the instruction at `start` reads the program counter.
 fn additions(code: &[Instruction], layout: &CodeLayout, start: usize) -> Option<Vec<Addition>> {
-    let pair = Some(&code[start]).filter(|first| jumps::reads_pc(first))?.dsts().first()?.register()?;
+    let pair =
+        Some(&code[start]).filter(|first| jumps::reads_pc(first))?.dsts().first()?.register()?;
     let find = |register, mnemonics: &[&str], bytes| {
         (start + 1..code.len()).take(jumps::MAX_STEPS_TO_SYMBOL).find_map(|position| {
             let [to, from, literal] = *code[position].operands() else { return None };

@@ -32,7 +32,8 @@ pub(crate) fn read(bytes: &[u8], processor: Option<Processor>) -> Result<Module,
     let named = target(&file)?;
     let found = named.target.processor();
     let asked = processor.unwrap_or(found);
-    let NamedTarget { target, alias } = named.read_as(asked).ok_or(ReadError::OtherProcessor { found, asked })?;
+    let NamedTarget { target, alias } =
+        named.read_as(asked).ok_or(ReadError::OtherProcessor { found, asked })?;
     let metadata = metadata(&file)?.unwrap_or_default();
 
     let symbols: Vec<_> = if file.symbol_table().is_some() {
@@ -63,37 +64,44 @@ pub(crate) fn read(bytes: &[u8], processor: Option<Processor>) -> Result<Module,
         let is_kernel = || by_name.contains_key(&*format!("{name}{DESCRIPTOR_SUFFIX}"));
         is_linked && symbol.kind() == SymbolKind::Text && symbol.size() > 0 && !is_kernel()
     };
-    let mut functions: Vec<_> = by_name.iter().map(|(name, symbol)| (*name, *symbol)).filter(is_function).collect();
+    let mut functions: Vec<_> =
+        by_name.iter().map(|(name, symbol)| (*name, *symbol)).filter(is_function).collect();
     functions.sort_by_key(|(name, symbol)| (symbol.address(), *name));
     functions.dedup_by_key(|(_, symbol)| symbol.address());
     let by_address = functions.iter().map(|(name, symbol)| (symbol.address(), *name)).collect();
     let mut surroundings = Surroundings::new(&file, by_address);
 
     let (mut programs, mut code_budget) = (Vec::new(), bytes.len());
-    let mut decode = |mut program: Program, entry: &Symbol, next, surroundings: &mut Surroundings| {
-        let code = code(&file, entry, next)?;
-        code_budget = code_budget.checked_sub(code.len()).ok_or_else(|| corrupt("kernels overlap"))?;
-        let layout = decode_into(&mut program, code)?;
-        if is_linked {
-            surroundings.restore_symbols(&mut program, &layout, entry.address());
-        }
-        label_distances(&mut program, &layout);
-        Ok::<_, ReadError>(program)
-    };
+    let mut decode =
+        |mut program: Program, entry: &Symbol, next, surroundings: &mut Surroundings| {
+            let code = code(&file, entry, next)?;
+            code_budget =
+                code_budget.checked_sub(code.len()).ok_or_else(|| corrupt("kernels overlap"))?;
+            let layout = decode_into(&mut program, code)?;
+            if is_linked {
+                surroundings.restore_symbols(&mut program, &layout, entry.address());
+            }
+            label_distances(&mut program, &layout);
+            Ok::<_, ReadError>(program)
+        };
     for (index, &(name, descriptor, entry)) in kernels.iter().enumerate() {
         let mut kernel = KernelDescription::new(name, target);
         let descriptor_bytes = contents(&file, descriptor)?
             .first_chunk()
             .ok_or_else(|| corrupt(format!("the descriptor of `{name}` is cut short")))?;
         let distance = entry.address().wrapping_sub(descriptor.address()).to_le_bytes();
-        if is_linked && descriptor_bytes[ENTRY_OFFSET] != distance
-        {
+        if is_linked && descriptor_bytes[ENTRY_OFFSET] != distance {
             return Err(corrupt(format!("the descriptor of `{name}` does not point to its code")));
         }
         kernel.descriptor = descriptor::decode(target, descriptor_bytes);
         let mut program = Program::new(target);
         program.kernel = Some(kernel);
-        programs.push(decode(program, entry, kernels.get(index + 1).map(|next| next.2), &mut surroundings)?);
+        programs.push(decode(
+            program,
+            entry,
+            kernels.get(index + 1).map(|next| next.2),
+            &mut surroundings,
+        )?);
     }
     for (name, entry) in if surroundings.is_used { functions } else { Vec::new() } {
         let mut program = Program::new(target);

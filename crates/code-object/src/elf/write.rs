@@ -297,7 +297,11 @@ fn link(target: NamedTarget, contents: Contents) -> object::write::Result<Vec<u8
 
     writer.write_file_header(&FileHeader {
         os_abi: OS_ABI_HSA,
-        abi_version: if target.alias.is_some_and(TargetAlias::is_generic) { GENERIC_VERSION } else { VERSION } - FIRST_VERSION,
+        abi_version: if target.alias.is_some_and(TargetAlias::is_generic) {
+            GENERIC_VERSION
+        } else {
+            VERSION
+        } - FIRST_VERSION,
         e_type: elf::ET_DYN,
         e_machine: elf::EM_AMDGPU,
         e_entry: 0,

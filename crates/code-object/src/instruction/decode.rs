@@ -44,7 +44,8 @@ impl Decoder {
     }
 
     fn new(processor: Processor) -> Self {
-        let mut decoder = Self { opcode_fields: Vec::new(), forms: FxHashMap::default(), shortest: [None; 64] };
+        let mut decoder =
+            Self { opcode_fields: Vec::new(), forms: FxHashMap::default(), shortest: [None; 64] };
         for opcode in processor.opcodes() {
             for &form in opcode.forms() {
                 let (field, bytes) = (form.layout().opcode, form.layout().bytes);
@@ -130,9 +131,8 @@ impl Reader<'_> {
             .iter()
             .filter_map(|field| field.high_half)
             .fold(0, |all, bit| all | 1 << bit);
-        let names_halves =
-            layout.operands.iter().any(|field| self.is_high_half(field))
-                && self.word & half_bits & !op_sel != 0;
+        let names_halves = layout.operands.iter().any(|field| self.is_high_half(field))
+            && self.word & half_bits & !op_sel != 0;
         let mut operands = smallvec::SmallVec::<[Operand; 6]>::new();
         for field in layout.operands {
             let mut operand = self.operand(
@@ -140,7 +140,9 @@ impl Reader<'_> {
                 opcode.operands()[usize::from(field.index)].value_type,
                 self.machine.dwords(opcode, layout, field, self.word),
             )?;
-            if names_halves && (field.high_half.is_some() && self.is_vgpr(field) || self.is_high_half(field)) {
+            if names_halves
+                && (field.high_half.is_some() && self.is_vgpr(field) || self.is_high_half(field))
+            {
                 operand = operand.with_half(if self.is_set(field.high_half) {
                     Half::High
                 } else {
@@ -179,7 +181,8 @@ impl Reader<'_> {
     /// A short encoding's bit for the half lies within the field, and counts only for a VGPR.
     fn is_high_half(&self, field: &OperandField) -> bool {
         let is_apart = |bit| field.bits.place(u32::MAX) >> bit & 1 == 0;
-        self.is_set(field.high_half) && (self.is_vgpr(field) || field.high_half.is_some_and(is_apart))
+        self.is_set(field.high_half)
+            && (self.is_vgpr(field) || field.high_half.is_some_and(is_apart))
     }
 
     fn is_vgpr(&self, field: &OperandField) -> bool {
@@ -222,9 +225,12 @@ impl Reader<'_> {
         } else if code == LITERAL || code == WIDE_LITERAL && self.machine.has_wide_literals() {
             let operand = self.literal(code == WIDE_LITERAL, value_type)?;
             let constant = Constant::new(operand.value(), value_type)?;
-            let has_short_form = constant.inline_code().is_some() || matches!(constant.literal(true), Literal::Dword(_));
+            let has_short_form = constant.inline_code().is_some()
+                || matches!(constant.literal(true), Literal::Dword(_));
             let operand = match code {
-                WIDE_LITERAL if value_type == ValueType::I64 && has_short_form => operand.wide_literal(),
+                WIDE_LITERAL if value_type == ValueType::I64 && has_short_form => {
+                    operand.wide_literal()
+                }
                 _ if constant.inline_code().is_some() => operand.literal(),
                 _ => operand,
             };

@@ -263,7 +263,9 @@ impl Fitter {
         if let Some(half) = operand.half() {
             // A short encoding keeps the half within the number of a VGPR.
             let is_apart = |bit: &u8| field.bits.place(u32::MAX) >> bit & 1 == 0;
-            let bit = field.high_half.filter(|bit| operand.file() == Some(RegisterFile::Vector) || is_apart(bit));
+            let bit = field
+                .high_half
+                .filter(|bit| operand.file() == Some(RegisterFile::Vector) || is_apart(bit));
             self.encoded.word |=
                 u128::from(half == Half::High) << bit.ok_or(Misfit::InputModifier)?;
         }
@@ -387,7 +389,8 @@ impl Fitter {
         // `v_fmaak_f64` and `v_fmamk_f64` always carry 64 bits.
         let is_always_wide = value_type == ValueType::F64
             && self.layout.operands.iter().any(|field| field.codec == Codec::Literal);
-        let literal = if is_always_wide || operand.is_wide_literal() && value_type == ValueType::I64 {
+        let literal = if is_always_wide || operand.is_wide_literal() && value_type == ValueType::I64
+        {
             constant.wide_literal()
         } else {
             constant.literal(has_wide_literals)

@@ -33,8 +33,12 @@ pub(super) fn unused_bits(opcode: Opcode, layout: &Layout) -> u128 {
         OpcodeClass::Lds => bits(63, 32),
         OpcodeClass::Buffer if gfx9 => bits(47, 32),
         OpcodeClass::Buffer => bits(71, 64),
-        OpcodeClass::Flat | OpcodeClass::Global | OpcodeClass::Scratch if gfx9 => bits(47, 40) | bits(63, 56),
-        OpcodeClass::Flat | OpcodeClass::Global | OpcodeClass::Scratch => bits(39, 32) | bits(62, 55),
+        OpcodeClass::Flat | OpcodeClass::Global | OpcodeClass::Scratch if gfx9 => {
+            bits(47, 40) | bits(63, 56)
+        }
+        OpcodeClass::Flat | OpcodeClass::Global | OpcodeClass::Scratch => {
+            bits(39, 32) | bits(62, 55)
+        }
         OpcodeClass::Tensor => bits(2, 0) | bits(25, 22) | bits(63, 56),
         OpcodeClass::ScalarControl if layout.operands.is_empty() => bits(15, 0),
         _ => 0,

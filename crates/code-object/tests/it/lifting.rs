@@ -44,12 +44,17 @@ fn an_unknown_instruction_stays_words_and_decoding_goes_on_after_it() {
 #[test]
 fn unused_bits_may_have_any_value() {
     for (processor, usual, unusual) in [
-        (Gfx950, "0xd3ac0000, 0x00021b0c, 0xd3ad0c08, 0x84220900", "0xd3ac6000, 0x00021b0c, 0xd3ad0c08, 0x84220900"),
+        (
+            Gfx950,
+            "0xd3ac0000, 0x00021b0c, 0xd3ad0c08, 0x84220900",
+            "0xd3ac6000, 0x00021b0c, 0xd3ad0c08, 0x84220900",
+        ),
         (Gfx1250, "0xd0710001, 0x7c000000, 0x7c7c0400", "0xd0310000, 0x00000000, 0x7c7c0400"),
         (Gfx942, "0xd86c0000, 0x01000000", "0xd86c0000, 0x01070700"),
         (Gfx942, "0xd1010000, 0x00020501", "0xd1010000, 0x02020501"),
     ] {
-        let [usual, unusual] = [usual, unusual].map(|words| lifted(processor, &format!(".long {words}")));
+        let [usual, unusual] =
+            [usual, unusual].map(|words| lifted(processor, &format!(".long {words}")));
         assert!(matches!(&usual.instructions[..], [only] if only.opcode().is_some()));
         assert_eq!(lines(&unusual), lines(&usual));
     }
@@ -62,7 +67,10 @@ fn labels_and_their_differences_are_literals() {
         1: far: s_mov_b32 s0, 'a' + . | s_mov_b32 s0, LENGTH | LENGTH = . - k";
     let literals: Vec<_> = dwords(Gfx942, text).into_iter().skip(2).step_by(2).collect();
     assert_eq!(literals, [0x24, 0xffff_fffc, 0xffff_ffff, 11, 8, 0x5d, 0x3c]);
-    assert_eq!(dwords(Gfx1250, "here: s_add_nc_u64 s[4:5], s[4:5], far-here | far:"), [0xa984_fe04, 12, 0]);
+    assert_eq!(
+        dwords(Gfx1250, "here: s_add_nc_u64 s[4:5], s[4:5], far-here | far:"),
+        [0xa984_fe04, 12, 0]
+    );
     assert!(encode(&parse(Gfx942, "far: s_mov_b32 s0, far-4")).is_err());
 }
 
@@ -85,8 +93,14 @@ fn a_jump_through_registers_leads_where_its_arithmetic_says() {
         );
         let program = lifted(Gfx942, &text);
         let (graph, lines) = (ControlFlowGraph::new(&program), lines(&program));
-        let jumps = graph.blocks().iter().filter(|block| lines[block.instructions.end - 1].starts_with("s_setpc"));
-        let landings: Vec<_> = jumps.flat_map(|block| block.successors()).map(|&to| &lines[graph.blocks()[to].instructions.start + 1]).collect();
+        let jumps = graph
+            .blocks()
+            .iter()
+            .filter(|block| lines[block.instructions.end - 1].starts_with("s_setpc"));
+        let landings: Vec<_> = jumps
+            .flat_map(|block| block.successors())
+            .map(|&to| &lines[graph.blocks()[to].instructions.start + 1])
+            .collect();
         assert_eq!(landings, [mark], "{distance}");
         assert_eq!(program.instructions[2].has_fixed_distance(), !distance.contains("ar"));
     }

@@ -124,7 +124,13 @@ fn generic_targets_and_early_revisions_keep_their_names() {
         let object = write_module(&isa::parse(&text).unwrap()).unwrap();
         assert_eq!(object[48], machine);
         let module = read_for(&object, Some(processor)).unwrap();
-        assert_eq!((module.named_target().to_string(), module.target.processor()), (name.into(), processor));
-        assert!(matches!(read_for(&object, Some(Processor::Gfx90a)), Err(ReadError::OtherProcessor { .. })));
+        assert_eq!(
+            (module.named_target().to_string(), module.target.processor()),
+            (name.into(), processor)
+        );
+        assert!(matches!(
+            read_for(&object, Some(Processor::Gfx90a)),
+            Err(ReadError::OtherProcessor { .. })
+        ));
     }
 }

@@ -200,7 +200,9 @@ impl Assembler {
                 self.symbols.raise(counter, register.indices().end.into());
             }
             Value::Label(label) => {
-                if let Some(name) = self.labels.name(label).and_then(|name| self.current_meaning(name)) {
+                if let Some(name) =
+                    self.labels.name(label).and_then(|name| self.current_meaning(name))
+                {
                     *operand = self.labels.intern(&name).into();
                 }
             }

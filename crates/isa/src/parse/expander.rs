@@ -1,6 +1,11 @@
 //! Conditionals, macros, repetitions and included files: decides which statements are assembled.
 
-use std::{io, path::{Path, PathBuf}, rc::Rc, sync::Arc};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    rc::Rc,
+    sync::Arc,
+};
 
 use rustc_hash::FxHashMap;
 

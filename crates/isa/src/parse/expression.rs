@@ -156,7 +156,9 @@ impl Symbols {
         }
         let start = *cursor;
         let name = cursor.name().map_err(|_| start.expected("a register, number or name"))?;
-        if start.rest().starts_with(|c: char| c.is_ascii_digit()) && numeric_reference(name).is_none() {
+        if start.rest().starts_with(|c: char| c.is_ascii_digit())
+            && numeric_reference(name).is_none()
+        {
             return number(name).map(Ok);
         }
         if cursor.eat("(") {
@@ -210,14 +212,12 @@ impl Symbols {
             ("min", all) => all.iter().copied().fold(i64::MAX, i64::min),
             ("or", all) => all.iter().fold(0, |a, b| a | b),
             ("alignto", &[value, to @ 1..=i64::MAX]) => align(value, to),
-            ("totalnumvgprs", &[agprs, vgprs]) => match processor.limits().unified_vector_file
-            {
+            ("totalnumvgprs", &[agprs, vgprs]) => match processor.limits().unified_vector_file {
                 true if agprs != 0 => align(vgprs, 4).wrapping_add(agprs),
                 _ => vgprs.max(agprs),
             },
             ("extrasgprs", &[vcc, flat_scratch, xnack]) => {
-                let always_scratch =
-                    matches!(processor, Processor::Gfx942 | Processor::Gfx950);
+                let always_scratch = matches!(processor, Processor::Gfx942 | Processor::Gfx950);
                 match () {
                     () if gfx9 && (flat_scratch != 0 || always_scratch) => 6,
                     () if gfx9 && xnack != 0 => 4,

@@ -62,7 +62,9 @@ fn find_listed_functions(file: &mut Assembler) {
     let mut falls_through = false;
     for instruction in &file.code {
         let label = instruction.defined_label().filter(|label| !targets.contains(label));
-        if let Some(name) = label.and_then(|label| file.labels.name(label)).filter(|_| !falls_through) {
+        if let Some(name) =
+            label.and_then(|label| file.labels.name(label)).filter(|_| !falls_through)
+        {
             file.functions.extend(file.possible_functions.take(name));
         }
         if instruction.opcode().is_some() && !instruction.is(OpcodeFlags::NOP) {
@@ -125,7 +127,9 @@ fn resolve(program: &mut Program, file: &Assembler) -> Result<()> {
                     Err(unknown)
                         if unknown.contains('@') || unknown == "." || file.is_defined(&unknown) =>
                     {
-                        operand.with_value(Value::Symbol(labels.intern(&file.symbols.expand(name(text)))))
+                        operand.with_value(Value::Symbol(
+                            labels.intern(&file.symbols.expand(name(text))),
+                        ))
                     }
                     Err(unknown) => refuse!(Undefined, "{}", excerpt(&unknown)),
                 },

@@ -68,7 +68,8 @@ impl Macro {
         mut cursor: Cursor<'a>,
         alternate: Option<&Symbols>,
     ) -> Result<Vec<Binding<'a>>> {
-        let mut values: Vec<Binding> = self.parameters.iter().map(|p| (&*p.name, Cow::from(&*p.default))).collect();
+        let mut values: Vec<Binding> =
+            self.parameters.iter().map(|p| (&*p.name, Cow::from(&*p.default))).collect();
         let mut position = 0;
         while !cursor.is_empty() {
             let mut ahead = cursor;
@@ -93,7 +94,9 @@ impl Macro {
                 );
             };
             let value: Cow<str> = match alternate {
-                Some(symbols) if cursor.eat("%") => symbols.integer(&mut cursor)?.to_string().into(),
+                Some(symbols) if cursor.eat("%") => {
+                    symbols.integer(&mut cursor)?.to_string().into()
+                }
                 Some(_) if let Some(text) = bracketed(&mut cursor) => text.into(),
                 _ if parameter.takes_the_rest => cursor.take(cursor.rest().len()).into(),
                 _ => argument(&mut cursor).into(),
@@ -188,7 +191,8 @@ pub(super) fn substitute(
             text.push_str(&rest[..start]);
             rest = &rest[start..];
             let piece = rest.strip_prefix('\\').unwrap_or(rest);
-            let (name, after) = piece.split_at(piece.bytes().take_while(|&b| is_symbol_byte(b)).count());
+            let (name, after) =
+                piece.split_at(piece.bytes().take_while(|&b| is_symbol_byte(b)).count());
             rest = if let Some((_, value)) = values.iter().find(|(known, _)| *known == name) {
                 count(value.len())?;
                 text.push_str(value);

@@ -27,7 +27,9 @@ pub use error::{ParseError, ParseErrorKind};
 use gpu_arch::{NamedTarget, Processor, Target};
 pub use symbolic::evaluate;
 
-use self::{assembler::Assembler, cursor::lower, error::check_limit, expander::Expander, lines::Line};
+use self::{
+    assembler::Assembler, cursor::lower, error::check_limit, expander::Expander, lines::Line,
+};
 use crate::{Module, Program};
 
 /// The most text, counting included files and expanded macros.

@@ -64,7 +64,9 @@ fn half(reader: &mut OperandReader, cursor: &mut Cursor) -> Result<Instruction> 
     let mut instruction = Instruction::new(opcode, &operands);
     for (key, value) in modifiers {
         match key {
-            Modifier::OpSel if true16::has_halves(opcode) => true16::apply(&mut instruction, opcode, value)?,
+            Modifier::OpSel if true16::has_halves(opcode) => {
+                true16::apply(&mut instruction, opcode, value)?
+            }
             _ => instruction.set_modifier(key, value),
         }
     }

@@ -13,7 +13,11 @@ pub(super) fn has_halves(opcode: Opcode) -> bool {
 
 /// Moves `op_sel` into the operands that it picks the halves of.
 pub(super) fn apply(instruction: &mut Instruction, opcode: Opcode, op_sel: i32) -> Result<()> {
-    let long = opcode.forms().iter().map(|form| form.layout()).find(|layout| layout.encoding == Encoding::E64);
+    let long = opcode
+        .forms()
+        .iter()
+        .map(|form| form.layout())
+        .find(|layout| layout.encoding == Encoding::E64);
     let entries = op_sel_entries(instruction);
     let keeps_op_sel = opcode.modifiers().contains(&Modifier::OpSel);
     for (position, operand) in instruction.operands_mut().iter_mut().enumerate() {
@@ -25,11 +29,17 @@ pub(super) fn apply(instruction: &mut Instruction, opcode: Opcode, op_sel: i32) 
                 refuse!(Operands, "`op_sel` picks the other half than `{operand}`; make them agree")
             }
             _ if keeps_op_sel => {}
-            _ if has_half && (half == Half::High || operand.file() == Some(RegisterFile::Vector)) => {
+            _ if has_half
+                && (half == Half::High || operand.file() == Some(RegisterFile::Vector)) =>
+            {
                 *operand = operand.with_half(half);
             }
             _ if half == Half::High => {
-                refuse!(Operands, "`op_sel` cannot pick half of operand {} of {opcode}", position + 1)
+                refuse!(
+                    Operands,
+                    "`op_sel` cannot pick half of operand {} of {opcode}",
+                    position + 1
+                )
             }
             _ => {}
         }

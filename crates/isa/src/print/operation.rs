@@ -70,7 +70,8 @@ pub(super) fn write(out: &mut String, instruction: &Instruction, labels: &Labels
 /// `op_sel` that says so.
 fn write_scalar_halves(out: &mut String, instruction: &Instruction) -> fmt::Result {
     let is_high = |operand: &Operand| operand.half() == Some(Half::High);
-    let lacks_suffix = |operand: &Operand| is_high(operand) && operand.file() != Some(RegisterFile::Vector);
+    let lacks_suffix =
+        |operand: &Operand| is_high(operand) && operand.file() != Some(RegisterFile::Vector);
     if !instruction.srcs().iter().any(lacks_suffix) {
         return Ok(());
     }
@@ -146,7 +147,8 @@ pub(super) fn write_operand(out: &mut String, operand: Operand, labels: &Labels)
 pub(super) fn write_expression(out: &mut String, text: &str) {
     let printable = |c: char| c == ' ' || c.is_ascii_graphic() && !matches!(c, '\\' | '"');
     let is_code = |part: &str| {
-        let allowed = |byte| syntax::is_symbol_byte(byte) || b"@+-*/%&|^~!=<>(), \t'".contains(&byte);
+        let allowed =
+            |byte| syntax::is_symbol_byte(byte) || b"@+-*/%&|^~!=<>(), \t'".contains(&byte);
         part.bytes().all(allowed) && !part.contains("//") && !part.contains("/*")
     };
     // Every second part lies between quotes.

@@ -60,9 +60,15 @@ pub(crate) fn position(words: &[&str], word: &str) -> Option<i64> {
 /// The entry of `op_sel` that picks each operand's half. The sources come first, a destination that is
 /// read counts as one more, and then comes the destination.
 pub(crate) fn op_sel_entries(instruction: &Instruction) -> Vec<u32> {
-    let is_read = |(_, info): &(_, &OperandInfo)| info.role != Role::Dst && info.value_type != ValueType::LaneMask;
+    let is_read = |(_, info): &(_, &OperandInfo)| {
+        info.role != Role::Dst && info.value_type != ValueType::LaneMask
+    };
     let last = instruction.described_operands().filter(is_read).count() as u32;
     let dsts = instruction.dsts().iter().map(|_| last);
     // A lane mask has no halves, so it gets an entry beyond the list.
-    dsts.chain((0..instruction.srcs().len() as u32).map(|entry| if entry < last { entry } else { last + 1 })).collect()
+    dsts.chain(
+        (0..instruction.srcs().len() as u32)
+            .map(|entry| if entry < last { entry } else { last + 1 }),
+    )
+    .collect()
 }

@@ -225,7 +225,8 @@ fn symbols_and_include_paths_come_from_the_caller() {
     };
     let symbols = [isa::parse_definition("WIDTH=0x4").unwrap()].into();
     let paths = ["lib".into(), "other".into()];
-    let options = ParseOptions::new().target(Target::from(Gfx942)).loader(&loader).symbols(&symbols);
+    let options =
+        ParseOptions::new().target(Target::from(Gfx942)).loader(&loader).symbols(&symbols);
     let module = options.include_paths(&paths).parse(".include \"a.inc\"").unwrap();
     assert_eq!(lines(&module.programs[0]), ["s_nop 4"]);
     assert!(options.parse(".include \"a.inc\"").unwrap_err().to_string().contains("include path"));
@@ -264,12 +265,20 @@ Disassembly of section .text:
 ";
     let module = ParseOptions::new().target(Target::from(Gfx942)).parse(text).unwrap();
     let programs: Vec<_> = module.programs.iter().map(lines).collect();
-    assert_eq!(programs, [&["first:", "s_branch label_0002", "label_0002:", "s_endpgm"][..], &["second:", "s_endpgm"]]);
+    assert_eq!(
+        programs,
+        [
+            &["first:", "s_branch label_0002", "label_0002:", "s_endpgm"][..],
+            &["second:", "s_endpgm"]
+        ]
+    );
 }
 
 #[test]
 fn expressions_that_name_labels_keep_their_meaning_when_printed() {
-    for (written, printed) in [("'a' + .", "97 + ."), ("(b-a)/N % 3", "(b-a)/4 % 3"), ("';' + b", "59 + b")] {
+    for (written, printed) in
+        [("'a' + .", "97 + ."), ("(b-a)/N % 3", "(b-a)/4 % 3"), ("';' + b", "59 + b")]
+    {
         let program = fragment(Gfx942, &format!("N = 4\na: b: s_mov_b32 s0, {written}\nN = 5"));
         assert_eq!(lines(&program)[2], format!("s_mov_b32 s0, {printed}"));
     }

@@ -136,7 +136,7 @@ impl<'a> Decoder<'a> {
         }
         // The 16-bit constants of SOPK are extended as the mnemonic's type says.
         if self.scalar
-            && self.family.split('_').next()?.ends_with('k')
+            && matches!(self.family.split('_').next()?, "movk" | "cmovk" | "addk" | "mulk" | "cmpk")
             && !self.to.is_float()
             && let Some(value) = located.operand.int()
         {

@@ -117,7 +117,8 @@ fn first_version() -> u32 {
 
 /// A target, or an alias that is read as one.
 fn target<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Target, D::Error> {
-    let named: NamedTarget = String::deserialize(deserializer)?.parse().map_err(D::Error::custom)?;
+    let named: NamedTarget =
+        String::deserialize(deserializer)?.parse().map_err(D::Error::custom)?;
     Ok(named.target)
 }
 

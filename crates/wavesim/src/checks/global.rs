@@ -55,7 +55,9 @@ impl Sharing {
     pub(crate) fn of(descriptor: &KernelDescriptor) -> Self {
         let spreading = [DescriptorField::TgSplit, DescriptorField::WorkgroupProcessorMode];
         match descriptor.target().generation() {
-            _ if spreading.into_iter().any(|field| descriptor.enabled(field)) => Self::SeveralCaches,
+            _ if spreading.into_iter().any(|field| descriptor.enabled(field)) => {
+                Self::SeveralCaches
+            }
             Generation::Gfx9 => Self::InOrder,
             _ => Self::OneCache,
         }
@@ -150,12 +152,12 @@ impl Stamp {
         self.exists() && self.workgroup() == other.workgroup()
     }
 
-    pub(super) fn writes(self) -> bool {
+    pub(crate) fn writes(self) -> bool {
         matches!(self.kind, Kind::Store | Kind::Atomic)
     }
 
     /// It goes past the caches that are not coherent.
-    fn is_coherent(self) -> bool {
+    pub(crate) fn is_coherent(self) -> bool {
         self.scope == Scope::Device
     }
 }
@@ -357,7 +359,12 @@ impl Visibility {
         by_barrier >= earlier.number || reached(by_atomic.of(earlier.agent)) >= earlier.number
     }
 
-    fn missing_between_workgroups(&self, earlier: Stamp, later: Stamp, reads: bool) -> Option<Missing> {
+    fn missing_between_workgroups(
+        &self,
+        earlier: Stamp,
+        later: Stamp,
+        reads: bool,
+    ) -> Option<Missing> {
         let reached = |clock: &Clock| match clock.of(earlier.agent) {
             progress if !earlier.writes() || earlier.is_coherent() && !reads => progress.issued,
             progress if earlier.is_coherent() => progress.stored,

@@ -92,12 +92,22 @@ impl PageHistory {
         stamp: Stamp,
         by: &Visibility,
     ) -> Option<Race> {
-        let racing = |earlier: Stamp| Some((earlier, by.missing(earlier, stamp, false)?));
+        let mut race: Option<Race> = None;
+        let mut check = |earlier: Stamp| {
+            // A sibling's read may turn out to be harmless, so any other race comes first.
+            if let Some(missing) = by.missing(earlier, stamp, false)
+                && race.is_none_or(|(known, why)| !known.writes() && why == Missing::Barrier)
+            {
+                race = Some((earlier, missing));
+            }
+        };
         let cells = self.cells.cells(start, bytes, PAGE_BYTES as usize);
-        let (size, own, mut race) = (bytes / cells.len(), 1 << stamp.wave(), None);
+        let (size, own) = (bytes / cells.len(), 1 << stamp.wave());
         for (index, cell) in cells.iter_mut().enumerate() {
-            if changed >> (8 * size * index) & byte_mask(size) != 0 {
-                race = [cell.write, cell.since[0], cell.since[1]].into_iter().find_map(racing).or(race);
+            // Before the atomic, the same store would have led to another value.
+            let follows_atomic = cell.write.kind == Kind::Atomic && stamp.kind == Kind::Store;
+            if changed >> (8 * size * index) & byte_mask(size) != 0 || follows_atomic {
+                [cell.write, cell.since[0], cell.since[1]].into_iter().for_each(&mut check);
                 let own_read = |known: &Stamp| known.is_by_wave_of(stamp) && !known.writes();
                 let read = cell.since.into_iter().find(own_read);
                 *cell = Cell {
@@ -109,12 +119,18 @@ impl PageHistory {
                 };
             } else if cell.write.is_by_workgroup_of(stamp) {
                 if cell.read_old_value {
-                    race = racing(cell.since[0]).or(race);
+                    check(cell.since[0]);
                 }
                 cell.writers |= own;
                 cell.rely(stamp, by);
             } else {
-                *cell = Cell { write: stamp, writers: own, repeats: true, read_old_value: false, ..*cell };
+                *cell = Cell {
+                    write: stamp,
+                    writers: own,
+                    repeats: true,
+                    read_old_value: false,
+                    ..*cell
+                };
             }
         }
         race

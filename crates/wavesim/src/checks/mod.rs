@@ -5,4 +5,5 @@ mod granules;
 pub(crate) mod hazards;
 pub(crate) mod history;
 pub(crate) mod lds;
+pub(crate) mod overtaken;
 pub(crate) mod pending;

@@ -38,6 +38,7 @@ impl Data {
 }
 
 /// Both arrays are longer than the storage, so that every access can move 16 bytes.
+#[derive(Clone)]
 pub(crate) struct Bytes {
     values: Vec<u8>,
     /// Empty while every bit is defined.

@@ -102,6 +102,16 @@ pub(crate) struct Page {
     pub bytes: Bytes,
     pub written: bool,
     pub history: PageHistory,
+    /// What it held before the latest launch wrote it, if that was kept.
+    before: Option<Bytes>,
+}
+
+impl Page {
+    /// Keeps what it holds before the launch's first write to it, for [`Memory::undo_launch`].
+    #[inline]
+    pub(crate) fn keep(&mut self) {
+        self.before.get_or_insert_with(|| self.bytes.clone());
+    }
 }
 
 type Shard = FxHashMap<u64, Page>;
@@ -239,12 +249,30 @@ impl Memory {
             bytes: allocation.blank(number),
             written: false,
             history: PageHistory::default(),
+            before: None,
         });
         visit(page, (address % PAGE_BYTES) as usize)
     }
 
     pub(crate) fn buffers(&self) -> usize {
         self.allocations.len()
+    }
+
+    fn for_each_page(&mut self, visit: impl Fn(&mut Page)) {
+        self.shards.iter().for_each(|shard| lock(shard).values_mut().for_each(&visit));
+    }
+
+    pub(crate) fn begin_launch(&mut self) {
+        self.for_each_page(|page| page.before = None);
+    }
+
+    /// Takes back the writes of the latest launch, to the pages that were [kept](Page::keep).
+    pub(crate) fn undo_launch(&mut self) {
+        self.for_each_page(|page| {
+            if let Some(before) = page.before.take() {
+                page.bytes = before;
+            }
+        });
     }
 
     /// Ends a launch, which orders all its accesses before later ones, and frees its own buffers: all

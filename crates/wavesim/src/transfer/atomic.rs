@@ -29,7 +29,8 @@ impl Atomic {
     /// From a mnemonic such as `global_atomic_smax_x2` or `ds_pk_add_rtn_f16`.
     pub(crate) fn named(mnemonic: &str, processor: Processor) -> Option<Self> {
         use Operation::*;
-        let noise = |word: &&str| matches!(*word, "buffer" | "atomic" | "rtn" | "num" | "pk" | "x2");
+        let noise =
+            |word: &&str| matches!(*word, "buffer" | "atomic" | "rtn" | "num" | "pk" | "x2");
         let mut words: Vec<_> = mnemonic.split('_').skip(1).filter(|word| !noise(word)).collect();
         let ty = Type::named(words.last()?, processor).inspect(|_| words.truncate(words.len() - 1));
         let ty = ty.unwrap_or(Type::Unsigned(if mnemonic.ends_with("x2") { 64 } else { 32 }));

@@ -13,7 +13,11 @@ use gpu_arch::{Generation, Modifier, OpcodeClass, OpcodeFlags, OperandName, Proc
 
 pub(crate) use self::tensor::TensorMove;
 use self::{address::Addressing, atomic::Atomic};
-use crate::{checks::{global::Scope, lds::Path}, operands::Operands, registers::{LANES, SCALARS}};
+use crate::{
+    checks::{global::Scope, lds::Path},
+    operands::Operands,
+    registers::{LANES, SCALARS},
+};
 
 /// Where in a register a value of under 32 bits goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,13 +50,36 @@ enum LdsSide {
 type Sources = [(usize, usize); 2];
 
 enum Motion {
-    Load { to: usize, dwords: usize, placement: Placement, transpose: Option<Box<Transpose>> },
-    ScalarLoad { to: usize, dwords: usize },
-    ScalarStore { from: usize, dwords: usize },
+    Load {
+        to: usize,
+        dwords: usize,
+        placement: Placement,
+        transpose: Option<Box<Transpose>>,
+    },
+    ScalarLoad {
+        to: usize,
+        dwords: usize,
+    },
+    ScalarStore {
+        from: usize,
+        dwords: usize,
+    },
     /// Its operands are `dwords` registers from `data`, the first of which may get the old value.
-    ScalarAtomic { operation: Atomic, data: usize, dwords: usize, returns: bool },
-    Store { from: Sources, shift: u32 },
-    Atomic { operation: Atomic, data: Sources, to: Option<usize> },
+    ScalarAtomic {
+        operation: Atomic,
+        data: usize,
+        dwords: usize,
+        returns: bool,
+    },
+    Store {
+        from: Sources,
+        shift: u32,
+    },
+    Atomic {
+        operation: Atomic,
+        data: Sources,
+        to: Option<usize>,
+    },
     ToLds(LdsSide),
     FromLds(LdsSide),
 }
@@ -146,21 +173,17 @@ impl Transfer {
         let motion =
             Motion::decode(operands, atomic, bytes * (1 + usize::from(offsets.1.is_some())))?;
         let addressing = Addressing::decode(operands, bytes)?;
-        Some(Self {
-            addressing,
-            offsets,
-            bytes,
-            signed,
-            motion,
-            scope: scope(operands),
-        })
+        Some(Self { addressing, offsets, bytes, signed, motion, scope: scope(operands) })
     }
 
     /// Whether it can observe what another workgroup has released.
     pub(crate) fn observes(&self) -> bool {
         let returns = matches!(
             self.motion,
-            Motion::Load { .. } | Motion::ScalarLoad { .. } | Motion::Atomic { to: Some(_), .. } | Motion::ScalarAtomic { returns: true, .. }
+            Motion::Load { .. }
+                | Motion::ScalarLoad { .. }
+                | Motion::Atomic { to: Some(_), .. }
+                | Motion::ScalarAtomic { returns: true, .. }
         );
         returns && self.scope == Scope::Device && !matches!(self.addressing, Addressing::Lds { .. })
     }
@@ -182,7 +205,10 @@ impl Transfer {
     }
 
     fn is_scalar(&self) -> bool {
-        matches!(self.motion, Motion::ScalarLoad { .. } | Motion::ScalarStore { .. } | Motion::ScalarAtomic { .. })
+        matches!(
+            self.motion,
+            Motion::ScalarLoad { .. } | Motion::ScalarStore { .. } | Motion::ScalarAtomic { .. }
+        )
     }
 
     /// For an atomic, the slots of the registers that it returns to.
@@ -199,7 +225,9 @@ impl Transfer {
     fn releases(&self) -> bool {
         self.scope == Scope::Device
             && match self.motion {
-                Motion::Atomic { operation, .. } | Motion::ScalarAtomic { operation, .. } => operation.synchronises(),
+                Motion::Atomic { operation, .. } | Motion::ScalarAtomic { operation, .. } => {
+                    operation.synchronises()
+                }
                 Motion::Store { .. } | Motion::ScalarStore { .. } => self.bytes <= 8,
                 _ => false,
             }
@@ -240,9 +268,18 @@ impl Motion {
             let (first, returns) = (data.scalar()?, operands.value(Modifier::Glc) != 0);
             return match atomic {
                 _ if opcode.mnemonic().contains("scratch") => None,
-                Some(operation) => Some(Self::ScalarAtomic { operation, data: first, dwords: data.dwords().min(4) as usize, returns }),
-                None if opcode.is(OpcodeFlags::STORE) => Some(Self::ScalarStore { from: first, dwords }),
-                None => opcode.is(OpcodeFlags::LOAD).then_some(Self::ScalarLoad { to: first, dwords }),
+                Some(operation) => Some(Self::ScalarAtomic {
+                    operation,
+                    data: first,
+                    dwords: data.dwords().min(4) as usize,
+                    returns,
+                }),
+                None if opcode.is(OpcodeFlags::STORE) => {
+                    Some(Self::ScalarStore { from: first, dwords })
+                }
+                None => {
+                    opcode.is(OpcodeFlags::LOAD).then_some(Self::ScalarLoad { to: first, dwords })
+                }
             };
         }
         if opcode.is(OpcodeFlags::ASYNC) {

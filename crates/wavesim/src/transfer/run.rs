@@ -10,7 +10,11 @@ use super::{
 use crate::{
     FindingKind,
     alu::number::sign_extend,
-    checks::{global::{Clock, Kind}, lds::Access, pending::Ticket},
+    checks::{
+        global::{Clock, Kind},
+        lds::Access,
+        pending::Ticket,
+    },
     memory::bytes::{Data, WIDEST},
     registers::{Bits, EXEC, LANES, M0, Registers, lanes_of},
     wave::Step,
@@ -35,7 +39,8 @@ fn gather(registers: &Registers, sources: Sources, shift: u32) -> Lanes {
 fn gather_scalars(registers: &Registers, first: usize, dwords: usize) -> Data {
     (0..dwords).fold(Data::default(), |all, dword| {
         let Bits { value, undefined } = registers.scalar(first + dword, 32);
-        all.or(Data { value: value.into(), undefined: undefined.into() }.map(|bits| bits << (32 * dword)))
+        all.or(Data { value: value.into(), undefined: undefined.into() }
+            .map(|bits| bits << (32 * dword)))
     })
 }
 
@@ -117,10 +122,12 @@ impl<'k> Step<'_, 'k> {
                 let operands = gather_scalars(&self.wave.registers, data, dwords);
                 if usize::from(addresses.in_range[0]) == transfer.bytes {
                     let request = Request::Modify(operation, operands);
-                    lanes[0] = self.access(&mut visit, 0, addresses.of_lane[0], transfer.bytes, request);
+                    lanes[0] =
+                        self.access(&mut visit, 0, addresses.of_lane[0], transfer.bytes, request);
                 }
                 if returns {
-                    let old = Bits { value: lanes[0].value as u64, undefined: lanes[0].undefined as u64 };
+                    let old =
+                        Bits { value: lanes[0].value as u64, undefined: lanes[0].undefined as u64 };
                     self.wave.registers.set_scalar(data, 8 * transfer.bytes as u32, old);
                 }
             }
@@ -227,7 +234,9 @@ impl<'k> Step<'_, 'k> {
             let kind = match transfer.motion {
                 Motion::Load { .. } => Kind::Load,
                 Motion::ScalarLoad { .. } | Motion::ToLds(_) => Kind::Fetch,
-                Motion::Store { .. } | Motion::ScalarStore { .. } | Motion::FromLds(_) => Kind::Store,
+                Motion::Store { .. } | Motion::ScalarStore { .. } | Motion::FromLds(_) => {
+                    Kind::Store
+                }
                 Motion::Atomic { .. } | Motion::ScalarAtomic { .. } => Kind::Atomic,
             };
             let visibility = &mut self.wave.visibility;

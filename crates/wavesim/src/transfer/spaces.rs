@@ -7,6 +7,7 @@ use crate::{
         global::{Clock, Missing, Stamp},
         history::Race,
         lds::{Access, Accessor},
+        overtaken::Overtaking,
     },
     memory::{
         Allocation, PAGE_BYTES, Use,
@@ -108,7 +109,13 @@ impl<'k> Step<'_, 'k> {
     /// An access that ends past the workgroup's LDS. The hardware grants whole blocks, so a read finds
     /// garbage up to the end of the last, and zeros from there.
     #[cold]
-    fn access_beyond_lds(&mut self, lane: usize, at: usize, bytes: usize, request: Request) -> Data {
+    fn access_beyond_lds(
+        &mut self,
+        lane: usize,
+        at: usize,
+        bytes: usize,
+        request: Request,
+    ) -> Data {
         let (size, verb) = (self.group.lds.len(), request.verb());
         let reads = matches!(request, Request::Read);
         let kind = if reads { FindingKind::ReadBeyondLds } else { FindingKind::OutOfBounds };
@@ -118,9 +125,11 @@ impl<'k> Step<'_, 'k> {
         if !reads {
             return Data::default();
         }
-        let granted = size.next_multiple_of(self.run.kernel.processor().limits().lds_granule as usize);
+        let granted =
+            size.next_multiple_of(self.run.kernel.processor().limits().lds_granule as usize);
         let [inside, within_grant] = [size, granted].map(|end| end.saturating_sub(at).min(bytes));
-        let found = if inside > 0 { self.access_lds(lane, at, inside, request) } else { Data::default() };
+        let found =
+            if inside > 0 { self.access_lds(lane, at, inside, request) } else { Data::default() };
         found.or(Data { value: 0, undefined: byte_mask(within_grant) & !byte_mask(inside) })
     }
 
@@ -201,6 +210,9 @@ impl<'k> Step<'_, 'k> {
                 whole => whole,
             };
             memory.with_page(allocation, at, |page, offset| {
+                if tracked && !matches!(piece, Request::Read) {
+                    page.keep();
+                }
                 let (old, changed) = piece.perform(&mut page.bytes, offset, range.len());
                 found = found.or(old.map(|bits| bits << (8 * range.start)));
                 page.written |= !matches!(piece, Request::Read);
@@ -224,7 +236,19 @@ impl<'k> Step<'_, 'k> {
                     }
                 }
                 if !matches!(piece, Request::Read) {
-                    race = history.write(offset, range.len(), changed, visit.stamp, by).or(race);
+                    match history.write(offset, range.len(), changed, visit.stamp, by) {
+                        Some((read, Missing::Barrier)) if !read.writes() => {
+                            let (bytes, barriers) =
+                                (at..at + range.len() as u64, self.wave.barriers_passed);
+                            self.run.record_overtaking(&Overtaking {
+                                bytes,
+                                store: visit.stamp,
+                                read,
+                                barriers,
+                            });
+                        }
+                        other => race = other.or(race),
+                    }
                     // An atomic continues the releases before it, and a store ends them.
                     if matches!(piece, Request::Write(_)) && !history.released.is_empty() {
                         history.released.remove(&offset);
@@ -234,6 +258,17 @@ impl<'k> Step<'_, 'k> {
                     }
                 }
             });
+        }
+        if let (Some(overtaken), Request::Read) = (&self.run.known_overtaken, request)
+            && !visit.stamp.is_coherent()
+            && let Some((store, bits)) = overtaken.find(
+                visit.stamp,
+                address..address + bytes as u64,
+                self.wave.barriers_passed,
+            )
+        {
+            found.undefined |= bits;
+            self.group.raced = Some([self.op, store.op]);
         }
         if let Some(race) = race {
             self.report_race(race, request, &place);

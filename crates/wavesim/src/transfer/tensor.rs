@@ -3,7 +3,8 @@
 use super::spaces::{Request, Visit};
 use crate::{
     FindingKind,
-    checks::{global::{Kind, Scope},
+    checks::{
+        global::{Kind, Scope},
         lds::{Access, Path},
         pending::Ticket,
     },

@@ -8,7 +8,8 @@ use crate::{FIRST_LINE, run, try_run};
 /// With `right` in place of the `?`, `body` is clean; with each of `wrong`, it has only this finding.
 #[track_caller]
 fn judge(target: &str, body: &str, right: &str, wrong: &[&str], kind: FindingKind) {
-    let threads = if matches!(kind, LdsRace | Deadlock | Misaligned | PartialExec) { 128 } else { 32 };
+    let threads =
+        if matches!(kind, LdsRace | Deadlock | Misaligned | PartialExec) { 128 } else { 32 };
     run(target, &body.replace('?', right), threads).clean();
     for wrong in wrong {
         let mut kinds = run(target, &body.replace('?', wrong), threads).kinds();
@@ -229,17 +230,27 @@ fn atomics_and_transposing_reads_need_aligned_addresses() {
 fn transposing_reads_and_wmmas_need_every_lane() {
     let body = "v_mov_b32 v2, 0 | s_mov_b64 exec, ? | ds_read_b64_tr_b16 v[4:5], v2";
     judge("gfx950", body, "-1", &["1", "-2"], PartialExec);
-    for operation in
-        ["global_load_tr16_b128 v[4:7], v1, s[4:5]", "v_wmma_f32_16x16x32_f16 v[8:15], v[16:23], v[16:23], 0"]
-    {
+    for operation in [
+        "global_load_tr16_b128 v[4:7], v1, s[4:5]",
+        "v_wmma_f32_16x16x32_f16 v[8:15], v[16:23], v[16:23], 0",
+    ] {
         judge("gfx1250", &format!("s_mov_b32 exec_lo, ? | {operation}"), "-1", &["1"], PartialExec);
     }
 }
 
 #[test]
 fn a_read_beyond_the_lds_gives_zero_and_a_warning() {
-    let ran = run("gfx90a", &format!("v_mov_b32 v3, 0x800000 | ds_read_b32 v2, v3 | s_waitcnt 0 | v_add_u32 v2, 5, v2 | {STORE}"), 1);
-    assert_eq!((ran.kinds(), ran.report.findings[0].grade, ran.output[0]), (vec![ReadBeyondLds], Grade::Warning, 5));
+    let ran = run(
+        "gfx90a",
+        &format!(
+            "v_mov_b32 v3, 0x800000 | ds_read_b32 v2, v3 | s_waitcnt 0 | v_add_u32 v2, 5, v2 | {STORE}"
+        ),
+        1,
+    );
+    assert_eq!(
+        (ran.kinds(), ran.report.findings[0].grade, ran.output[0]),
+        (vec![ReadBeyondLds], Grade::Warning, 5)
+    );
     // gfx950 grants 1,280 bytes at a time, and the rest of the block holds garbage.
     let ran = run("gfx950", &format!("ds_read_b32 v2, v1 offset:1024 | s_waitcnt 0 | {STORE}"), 1);
     assert_eq!(ran.kinds(), [ReadBeyondLds, Uninitialised]);
@@ -253,7 +264,9 @@ fn a_vgpr_past_accum_offset_is_an_agpr() {
 
 #[test]
 fn a_run_goes_on_past_any_number_of_findings() {
-    let body = format!(".rept 200 | ds_read_b32 v3, v1 | v_mov_b32 v4, v3 | .endr | v_mov_b32 v2, 9 | {STORE}");
+    let body = format!(
+        ".rept 200 | ds_read_b32 v3, v1 | v_mov_b32 v4, v3 | .endr | v_mov_b32 v2, 9 | {STORE}"
+    );
     let ran = run("gfx942", &body, 1);
     assert_eq!((ran.kinds(), ran.output[0]), (vec![PendingRegister; 200], 9));
 }

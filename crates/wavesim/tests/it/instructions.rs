@@ -259,6 +259,11 @@ fn scalar_packs_pick_either_half_of_each_source() {
 }
 
 #[test]
+fn quadmask_reads_all_of_a_literal() {
+    assert_eq!(v2("gfx942", "s_quadmask_b32 s8, 0x10200004 | v_mov_b32 v2, s8")[0], 0b1010_0001);
+}
+
+#[test]
 fn permlane64_does_nothing_in_a_wave_of_32() {
     assert_eq!(v2("gfx1201", "v_mov_b32 v2, 7 | v_permlane64_b32 v2, v0")[..32], [7; 32]);
 }
@@ -266,7 +271,9 @@ fn permlane64_does_nothing_in_a_wave_of_32() {
 #[test]
 fn transposing_lds_reads_of_gfx1250_ignore_exec() {
     // Lane 1's first dword is element 1 of lanes 0 and 1.
-    let body = "v_lshlrev_b32 v3, 4, v0 | v_lshlrev_b32 v4, 16, v0 | ds_store_b32 v3, v4 | s_mov_b32 exec_lo, 1
+    let body =
+        "v_lshlrev_b32 v3, 4, v0 | v_lshlrev_b32 v4, 16, v0 | v_mov_b64 v[6:7], 0 | v_mov_b32 v5, 0
+        ds_store_b128 v3, v[4:7] | s_mov_b32 exec_lo, 1
         ds_load_tr16_b128 v[4:7], v3 | s_mov_b32 exec_lo, -1 | s_wait_dscnt 0 | v_mov_b32 v2, v4";
     assert_eq!(v2("gfx1250", body)[1], 1 << 16);
 }

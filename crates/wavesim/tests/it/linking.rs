@@ -70,7 +70,8 @@ fn a_kernel_with_preloaded_arguments_starts_at_byte_256() {
             .amdhsa_user_sgpr_kernarg_preload_length 1 | .end_amdhsa_kernel"
         );
         let kernel = Kernel::new(&isa::parse(&text.replace('|', "\n")).unwrap().programs[0])?;
-        let report = Launch::new(&kernel, [1; 3], &[0; 4]).preload(preload).run(&mut Memory::new())?;
+        let report =
+            Launch::new(&kernel, [1; 3], &[0; 4]).preload(preload).run(&mut Memory::new())?;
         Ok(!report.findings.is_empty())
     };
     assert_eq!([traps(62, true), traps(62, false)], [Ok(false), Ok(true)]);

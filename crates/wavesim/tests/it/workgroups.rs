@@ -155,7 +155,13 @@ fn waves_of_one_workgroup_pass_data_through_memory_only_across_a_barrier() {
 
 /// Two waves aim at the same 32 dwords, through `v3`. Wave `early` runs `first`, and the other
 /// `second`. `v2` holds the wave's number plus one.
-fn two_waves(target: &str, early: u32, first: &str, between: &str, second: &str) -> Vec<FindingKind> {
+fn two_waves(
+    target: &str,
+    early: u32,
+    first: &str,
+    between: &str,
+    second: &str,
+) -> Vec<FindingKind> {
     let shift = if target.starts_with("gfx9") { 6 } else { 5 };
     let body = format!(
         "v_and_b32 v3, 124, v1 | v_lshrrev_b32 v2, {shift}, v0 | s_nop 0 | v_readfirstlane_b32 s8, v2
@@ -198,17 +204,30 @@ fn waves_may_store_the_same_value_but_not_then_another() {
 /// The sequences are those of LLVM's memory model, for a release and an acquire at workgroup scope.
 #[test]
 fn a_barrier_on_gfx12_needs_its_waits_and_in_wgp_mode_an_invalidation() {
-    let barrier = |before, after| format!("{before} | s_barrier_signal -1 | s_barrier_wait -1 | {after}");
+    let barrier =
+        |before, after| format!("{before} | s_barrier_signal -1 | s_barrier_wait -1 | {after}");
     let load = "global_load_b32 v4, v3, s[6:7]";
     let copy = format!("{load} | s_wait_loadcnt 0 | global_store_b32 v3, v4, s[6:7] offset:512");
     for target in ["gfx1201", "gfx1250"] {
-        for (first, wait) in [(STORE, "s_wait_storecnt 0"), (load, "s_wait_loadcnt 0")] {
-            assert_eq!(two_waves(target, 0, first, &barrier(wait, ""), STORE), []);
-            assert_eq!(two_waves(target, 0, first, &barrier("", ""), STORE), [GlobalRace]);
+        for (first, wait, data) in
+            [(STORE, "s_wait_storecnt 0", "v0"), (load, "s_wait_loadcnt 0", "v4")]
+        {
+            let used = format!(
+                "s_cbranch_scc0 unused | s_wait_loadcnt 0 | global_store_b32 v3, {data}, s[6:7] offset:512 | unused:"
+            );
+            assert_eq!(two_waves(target, 0, first, &barrier(wait, &used), STORE), []);
+            assert_eq!(two_waves(target, 0, first, &barrier("", &used), STORE), [GlobalRace]);
         }
     }
-    let read = |target, after| two_waves(target, 0, STORE, &barrier("s_wait_storecnt 0", after), &copy);
+    let read =
+        |target, after| two_waves(target, 0, STORE, &barrier("s_wait_storecnt 0", after), &copy);
     assert_eq!(read("gfx1201", "global_inv scope:SCOPE_SE"), []);
     assert_eq!(read("gfx1201", ""), [GlobalRace]);
     assert_eq!(read("gfx1250", ""), []);
+}
+
+#[test]
+fn a_launch_that_is_run_again_for_an_unused_read_takes_effect_once() {
+    let body = "v_mov_b32 v3, 0 | v_mov_b32 v2, 1 | global_load_dword v4, v3, s[6:7] | global_atomic_add v3, v2, s[6:7]";
+    assert_eq!(crate::run("gfx942", body, 128).clean()[0], 128);
 }

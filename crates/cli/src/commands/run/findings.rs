@@ -4,7 +4,10 @@ use std::fmt::{self, Write};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use wavesmith::{gpu_arch::{Grade, RuleName}, wavesim::{Finding, FindingKind}};
+use wavesmith::{
+    gpu_arch::{Grade, RuleName},
+    wavesim::{Finding, FindingKind},
+};
 
 use crate::output::{bad, heading};
 
@@ -50,7 +53,9 @@ impl Findings {
             !finding.ends_run && allowed.iter().any(|each| each.covers(finding))
         };
         let allowed = all.extract_if(.., is_allowed).count();
-        all.sort_by_cached_key(|finding| (finding.grade != Grade::Error, finding.kind, finding.rule.clone()));
+        all.sort_by_cached_key(|finding| {
+            (finding.grade != Grade::Error, finding.kind, finding.rule.clone())
+        });
         Self { sorted: all, allowed }
     }
 
@@ -66,8 +71,13 @@ impl Findings {
     pub(super) fn describe(&self, text: &mut String) -> fmt::Result {
         for group in self.groups() {
             let Finding { rule, grade, .. } = &group[0];
-            let part = if group.len() > SHOWN { format!(", the first {SHOWN}") } else { String::new() };
-            writeln!(text, "{}", heading(format!("[{rule}] {}{part}", counted(group.len(), "place"))))?;
+            let part =
+                if group.len() > SHOWN { format!(", the first {SHOWN}") } else { String::new() };
+            writeln!(
+                text,
+                "{}",
+                heading(format!("[{rule}] {}{part}", counted(group.len(), "place")))
+            )?;
             for finding in group.iter().take(SHOWN) {
                 match grade {
                     Grade::Error => writeln!(text, "{} {finding}", bad("error:"))?,
@@ -101,7 +111,8 @@ impl Findings {
     pub(super) fn rules_as_json(&self) -> Value {
         let rule = |group: &[Finding]| {
             let severity = &json!(group[0])["severity"];
- json!({ "rule": group[0].rule, "severity": severity, "count": group.len() }) };
+            json!({ "rule": group[0].rule, "severity": severity, "count": group.len() })
+        };
         self.groups().map(rule).collect()
     }
 }

@@ -104,13 +104,11 @@ fn assemble(processor: Processor, text: &str) -> Result<Vec<u8>, String> {
     code_object::encode(&module.programs[0]).map_err(|error| format!("after parsing: {error}"))
 }
 
-fn round_trip(
-    processor: Processor,
-    bytes: &[u8],
-) -> Result<(), String> {
+fn round_trip(processor: Processor, bytes: &[u8]) -> Result<(), String> {
     const S_NOP: u32 = 0xbf80_0000;
     // A branch needs an instruction to land on.
     let code = [bytes, &S_NOP.to_le_bytes()].concat();
-    let decoded = code_object::decode(processor.into(), &code).map_err(|error| format!("decoding: {error}"))?;
+    let decoded = code_object::decode(processor.into(), &code)
+        .map_err(|error| format!("decoding: {error}"))?;
     same("decoded and printed", &assemble(processor, &decoded.to_string())?, &code)
 }
