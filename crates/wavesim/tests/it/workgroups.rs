@@ -204,8 +204,9 @@ fn waves_may_store_the_same_value_but_not_then_another() {
 /// The sequences are those of LLVM's memory model, for a release and an acquire at workgroup scope.
 #[test]
 fn a_barrier_on_gfx12_needs_its_waits_and_in_wgp_mode_an_invalidation() {
-    let barrier =
-        |before, after| format!("{before} | s_barrier_signal -1 | s_barrier_wait -1 | {after}");
+    let barrier = |before: &str, after: &str| {
+        format!("{before} | s_barrier_signal -1 | s_barrier_wait -1 | {after}")
+    };
     let load = "global_load_b32 v4, v3, s[6:7]";
     let copy = format!("{load} | s_wait_loadcnt 0 | global_store_b32 v3, v4, s[6:7] offset:512");
     for target in ["gfx1201", "gfx1250"] {
