@@ -22,11 +22,26 @@ use crate::{
 /// the hardware ignores are lost, so assemble the program as it was parsed.
 pub fn lift(program: &mut Program) {
     decode_words(program);
-    if program.instructions.iter().any(counts_bytes)
+    let entry = unaligned_entry(program);
+    if (entry.is_some() || program.instructions.iter().any(counts_bytes))
         && let Ok(layout) = CodeLayout::new(program)
     {
+        let position = entry.and_then(|entry| layout.position(program, entry));
+        if let Some(first) = position.and_then(|position| program.instructions.get_mut(position)) {
+            first.set_fixed_offset();
+        }
         label_distances(program, &layout);
     }
+}
+
+/// The offset at which a parsed kernel starts with preloaded arguments, if it has been padded to there
+/// by counting instructions.
+fn unaligned_entry(program: &Program) -> Option<u64> {
+    let entry = program.kernel.as_ref()?.descriptor.preloaded_entry();
+    program.instructions.first()?.source()?;
+    let stub = program.instructions.iter().filter(|record| record.defined_label().is_none());
+    let aligns = |record: &Instruction| matches!(record.attached_directive(), Some(Directive::Align { log2: 8, .. }));
+    (entry > 0 && !stub.take(entry as usize / 4 + 1).any(aligns)).then_some(entry)
 }
 
 /// The word, and how often it stands there.

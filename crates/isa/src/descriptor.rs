@@ -196,6 +196,13 @@ impl KernelDescriptor {
         enabled.map(|(_, dwords)| dwords).sum()
     }
 
+    /// The byte at which the kernel starts once its arguments are preloaded. On gfx9, the code before
+    /// it is for firmware that cannot preload them.
+    pub fn preloaded_entry(&self) -> u64 {
+        let preloads = self.enabled(DescriptorField::UserSgprKernargPreloadLength);
+        if preloads && self.target.generation() == gpu_arch::Generation::Gfx9 { 256 } else { 0 }
+    }
+
     /// Lanes in a wave.
     pub fn wave_size(&self) -> u32 {
         if self.enabled(DescriptorField::WavefrontSize32) { 32 } else { 64 }

@@ -232,18 +232,12 @@ impl Kernel {
         }
     }
 
-    /// The position at which the kernel starts once its arguments are preloaded. On gfx9 that is after
-    /// 256 bytes of code for firmware that cannot preload them.
+    /// The position at which the kernel starts once its arguments are preloaded.
     fn after_preload_stub(&self) -> Result<Option<usize>, SimError> {
-        const STUB_BYTES: u64 = 256;
-        let preloads =
-            self.description.descriptor.enabled(DescriptorField::UserSgprKernargPreloadLength);
-        if !preloads || self.program.target.generation() != Generation::Gfx9 {
-            return Ok(Some(0));
-        }
-        Ok(match &self.layout {
-            Some(layout) => layout.position(&self.program, STUB_BYTES),
-            None => lay_out(&self.program)?.position(&self.program, STUB_BYTES),
+        Ok(match (self.description.descriptor.preloaded_entry(), &self.layout) {
+            (0, _) => Some(0),
+            (entry, Some(layout)) => layout.position(&self.program, entry),
+            (entry, None) => lay_out(&self.program)?.position(&self.program, entry),
         })
     }
 

@@ -65,6 +65,10 @@ pub(crate) fn read(
     if line.starts_with("v_cndmask") {
         line = line.replace(", vcc|", "|, vcc").replace(", vcc_lo|", "|, vcc_lo");
     }
+    // Without operands, the long encoding prints as the short one does.
+    if template.bytes == 8 && line.trim() == "v_nop" {
+        line = "v_nop_e64".to_owned();
+    }
     let own = match (template.half, line.split_once(" :: ")) {
         (Some(half), Some((x, y))) => {
             if half.is_second {

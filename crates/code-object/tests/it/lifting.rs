@@ -121,3 +121,16 @@ fn op_sel_may_repeat_or_add_to_the_halves_that_operands_name() {
         assert_eq!(dwords(Gfx1201, &lines(&again)[0]), ours, "{text}");
     }
 }
+
+#[test]
+fn what_shipped_kernels_write_is_encoded_as_llvm_does() {
+    for (processor, text, code) in [
+        (Gfx942, "v_nop_e64", [0xd140_0000, 0]),
+        (Gfx942, ".quad 0x01000000d86c0000", [0xd86c_0000, 0x0100_0000]),
+        (Gfx942, ".byte 0, 0, 0x6c, 0xd8 | .short 0, 0x100", [0xd86c_0000, 0x0100_0000]),
+        (Processor::Gfx908, "v_cmp_eq_u32_e64 vcc, src_lds_direct, s87", [0xd0ca_006a, 0xaefe]),
+        (Gfx1250, "s_version UC_VERSION_GFX12 + UC_VERSION_W32_BIT | v_nop", [0xb080_4009, 0x7e00_0000]),
+    ] {
+        assert_eq!(dwords(processor, text), code, "{text}");
+    }
+}

@@ -209,6 +209,17 @@ impl Instruction {
         self.rare_mut().has_fixed_distance = true;
     }
 
+    /// Whether the hardware starts at it because of its offset, which no alignment keeps. Code that is
+    /// added earlier in the program would move it.
+    pub fn has_fixed_offset(&self) -> bool {
+        self.rare.as_ref().is_some_and(|rare| rare.has_fixed_offset)
+    }
+
+    /// Notes that the hardware starts at it because of its offset.
+    pub fn set_fixed_offset(&mut self) {
+        self.rare_mut().has_fixed_offset = true;
+    }
+
     /// Where it was parsed from.
     pub fn source(&self) -> Option<&SourceLocation> {
         self.rare.as_ref()?.source.as_ref()

@@ -57,6 +57,7 @@ struct Rare {
     source: Option<SourceLocation>,
     jump_targets: Box<[Label]>,
     has_fixed_distance: bool,
+    has_fixed_offset: bool,
 }
 
 impl Instruction {

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{
     MAX_INSTRUCTIONS, MAX_METADATA_BYTES, MAX_METADATA_DEPTH, Result,
     cursor::{Cursor, lower},
-    data::DataReader,
+    data::{DataReader, integer_width},
     descriptor::DescriptorBlock,
     error::{check_limit, excerpt, refuse},
     expression::Symbols,
@@ -269,8 +269,9 @@ impl Assembler {
                 let directive = self.alignment(name, cursor)?;
                 self.push(Instruction::directive(directive), location)?;
             }
-            (".long" | ".int" | ".4byte" | ".fill", _) if self.in_code[0] => {
-                self.words(name, cursor, location)?
+            (".fill", _) if self.in_code[0] => self.fill(cursor, location)?,
+            _ if let Some(width) = integer_width(name).filter(|_| self.in_code[0]) => {
+                self.words(width, cursor, location)?
             }
             (".p2align" | ".p2alignl" | ".align" | ".balign" | ".balignl", _)
             | (".long" | ".int" | ".4byte" | ".fill" | ".comm" | ".lcomm", _) => {
@@ -334,23 +335,34 @@ impl Assembler {
         cursor.expect_end().map(|()| directive)
     }
 
-    fn words(&mut self, name: &str, mut cursor: Cursor, location: &SourceLocation) -> Result<()> {
-        let mut count = 1;
-        if name == ".fill" {
-            count = self.symbols.bounded(&mut cursor, "the count", 0, MAX_FILL)? as u32;
-            cursor.expect(",")?;
-            self.symbols.bounded(&mut cursor, "the size of a word of code", 4, 4)?;
-            cursor.expect(",")?;
+    fn push_words(&mut self, value: u32, count: u32, location: &SourceLocation) -> Result<()> {
+        self.push(Instruction::directive(Directive::Words { value, count }), location)
+    }
+
+    fn fill(&mut self, mut cursor: Cursor, location: &SourceLocation) -> Result<()> {
+        let count = self.symbols.bounded(&mut cursor, "the count", 0, MAX_FILL)? as u32;
+        cursor.expect(",")?;
+        self.symbols.bounded(&mut cursor, "the size of a word of code", 4, 4)?;
+        cursor.expect(",")?;
+        let value = self.symbols.bounded(&mut cursor, "a word", i32::MIN.into(), u32::MAX.into())?;
+        cursor.expect_end()?;
+        self.push_words(value as u32, count, location)
+    }
+
+    /// Integers of `width` bytes among the instructions, which must make whole words.
+    fn words(&mut self, width: usize, mut cursor: Cursor, location: &SourceLocation) -> Result<()> {
+        let unused = 64 - 8 * width;
+        let (low, high) = (i64::MIN >> unused, (u64::MAX >> unused.max(1)) as i64);
+        let mut bytes = Vec::new();
+        while bytes.is_empty() || cursor.eat(",") {
+            let value = self.symbols.bounded(&mut cursor, "the value", low, high)?;
+            bytes.extend(&value.to_le_bytes()[..width]);
         }
-        loop {
-            let value =
-                self.symbols.bounded(&mut cursor, "a word", i32::MIN.into(), u32::MAX.into())?
-                    as u32;
-            self.push(Instruction::directive(Directive::Words { value, count }), location)?;
-            if name == ".fill" || !cursor.eat(",") {
-                return cursor.expect_end();
-            }
-        }
+        cursor.expect_end()?;
+        let (words, []) = bytes.as_chunks() else {
+            refuse!(Directive, "code is made of whole words; give a multiple of 4 bytes on each line");
+        };
+        words.iter().try_for_each(|word| self.push_words(u32::from_le_bytes(*word), 1, location))
     }
 }
 

@@ -73,11 +73,7 @@ impl DataReader {
                 bytes.extend((name != ".ascii").then_some(0));
                 return Some(());
             }
-            ".byte" => 1,
-            ".short" | ".hword" | ".2byte" => 2,
-            ".long" | ".int" | ".4byte" => 4,
-            ".quad" | ".8byte" => 8,
-            _ => return None,
+            _ => integer_width(name)?,
         };
         let start = *cursor;
         let value = symbols.partial(cursor).ok()?.ok();
@@ -98,6 +94,17 @@ impl DataReader {
         self.data.bytes.resize(length, byte);
         Some(())
     }
+}
+
+/// The bytes of each integer, if `directive` makes integers.
+pub(super) fn integer_width(directive: &str) -> Option<usize> {
+    Some(match directive {
+        ".byte" => 1,
+        ".short" | ".hword" | ".2byte" => 2,
+        ".long" | ".int" | ".4byte" => 4,
+        ".quad" | ".8byte" => 8,
+        _ => return None,
+    })
 }
 
 /// Appends the bytes of a string, with the escapes that compilers write.

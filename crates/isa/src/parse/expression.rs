@@ -41,6 +41,19 @@ const OPERATORS: [(&str, u8); 19] = [
     ("/", 6), ("%", 6),
 ];
 
+/// The register counts, and the words with which LLVM prints `s_version`'s operand.
+const PREDEFINED: [(&str, i64); 9] = [
+    (".amdgcn.next_free_vgpr", 0),
+    (".amdgcn.next_free_sgpr", 0),
+    ("UC_VERSION_GFX7", 0),
+    ("UC_VERSION_GFX10", 4),
+    ("UC_VERSION_GFX11", 6),
+    ("UC_VERSION_GFX12", 9),
+    ("UC_VERSION_W64_BIT", 0x2000),
+    ("UC_VERSION_W32_BIT", 0x4000),
+    ("UC_VERSION_MDP_BIT", 0x8000),
+];
+
 impl Symbols {
     pub(super) fn new(processor: Processor) -> Self {
         let mut symbols = Self { processor: Some(processor), ..Self::default() };
@@ -53,8 +66,7 @@ impl Symbols {
             let value = i64::from_str_radix(digits, radix).unwrap_or_default();
             symbols.set(&format!(".amdgcn.gfx_generation_{part}"), value);
         }
-        symbols.set(".amdgcn.next_free_vgpr", 0);
-        symbols.set(".amdgcn.next_free_sgpr", 0);
+        PREDEFINED.iter().for_each(|&(name, value)| symbols.set(name, value));
         symbols
     }
 

@@ -193,7 +193,11 @@ pub(super) fn substitute(
             let piece = rest.strip_prefix('\\').unwrap_or(rest);
             let (name, after) =
                 piece.split_at(piece.bytes().take_while(|&b| is_symbol_byte(b)).count());
-            rest = if let Some((_, value)) = values.iter().find(|(known, _)| *known == name) {
+            // In `vmcnt(\vmcnt)` and `offset:\offset` the bare word is syntax. Older releases of LLVM
+            // replaced no bare words, and shipped macros count on that.
+            let is_syntax = piece.len() == rest.len() && (after.starts_with('(') || after.starts_with(":\\"));
+            let binding = values.iter().find(|(known, _)| *known == name && !is_syntax);
+            rest = if let Some((_, value)) = binding {
                 count(value.len())?;
                 text.push_str(value);
                 after.strip_prefix('&').filter(|_| alternate).unwrap_or(after)

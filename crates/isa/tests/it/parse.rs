@@ -289,3 +289,9 @@ fn op_sel_must_agree_with_the_halves_named() {
     let error = try_fragment(Gfx1201, "v_add_f16_e64 v3.l, v2.l, v2.l op_sel:[1,0,0]").unwrap_err();
     assert!(error.to_string().contains("picks the other half than `v2.l`"), "{error}");
 }
+
+#[test]
+fn altmacro_leaves_syntax_that_is_spelt_like_a_parameter() {
+    let text = ".altmacro\n.macro read offset, vmcnt\ns_waitcnt vmcnt(\\vmcnt)\nds_read_b32 v0, v1 offset:\\offset\n.endm\nread 8, 1";
+    assert_eq!(lines(&fragment(Gfx942, text)), ["s_waitcnt vmcnt(1)", "ds_read_b32 v0, v1 offset:8"]);
+}
