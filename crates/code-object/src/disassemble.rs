@@ -29,6 +29,23 @@ pub(crate) fn instructions(
     })
 }
 
+/// The offset of the last instruction, if `code` ends before it does.
+pub(crate) fn cut_short(machine: Machine, code: &[u8]) -> Option<usize> {
+    /// No instruction is longer, with its literal.
+    const LONGEST: usize = 24;
+    let (decoder, padded) = (Decoder::of(machine.processor), [code, &[0; LONGEST]].concat());
+    let mut offset = 0;
+    while let Some(&first) = code[offset..].first_chunk() {
+        let decoded = decoder.decode(machine, &padded[offset..]).map(|(_, bytes)| bytes);
+        let bytes = decoded.unwrap_or_else(|| decoder.size_of_unknown(u32::from_le_bytes(first)));
+        if offset + bytes > code.len() {
+            return Some(offset);
+        }
+        offset += bytes;
+    }
+    None
+}
+
 /// Appends the instructions in `code` to `program`, which holds at most a label, and gives their
 /// layout. Branch targets are still numbers.
 pub(crate) fn decode_into(program: &mut Program, code: &[u8]) -> Result<CodeLayout, ReadError> {

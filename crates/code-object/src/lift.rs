@@ -8,8 +8,8 @@ use isa::{Directive, Instruction, Label, Program};
 
 use crate::{
     CodeLayout, MAX_CODE_BYTES, Reference,
-    disassemble::instructions,
-    instruction::Machine,
+    disassemble::{cut_short, instructions},
+    instruction::{Machine, encode},
     jumps::{self, Jump},
     symbols::is_symbol,
 };
@@ -40,7 +40,9 @@ fn unaligned_entry(program: &Program) -> Option<u64> {
     let entry = program.kernel.as_ref()?.descriptor.preloaded_entry();
     program.instructions.first()?.source()?;
     let stub = program.instructions.iter().filter(|record| record.defined_label().is_none());
-    let aligns = |record: &Instruction| matches!(record.attached_directive(), Some(Directive::Align { log2: 8, .. }));
+    let aligns = |record: &Instruction| {
+        matches!(record.attached_directive(), Some(Directive::Align { log2: 8, .. }))
+    };
     (entry > 0 && !stub.take(entry as usize / 4 + 1).any(aligns)).then_some(entry)
 }
 
@@ -67,9 +69,23 @@ fn decode_words(program: &mut Program) {
     while records.peek().is_some() {
         // A run of words, and the record that each comes from.
         let (mut run, mut code, mut origins) = (Vec::new(), Vec::new(), Vec::new());
-        while let Some((value, count)) = records.peek().and_then(words) {
-            code.extend(value.to_le_bytes().repeat(count));
-            origins.extend(std::iter::repeat_n(run.len(), count));
+        // The bytes at its start that are known to be whole instructions.
+        let mut whole = 0;
+        while let Some(next) = records.peek() {
+            if let Some((value, count)) = words(next) {
+                code.extend(value.to_le_bytes().repeat(count));
+            } else if !code.is_empty()
+                && let Some(bytes) = bytes_of(machine, next)
+                && let Some(cut) = cut_short(machine, &code[whole..])
+            {
+                // A disassembler that cannot decode a first word prints the others as whatever they
+                // look like, so an instruction may go on into what is written as the next.
+                whole += cut;
+                code.extend(bytes);
+            } else {
+                break;
+            }
+            origins.resize(code.len() / 4, run.len());
             run.extend(records.next());
         }
         for (offset, mut instruction) in instructions(machine, &code) {
@@ -78,6 +94,18 @@ fn decode_words(program: &mut Program) {
         }
         program.instructions.extend(records.next());
     }
+}
+
+/// The machine code of a bare operation that names no label.
+fn bytes_of(machine: Machine, instruction: &Instruction) -> Option<Vec<u8>> {
+    let is_bare = instruction.defined_label().is_none()
+        && instruction.branch_target().is_none()
+        && !instruction.has_attached();
+    let mut bytes = Vec::new();
+    encode(machine, instruction.opcode().filter(|_| is_bare)?, instruction)
+        .ok()?
+        .append_to(&mut bytes);
+    Some(bytes)
 }
 
 /// Whether it is a branch whose target is a number or an expression.

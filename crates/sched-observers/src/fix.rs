@@ -48,6 +48,11 @@ pub enum FixError {
         "{0} writes several instructions, and one of them needs a pause; give each its own line"
     )]
     WithinStatement(SourceLocation),
+    /// The place is among the first 256 bytes of a kernel that starts after them.
+    #[error(
+        "{0} needs a pause, which would move the entry at byte 256; pad to it with `.p2align 8`"
+    )]
+    MovesEntry(SourceLocation),
     /// Each insertion makes for another.
     #[error("{0} still lacks `{1}` after {MAX_ROUNDS} rounds of insertions; mend it by hand")]
     Unsettled(SourceLocation, String),
@@ -136,12 +141,16 @@ fn plan(
                 && each.srcs().iter().any(|s| s.int().is_some())
     };
     let numbered_jump = instructions.iter().find(is_numbered_jump).and_then(Instruction::source);
+    let fixed_entry = instructions.iter().position(Instruction::has_fixed_offset).unwrap_or(0);
     for (index, pause) in lacks(program, strictness).into_iter().enumerate() {
         let instruction = &instructions[index];
         let Some(location) = instruction.source().filter(|_| !pause.is_empty()) else { continue };
         let relative = instruction.srcs().iter().any(|s| matches!(s.value(), Value::Symbol(_)));
         if let Some(location) = numbered_jump.or(relative.then_some(location)) {
             return Err(FixError::FixedDistance(location.clone()));
+        }
+        if index < fixed_entry {
+            return Err(FixError::MovesEntry(location.clone()));
         }
         let previous = instructions[..index].last().and_then(Instruction::source);
         if previous == Some(location)

@@ -47,3 +47,25 @@ fn a_refusal_names_its_cause_and_writes_nothing() {
         assert_eq!(fs::read_to_string(folder.path().join("k.s")).unwrap(), text);
     }
 }
+
+#[test]
+fn fix_does_not_move_code_under_a_counted_distance() {
+    let folder = tempfile::tempdir().unwrap();
+    let descriptor = ".amdhsa_kernel k | .amdhsa_next_free_vgpr 4 | .amdhsa_next_free_sgpr 8 | .amdhsa_accum_offset 4
+        .amdhsa_user_sgpr_kernarg_preload_length 1 | .end_amdhsa_kernel";
+    let status = |code: &str| {
+        let text = format!("k: {code} | s_endpgm | {descriptor}").replace('|', "\n");
+        std::fs::write(folder.path().join("k.s"), text).unwrap();
+        crate::json_in(folder.path(), "fix k.s --arch gfx942 -o fixed.s").0
+    };
+    let (early, counted) = ("ds_read_b32 v1, v0 | v_mov_b32 v2, v1", ".rept 61 | s_nop 0 | .endr");
+    assert_eq!(status(&format!("{early} | .p2align 8")), 0);
+    assert_eq!(status(&format!("s_nop 0 | s_nop 0 | s_nop 0 | {counted} | {early}")), 0);
+    assert_ne!(status(&format!("{early} | {counted}")), 0);
+    assert_ne!(
+        status(&format!(".p2align 8 | .long 0xbf840003 | {early}")),
+        0,
+        "a branch by a number"
+    );
+    assert_ne!(status(".p2align 8 | .long 0xd86c0000, 0x01000000, 0x7e040301"), 0, "within a line");
+}

@@ -76,7 +76,7 @@ impl Decoder {
             let differing = (word ^ form.word()) & layout.mask;
             // No unused bit lies among those that name the format.
             differing as u32 >> 26 == 0
-                && differing & !unused_bits(*opcode, layout) == 0
+                && (differing == 0 || differing & !unused_bits(*opcode, layout) == 0)
                 && matches!(layout.half, Some(DualHalf::Y | DualHalf::WideY)) == is_second_half
         };
         let rank = |(_, form): &&(Opcode, Form)| {

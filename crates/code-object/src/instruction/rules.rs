@@ -91,7 +91,10 @@ pub(super) fn check_constant_bus(
 ) -> Result<(), Misfit> {
     let (mut seen, mut count) = ([None; 2], u32::from(encoded.literal.is_some()));
     let mut read = |register: Register| {
-        if !register.is_vector() && ![Register::NULL, Register::LDS_DIRECT].contains(&register) && !seen.contains(&Some(register)) {
+        if !register.is_vector()
+            && ![Register::NULL, Register::LDS_DIRECT].contains(&register)
+            && !seen.contains(&Some(register))
+        {
             seen = [Some(register), seen[0]];
             count += 1;
         }

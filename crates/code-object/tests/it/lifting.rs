@@ -129,8 +129,24 @@ fn what_shipped_kernels_write_is_encoded_as_llvm_does() {
         (Gfx942, ".quad 0x01000000d86c0000", [0xd86c_0000, 0x0100_0000]),
         (Gfx942, ".byte 0, 0, 0x6c, 0xd8 | .short 0, 0x100", [0xd86c_0000, 0x0100_0000]),
         (Processor::Gfx908, "v_cmp_eq_u32_e64 vcc, src_lds_direct, s87", [0xd0ca_006a, 0xaefe]),
-        (Gfx1250, "s_version UC_VERSION_GFX12 + UC_VERSION_W32_BIT | v_nop", [0xb080_4009, 0x7e00_0000]),
+        (
+            Gfx1250,
+            "s_version UC_VERSION_GFX12 + UC_VERSION_W32_BIT | v_nop",
+            [0xb080_4009, 0x7e00_0000],
+        ),
     ] {
         assert_eq!(dwords(processor, text), code, "{text}");
     }
+}
+
+/// This is how `llvm-objdump` lists a tensor load whose unused bits it does not expect.
+#[test]
+fn a_word_takes_the_rest_of_its_instruction_from_the_lines_after_it() {
+    let listed = ".long 0xd0310000 | v_illegal | v_cmp_ge_u16_e32 vcc_lo, s0, v2 | s_endpgm";
+    let words: Vec<_> = dwords(Gfx1250, listed).iter().map(u32::to_string).collect();
+    let program = lifted(Gfx1250, listed);
+    assert_eq!(lines(&program), lines(&lifted(Gfx1250, &format!(".long {}", words.join(", ")))));
+    assert!(
+        lines(&program)[0].starts_with("tensor_load_to_lds") && program.instructions.len() == 2
+    );
 }

@@ -344,7 +344,8 @@ impl Assembler {
         cursor.expect(",")?;
         self.symbols.bounded(&mut cursor, "the size of a word of code", 4, 4)?;
         cursor.expect(",")?;
-        let value = self.symbols.bounded(&mut cursor, "a word", i32::MIN.into(), u32::MAX.into())?;
+        let value =
+            self.symbols.bounded(&mut cursor, "a word", i32::MIN.into(), u32::MAX.into())?;
         cursor.expect_end()?;
         self.push_words(value as u32, count, location)
     }
@@ -360,7 +361,10 @@ impl Assembler {
         }
         cursor.expect_end()?;
         let (words, []) = bytes.as_chunks() else {
-            refuse!(Directive, "code is made of whole words; give a multiple of 4 bytes on each line");
+            refuse!(
+                Directive,
+                "code is made of whole words; give a multiple of 4 bytes on each line"
+            );
         };
         words.iter().try_for_each(|word| self.push_words(u32::from_le_bytes(*word), 1, location))
     }

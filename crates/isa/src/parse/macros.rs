@@ -195,7 +195,8 @@ pub(super) fn substitute(
                 piece.split_at(piece.bytes().take_while(|&b| is_symbol_byte(b)).count());
             // In `vmcnt(\vmcnt)` and `offset:\offset` the bare word is syntax. Older releases of LLVM
             // replaced no bare words, and shipped macros count on that.
-            let is_syntax = piece.len() == rest.len() && (after.starts_with('(') || after.starts_with(":\\"));
+            let is_syntax =
+                piece.len() == rest.len() && (after.starts_with('(') || after.starts_with(":\\"));
             let binding = values.iter().find(|(known, _)| *known == name && !is_syntax);
             rest = if let Some((_, value)) = binding {
                 count(value.len())?;

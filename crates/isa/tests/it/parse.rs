@@ -293,5 +293,8 @@ fn op_sel_must_agree_with_the_halves_named() {
 #[test]
 fn altmacro_leaves_syntax_that_is_spelt_like_a_parameter() {
     let text = ".altmacro\n.macro read offset, vmcnt\ns_waitcnt vmcnt(\\vmcnt)\nds_read_b32 v0, v1 offset:\\offset\n.endm\nread 8, 1";
-    assert_eq!(lines(&fragment(Gfx942, text)), ["s_waitcnt vmcnt(1)", "ds_read_b32 v0, v1 offset:8"]);
+    assert_eq!(
+        lines(&fragment(Gfx942, text)),
+        ["s_waitcnt vmcnt(1)", "ds_read_b32 v0, v1 offset:8"]
+    );
 }

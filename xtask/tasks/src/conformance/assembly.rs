@@ -59,6 +59,10 @@ pub(super) fn check(corpus: &Corpus) -> Result<String> {
     for (name, text) in &texts {
         programs += compare(text).with_context(|| name.clone())?;
     }
+    let corpus_texts = corpus.cases.iter().map(|case| case.join("kernel.s"));
+    for path in corpus_texts {
+        other_spellings(&fs::read_to_string(&path)?).with_context(|| path.display().to_string())?;
+    }
     let names = names_stay_text()?;
     Ok(format!(
         "{programs} programs in {} files reprint to the same bytes; {names} odd names stay text",
@@ -89,6 +93,31 @@ fn compare(text: &str) -> Result<usize> {
         }
     }
     Ok(compared.len())
+}
+
+/// A kernel's code must be the same when read from `llvm-objdump`'s listing, and from its words.
+fn other_spellings(text: &str) -> Result<()> {
+    let module = isa::parse(text)?;
+    let name = module.programs.iter().find_map(Program::name).context("no kernel")?;
+    let file = tempfile::NamedTempFile::new()?;
+    run(llvm_mc(module.target).args(["-filetype=obj", "-o"]).arg(file.path()), text.as_bytes())?;
+    let object = fs::read(file.path())?;
+    let want = bytes(&object, Some(name))?;
+    let listing = String::from_utf8(run(llvm("llvm-objdump").arg("-d").arg(file.path()), &[])?)?;
+    let word = |word: &[u8; 4]| format!(".long {}\n", u32::from_le_bytes(*word));
+    let words: String = want.as_chunks().0.iter().map(word).collect();
+    for (spelling, text) in [("listing", listing), ("words", words)] {
+        let options = isa::ParseOptions::new().target(module.target).lift(code_object::lift);
+        let program = options.parse(&text).context(spelling)?.programs.remove(0);
+        let is_decoded =
+            program.instructions.iter().all(|each| each.attached_directive().is_none());
+        ensure!(is_decoded, "not all of its {spelling} is decoded");
+        ensure!(
+            code_object::encode(&program)?.starts_with(want),
+            "its {spelling} gives other code"
+        );
+    }
+    Ok(())
 }
 
 /// The bytes of a symbol, or without one all the code.
