@@ -78,7 +78,7 @@ pub(crate) fn resolve(
         let value = match evaluate(text, place, address)? {
             Meaning::Number(value) => value,
             Meaning::Address { value, .. } if info.kinds.contains(OperandKinds::LABEL) => {
-                (value - place.end as i64) / 4
+                value.wrapping_sub(place.end as i64) / 4
             }
             Meaning::Address { .. } if info.kinds.intersects(FIELDS) => return None,
             // The assembler leaves an address to the loader if anything is subtracted from it.
