@@ -150,3 +150,14 @@ fn a_word_takes_the_rest_of_its_instruction_from_the_lines_after_it() {
         lines(&program)[0].starts_with("tensor_load_to_lds") && program.instructions.len() == 2
     );
 }
+
+#[test]
+fn a_listed_prefix_and_what_follows_it_are_one_product() {
+    let listed = "0000000000001900 <k>:
+        v_wmma_ld_scale_paired_b32 v92, v82 matrix_a_reuse // 00000000438C: CC352000 0402A55C
+        .long 0xcc880064 // 000000004394: CC880064
+        v_min_num_f64_e32 v[1:2]/*Invalid register*/, v[8:9], v[8:9]// 000000004398: 1A021108";
+    let product =
+        "v_wmma_scale_f32_32x16x128_f4 v[100:115], v[8:23], v[8:15], 0, v92, v82 matrix_a_reuse";
+    assert_eq!(lines(&lifted(Gfx1250, listed)), ["k:", product]);
+}

@@ -13,9 +13,22 @@ fn symbol_heading(line: &Line) -> Option<(Option<u64>, &str)> {
     }
 }
 
+/// The words in the comment of a line of `source` that is no whole instruction: the prefix of a
+/// scaled product, or what the disassembler made of the rest of one that it could not decode.
+fn words_of_part(line: &Line, source: &str) -> Option<String> {
+    let written = source.get(line.place.span.start as usize..)?.split(['\n', '\r']).next()?;
+    if !written.contains("_ld_scale") && !written.contains("/*Invalid") {
+        return None;
+    }
+    let (_, encoding) = written.rsplit_once("//")?.1.split_once(':')?;
+    let word = |digits| u32::from_str_radix(digits, 16).ok().map(|word| word.to_string());
+    let words: Vec<_> = encoding.split_whitespace().map_while(word).collect();
+    (!words.is_empty()).then(|| format!(".long {}", words.join(", ")))
+}
+
 /// Turns the lines of a listing into assembly, and leaves those of any other text alone. Returns the
 /// labels that are aligned as a kernel is.
-pub(super) fn to_assembly(lines: &mut Vec<Line>) -> FxHashSet<Box<str>> {
+pub(super) fn to_assembly(lines: &mut Vec<Line>, source: &str) -> FxHashSet<Box<str>> {
     let mut aligned = FxHashSet::default();
     if !lines.iter().any(|line| symbol_heading(line).is_some()) {
         return aligned;
@@ -40,6 +53,8 @@ pub(super) fn to_assembly(lines: &mut Vec<Line>) -> FxHashSet<Box<str>> {
                 aligned.insert(name.into());
             }
             line.text = format!("\"{name}\":").into();
+        } else if let Some(words) = words_of_part(line, source) {
+            line.text = words.into();
         }
         true
     });

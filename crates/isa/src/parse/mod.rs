@@ -121,7 +121,7 @@ impl<'a> ParseOptions<'a> {
         let mut lines = lines::split(text, None)?;
         let NamedTarget { target, alias } = self.choose_target(&lines)?;
         let mut assembler = Assembler::new(target);
-        assembler.possible_functions = listing::to_assembly(&mut lines);
+        assembler.possible_functions = listing::to_assembly(&mut lines, text);
         for (name, &value) in self.symbols.into_iter().flatten() {
             assembler.symbols.set(name, value);
         }
