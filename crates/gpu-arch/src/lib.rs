@@ -17,6 +17,8 @@ mod counters;
 mod data_path;
 mod data_type;
 #[cfg(feature = "opcodes")]
+mod fences;
+#[cfg(feature = "opcodes")]
 mod hazards;
 mod lane_layout;
 mod limits;
@@ -35,6 +37,8 @@ pub use codec::Codec;
 pub use counters::{Count, Counter, Event};
 pub use data_path::{DirectToLds, TransposingRead};
 pub use data_type::{DataType, UnknownDataType};
+#[cfg(feature = "opcodes")]
+pub use fences::{CacheControl, Fences};
 #[cfg(feature = "opcodes")]
 pub use hazards::{
     Access, Bank, Evidence, Filler, Grade, Hazard, Kind, Kinds, Party, Relation, Rule, RuleName,

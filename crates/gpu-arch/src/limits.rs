@@ -69,6 +69,13 @@ pub struct Limits {
     pub packed_workitem_ids: bool,
     /// Target ids may set `sramecc` and `xnack`.
     pub has_target_features: bool,
+    /// The most workgroups along y, and along z, where their ids have too few bits for any number.
+    pub max_grid_height: Option<u32>,
+    /// The fraction bits that an 8-bit float product keeps beside the largest term of its sum, where
+    /// the matrix unit is reported to keep fewer than an f32 does (ROCm/aiter 3582, and
+    /// ROCm/rocm-libraries 11115). AMD gives no width, so this is the narrowest that
+    /// microsoft/MMA-Sim has found in any vendor's fp8 unit.
+    pub fp8_sum_bits: Option<u32>,
 }
 
 const GFX908: Limits = Limits {
@@ -90,6 +97,8 @@ const GFX908: Limits = Limits {
     kernarg_preload: false,
     packed_workitem_ids: false,
     has_target_features: true,
+    max_grid_height: None,
+    fp8_sum_bits: None,
 };
 
 const GFX90A: Limits = Limits {
@@ -103,8 +112,13 @@ const GFX90A: Limits = Limits {
     ..GFX908
 };
 
-const GFX950: Limits =
-    Limits { lds_bytes: 160 << 10, lds_bytes_per_unit: 160 << 10, lds_granule: 1280, ..GFX90A };
+const GFX950: Limits = Limits {
+    lds_bytes: 160 << 10,
+    lds_bytes_per_unit: 160 << 10,
+    lds_granule: 1280,
+    fp8_sum_bits: Some(13),
+    ..GFX90A
+};
 
 const GFX120X: Limits = Limits {
     wave_size: 32,
@@ -119,6 +133,7 @@ const GFX120X: Limits = Limits {
     max_buffer_offset: (1 << 23) - 1,
     kernarg_preload: false,
     has_target_features: false,
+    max_grid_height: Some(u16::MAX as u32),
     ..GFX90A
 };
 
@@ -133,6 +148,7 @@ const GFX1250: Limits = Limits {
     user_sgprs: 32,
     kernarg_preload: true,
     has_target_features: true,
+    fp8_sum_bits: Some(13),
     ..GFX120X
 };
 

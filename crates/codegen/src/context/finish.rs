@@ -1,7 +1,7 @@
 //! From emitted instructions to a finished program.
 
 use gpu_arch::{OpcodeFlags, RegisterFile};
-use isa::{DescriptorField, Program};
+use isa::{DescriptorField, LaunchExpr, LaunchOp, Program};
 
 use super::Context;
 use crate::{
@@ -34,6 +34,20 @@ impl Context {
         (self.finish_into(Some(&mut diagnostics)), diagnostics)
     }
 
+    /// Refuses launches with more workgroups than their ids can count.
+    fn limit_grid(&mut self) {
+        let (processor, limit) = (self.processor(), self.target.limits().max_grid_height);
+        let (Some(rule), Some(limit)) = (&mut self.kernel.launch, limit) else { return };
+        for (size, axis) in rule.grid.clone().into_iter().skip(1).zip(["y", "z"]) {
+            if !matches!(size, LaunchExpr::Const(size) if size <= limit.into()) {
+                let message = format!(
+                    "{processor} takes at most {limit} workgroups along {axis}; put the long side of the grid along x"
+                );
+                rule.require(size.binary(LaunchOp::Le, limit), message);
+            }
+        }
+    }
+
     fn finish_into(mut self, diagnostics: Option<&mut Diagnostics>) -> Result<Program> {
         if !isa::is_symbol(&self.kernel.name) {
             return Err(Error::unsupported(format!(
@@ -44,6 +58,7 @@ impl Context {
         if !self.instructions.last().is_some_and(|last| last.is(OpcodeFlags::END)) {
             self.end_program();
         }
+        self.limit_grid();
         let mut head = self.capture(Self::emit_entry);
         let entry_length = head.len();
         head.extend(self.capture(Self::emit_ids));

@@ -1,13 +1,12 @@
 //! Ordering between waves and between workgroups.
 
-use gpu_arch::{Counter, Modifier, Processor};
+use gpu_arch::{CacheControl, Counter};
 use isa::{Instruction, Operand, WaitCount, operands};
 
 use super::Context;
 
 /// The workgroup's own barrier, among gfx12's numbered ones.
 const WORKGROUP_BARRIER: i32 = -1;
-const DEVICE_SCOPE: (Modifier, i32) = (Modifier::Scope, 2);
 
 impl Context {
     /// Waits for the workgroup's other waves.
@@ -37,30 +36,40 @@ impl Context {
     /// Makes this wave's earlier accesses visible to the whole device: clang's release fence of
     /// agent scope. Follow it with the atomic that tells other workgroups.
     pub fn release(&mut self) {
-        match self.processor() {
-            Processor::Gfx942 | Processor::Gfx950 => {
-                self.cache_control("buffer_wbl2", Some((Modifier::Sc1, 1)));
-            }
-            Processor::Gfx1250 => self.cache_control("global_wb", Some(DEVICE_SCOPE)),
-            _ => {}
+        let fences = self.processor().fences();
+        if fences.controls_are_unordered {
+            self.emit(Instruction::wait(WaitCount::of(Counter::Store, 0)));
         }
+        self.cache_control(fences.write_back);
         self.finish_accesses();
     }
 
     /// Makes later loads see what other workgroups have released: clang's acquire fence of agent
     /// scope. It follows the atomic that learnt of them.
     pub fn acquire(&mut self) {
+        let fences = self.processor().fences();
         self.finish_accesses();
-        match self.processor() {
-            Processor::Gfx908 | Processor::Gfx90a => self.cache_control("buffer_wbinvl1_vol", None),
-            Processor::Gfx942 | Processor::Gfx950 => {
-                self.cache_control("buffer_inv", Some((Modifier::Sc1, 1)));
-            }
-            _ => self.cache_control("global_inv", Some(DEVICE_SCOPE)),
+        self.cache_control(Some(fences.invalidate));
+        if fences.controls_are_unordered {
+            self.emit(Instruction::wait(WaitCount::of(Counter::Load, 0)));
         }
     }
 
-    fn cache_control(&mut self, mnemonic: &str, scope: Option<(Modifier, i32)>) {
+    /// Puts all of the workgroup's earlier accesses before all of its later ones, as
+    /// `__syncthreads` does.
+    pub fn fence_workgroup(&mut self) {
+        self.finish_accesses();
+        self.meet_workgroup();
+    }
+
+    /// The second half of [`Self::fence_workgroup`], for a wave whose accesses have finished.
+    pub(crate) fn meet_workgroup(&mut self) {
+        self.barrier(&[]);
+        self.cache_control(self.processor().fences().invalidate_workgroup);
+    }
+
+    fn cache_control(&mut self, control: Option<CacheControl>) {
+        let Some(CacheControl { mnemonic, scope, .. }) = control else { return };
         let mut instruction = self.instruction(mnemonic, &[]);
         if let Some((key, value)) = scope {
             instruction.set_modifier(key, value);

@@ -66,7 +66,8 @@ impl Arena {
         }
         for &operand in &operands[..op.arity()] {
             let known = self.facts(operand);
-            facts.variance = facts.variance.max(known.variance);
+            let least = if known.ty.is_float() { Variance::Uniform } else { Variance::Launch };
+            facts.variance = facts.variance.max(known.variance).max(least);
             facts.scope = facts.scope.max(known.scope);
             facts.height = facts.height.max(known.height.saturating_add(1));
             facts.size = facts.size.saturating_add(known.size);
@@ -78,14 +79,21 @@ impl Arena {
         if !ty.is_integer() {
             return facts;
         }
-        let Some((min, max)) = self.bounds(op, operands) else { return facts };
-        let (lowest, highest) = (i128::from(facts.min), i128::from(facts.max));
-        // Overflow of a sum or product is unspecified, so one that cannot be negative stays so.
-        let saturates = matches!(op, Op::Add | Op::Mul) && min >= 0;
-        if min >= lowest && min <= highest && (max <= highest || saturates) {
-            facts = facts.within(min as i64, max.min(highest) as i64);
+        match self.bounds_within(op, ty, operands) {
+            Some((min, max)) => facts.within(min, max),
+            None => facts,
         }
-        facts
+    }
+
+    /// The least and the most that `op` gives, if those are known and cannot overflow `ty`.
+    pub(super) fn bounds_within(
+        &self,
+        op: Op,
+        ty: Type,
+        operands: [ExprId; 3],
+    ) -> Option<(i64, i64)> {
+        let ((min, max), whole) = (self.bounds(op, operands)?, Facts::new(ty, Variance::Lane));
+        (min >= whole.min.into() && max <= whole.max.into()).then_some((min as i64, max as i64))
     }
 
     fn bounds(&self, op: Op, operands: [ExprId; 3]) -> Option<(i128, i128)> {

@@ -7,7 +7,22 @@ use super::{Arena, Expr, ExprId, MachineOp, Op, Type, Variance};
 /// A launch expression is a tree, so sharing would otherwise make it exponentially large.
 const MAX_OPERATIONS: u16 = 2000;
 
+/// What the host makes of an i32 operation that overflows.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Overflow {
+    /// It keeps the true value. That suits sizes and checks, where too large a one is refused.
+    Exact,
+    /// It wraps, as in the kernel.
+    Wraps,
+}
+
 impl Arena {
+    /// Whether the host can compute `id`, with room for a few more operations on it.
+    pub(crate) fn is_known_at_launch(&self, id: ExprId) -> bool {
+        let facts = self.facts(id);
+        facts.variance <= Variance::Launch && facts.size <= MAX_OPERATIONS / 2
+    }
+
     /// The float parameter that `op` compares with zero, which the host can do on its bits.
     pub(super) fn zero_tested(&self, op: Op, [a, b, _]: [ExprId; 3]) -> Option<u32> {
         match (op, self.get(a)) {
@@ -18,9 +33,9 @@ impl Arena {
         }
     }
 
-    /// `id` as the host computes it, unless it depends on more than integer arguments.
+    /// `id` as the host computes it exactly, unless it depends on more than integer arguments.
     pub(crate) fn at_launch(&self, id: ExprId, parameters: &[Parameter]) -> Option<LaunchExpr> {
-        self.at_launch_after(id, parameters, &[])
+        self.at_launch_after(id, parameters, &[], Overflow::Exact)
     }
 
     /// Like [`Self::at_launch`], naming the parts that are among the `derived` arguments.
@@ -29,6 +44,7 @@ impl Arena {
         id: ExprId,
         parameters: &[Parameter],
         derived: &[ExprId],
+        overflow: Overflow,
     ) -> Option<LaunchExpr> {
         if let Some(position) = derived.iter().position(|&known| known == id) {
             return Some(LaunchExpr::arg(derived_name(position)));
@@ -51,10 +67,25 @@ impl Arena {
                 LaunchExpr::arg(&parameters[index as usize].name) & LaunchExpr::Const(magnitude);
             return Some(bits.binary(if op == Op::Eq { LaunchOp::Eq } else { LaunchOp::Ne }, 0));
         }
-        let at_launch = |id| self.at_launch_after(id, parameters, derived);
+        let at_launch = |id| self.at_launch_after(id, parameters, derived, overflow);
         if let Some((dividend, divisor)) = self.rounded_up(id) {
             return Some(at_launch(dividend)?.div_ceil(divisor));
         }
+        let value = self.operation_at_launch(op, facts.ty, operands, at_launch)?;
+        let wraps = overflow == Overflow::Wraps
+            && facts.ty == Type::I32
+            && matches!(op, Op::Add | Op::Sub | Op::Mul | Op::Shl)
+            && self.bounds_within(op, facts.ty, operands).is_none();
+        Some(if wraps { wrapped_to_i32(value) } else { value })
+    }
+
+    fn operation_at_launch(
+        &self,
+        op: Op,
+        ty: Type,
+        operands: [ExprId; 3],
+        at_launch: impl Fn(ExprId) -> Option<LaunchExpr>,
+    ) -> Option<LaunchExpr> {
         let operand = |index: usize| at_launch(operands[index]);
         let (a, constant) = (operand(0)?, self.as_int(operands[1]));
         let count = || Some(constant.map_or(operand(1)? & 31, |count| (count & 31).into()));
@@ -79,7 +110,7 @@ impl Arena {
             Op::Div if self.facts(operands[1]).min > 0 => LaunchOp::Div,
             Op::Div => return Some(a / operand(1)?.max(1)),
             Op::Select => return Some(a.select(operand(1)?, operand(2)?)),
-            Op::Convert if facts.ty == Type::I64 => return Some(a),
+            Op::Convert if ty == Type::I64 => return Some(a),
             Op::Convert => return Some(wrapped_to_i32(a)),
             Op::Machine(MachineOp::DivisionShift) => return Some((a - 1).bit_length()),
             Op::Machine(MachineOp::DivisionMultiplier) => {
@@ -98,10 +129,8 @@ impl Arena {
             return None;
         };
         let (Some(dividend), -1) = self.split_constant(less) else { return None };
-        Some((
-            dividend,
-            if op == Op::Shr { 1 << (self.as_int(by)? & 31) } else { self.as_int(by)? },
-        ))
+        let divisor = if op == Op::Shr { 1 << (self.as_int(by)? & 31) } else { self.as_int(by)? };
+        (self.facts(dividend).min > i32::MIN.into()).then_some((dividend, divisor))
     }
 }
 
@@ -111,7 +140,7 @@ pub(crate) fn derived_name(position: usize) -> String {
 }
 
 /// The low 32 bits of `value`, signed.
-pub(crate) fn wrapped_to_i32(value: LaunchExpr) -> LaunchExpr {
+fn wrapped_to_i32(value: LaunchExpr) -> LaunchExpr {
     let half = || LaunchExpr::Const(1 << 31);
     ((value + half()) & LaunchExpr::Const(u32::MAX.into())) - half()
 }

@@ -2,6 +2,7 @@
 //!
 //! Operands always precede their users, and equal expressions have equal ids.
 
+mod division;
 mod facts;
 mod launch;
 mod simplify;
@@ -11,7 +12,7 @@ use std::{collections::BinaryHeap, fmt, hash::BuildHasher};
 pub(crate) use facts::{Facts, Variance};
 use gpu_arch::DataType;
 use hashbrown::HashTable;
-pub(crate) use launch::{derived_name, wrapped_to_i32};
+pub(crate) use launch::{Overflow, derived_name};
 use rustc_hash::FxBuildHasher;
 
 /// An expression in an [`Arena`].
@@ -82,7 +83,7 @@ impl fmt::Display for Type {
     }
 }
 
-/// Integer overflow is unspecified. `And`, `Or` and `Xor` also serve booleans.
+/// Integer overflow wraps. `And`, `Or` and `Xor` also serve booleans.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
     Add,
@@ -93,6 +94,9 @@ pub(crate) enum Op {
     /// Of floats, the one that is not NaN.
     Min,
     Max,
+    /// Of floats only: NaN if either is.
+    Minimum,
+    Maximum,
     And,
     Or,
     Xor,
@@ -107,6 +111,7 @@ pub(crate) enum Op {
     Fma,
     Neg,
     Abs,
+    Exp,
     Exp2,
     Log2,
     Rcp,
@@ -114,6 +119,9 @@ pub(crate) enum Op {
     Rsqrt,
     /// To the nearest whole number, ties to even.
     Round,
+    /// An f64 cut to f32's precision, with its last bit set if that lost anything. Rounding the
+    /// result to a narrower type gives what rounding the f64 itself would.
+    RoundToOdd,
     /// To the expression's type: floats round to nearest even, f32 to i32 truncates and saturates,
     /// and integers narrow by dropping bits.
     Convert,
@@ -133,6 +141,8 @@ pub(crate) enum MachineOp {
     Join(u8),
     /// The value held by the lane whose index differs in these bits.
     Shuffle(u8),
+    /// An f32 times two to the power of an i32.
+    Ldexp,
     /// Launch only: the `m` and `s` for which `n / divisor` is `high(2n · m) >> s`.
     DivisionMultiplier,
     DivisionShift,
@@ -145,12 +155,14 @@ impl Op {
             Self::Select | Self::Fma => 3,
             Self::Neg
             | Self::Abs
+            | Self::Exp
             | Self::Exp2
             | Self::Log2
             | Self::Rcp
             | Self::Sqrt
             | Self::Rsqrt
             | Self::Round
+            | Self::RoundToOdd
             | Self::Convert
             | Self::Machine(Field(_) | Shuffle(_) | DivisionMultiplier | DivisionShift) => 1,
             _ => 2,
@@ -332,18 +344,6 @@ impl Arena {
 
     pub(crate) fn convert(&mut self, a: ExprId, ty: Type) -> ExprId {
         self.apply(Op::Convert, ty, &[a])
-    }
-
-    pub(crate) fn remainder(&mut self, a: ExprId, b: ExprId) -> ExprId {
-        if let Some(divisor) = self.as_int(b).filter(|&d| d > 0 && d.count_ones() == 1) {
-            return self.with_int(Op::And, a, divisor - 1);
-        }
-        let divisor = self.with_int(Op::Max, b, 1);
-        let quotient = self.binary(Op::Div, a, b);
-        let whole = self.binary(Op::Mul, quotient, divisor);
-        let rest = self.binary(Op::Sub, a, whole);
-        let high = self.facts(divisor).max - 1;
-        self.assume_within(rest, 0, high)
     }
 
     /// Records a range that holds for `id` wherever it is evaluated, but that inference misses.

@@ -1,16 +1,20 @@
 //! Folding and canonical forms, applied as each expression is made.
 //!
-//! Constants move to the right and then outwards, where they can become immediates.
+//! Constants move to the right and then outwards, where they can become immediates. They are not
+//! merged where that would overflow, so a form has the same value whether it wraps or is exact.
 
 use gpu_arch::DataType;
 
-use super::{Arena, Expr, ExprId, MachineOp, Op, Type, Variance};
+use super::{Arena, Expr, ExprId, Facts, MachineOp, Op, Type, Variance};
 
 impl Arena {
     /// Puts a constant operand of a commutative operation second.
     pub(super) fn ordered(&self, op: Op, [a, b, c]: [ExprId; 3]) -> [ExprId; 3] {
         use Op::*;
-        let commutes = matches!(op, Add | Mul | Min | Max | And | Or | Xor | Eq | Ne | Fma);
+        let commutes = matches!(
+            op,
+            Add | Mul | Min | Max | Minimum | Maximum | And | Or | Xor | Eq | Ne | Fma
+        );
         let swap = commutes && self.facts(a).variance == Variance::Constant;
         if swap { [b, a, c] } else { [a, b, c] }
     }
@@ -46,11 +50,11 @@ impl Arena {
             (Op::Mul | Op::And, 0, _) => self.integer(ty, 0),
             (Op::And, ..) if constant == all_ones => a,
             (Op::Or, ..) if constant == all_ones => self.integer(ty, constant),
-            (Op::Sub, ..) => self.with_int(Op::Add, a, constant.wrapping_neg()),
-            (Op::Shl, ..) => self.with_int(Op::Mul, a, 1_i64 << (constant & 31)),
+            (Op::Sub, ..) => self.with_int(Op::Add, a, fold_exactly(op, ty, 0, constant)?),
+            (Op::Shl, ..) => self.with_int(Op::Mul, a, fold_exactly(op, ty, 1, constant)?),
             (Op::Div, ..) if is_power_of_two => self.with_int(Op::Shr, a, constant.ilog2()),
             (Op::Add | Op::Mul | Op::And | Op::Or | Op::Xor, _, Some((x, first))) => {
-                self.with_int(op, x, fold(op, first, constant)?)
+                self.with_int(op, x, fold_exactly(op, ty, first, constant)?)
             }
             (Op::Shr, _, Some((x, first))) if ty == Type::I32 => {
                 self.with_int(op, x, ((first & 31) + (constant & 31)).min(31))
@@ -66,8 +70,11 @@ impl Arena {
             }
             (Op::Mul, ..) => {
                 let (Some(x), offset @ (..=-1 | 1..)) = self.split_constant(a) else { return None };
+                let offset = fold_exactly(op, ty, offset, constant)?;
+                let bounds = self.infer(op, ty, [a, self.find(Expr::Int(constant), ty)?, a]);
                 let scaled = self.with_int(Op::Mul, x, constant);
-                self.with_int(Op::Add, scaled, offset.wrapping_mul(constant))
+                let sum = self.with_int(Op::Add, scaled, offset);
+                self.assume_within(sum, bounds.min, bounds.max)
             }
             (Op::Xor, ..) if ty == Type::Bool => self.negated(a)?,
             _ => return None,
@@ -122,13 +129,17 @@ impl Arena {
         }
         match op {
             Op::Add | Op::Sub => {
+                let constant = fold_exactly(op, self.ty(a), first, second)?;
                 let variable = self.binary(op, x, y);
-                let sum = self.with_int(Op::Add, variable, fold(op, first, second)?);
+                let sum = self.with_int(Op::Add, variable, constant);
                 let bounds = self.infer(op, self.ty(a), [a, b, b]);
                 Some(self.assume_within(sum, bounds.min, bounds.max))
             }
             Op::Lt | Op::Le => {
-                let natural = [x, y].iter().all(|&id| self.facts(id).min >= 0);
+                let most = Facts::new(self.ty(a), Variance::Lane).max;
+                let natural = [(x, first), (y, second)].into_iter().all(|(id, constant)| {
+                    self.facts(id).min >= 0 && self.facts(id).max <= most - constant.max(0)
+                });
                 let threshold = i32::try_from(first.checked_sub(second)?).ok()?;
                 if !natural || self.facts(x).is_uniform() && self.facts(y).is_uniform() {
                     return None;
@@ -186,7 +197,22 @@ impl Arena {
             Expr::Int(value) if ty.is_integer() => return Some(self.integer(ty, value)),
             Expr::Int(value) if wide => return Some(self.float(ty, value as f64)),
             Expr::Float(bits) if wide => return Some(self.float(ty, f64::from_bits(bits))),
+            Expr::Float(bits) if ty == Type::I32 => {
+                return Some(self.int(f64::from_bits(bits) as i32));
+            }
             _ => {}
+        }
+        // Going through f32 would round twice.
+        let is_narrow = ty.is_float() && ty.bits() < 32;
+        if from == Type::F64 && is_narrow {
+            let odd = self.unary(Op::RoundToOdd, a);
+            let single = self.convert(odd, Type::F32);
+            return Some(self.convert(single, ty));
+        }
+        let is_long = self.facts(a).max.max(self.facts(a).min.saturating_neg()) > 1 << 24;
+        if from == Type::I32 && ty == Type::Data(DataType::Bf16) && is_long {
+            let double = self.convert(a, Type::F64);
+            return Some(self.convert(double, ty));
         }
         let hub = |ty: Type| if ty.is_float() { Type::F32 } else { Type::I32 };
         if from == Type::Bool {
@@ -268,6 +294,12 @@ impl Arena {
 
 fn division_shift(divisor: i64) -> u32 {
     64 - (divisor - 1).leading_zeros()
+}
+
+/// [`fold`], unless the result does not fit `ty`.
+fn fold_exactly(op: Op, ty: Type, a: i64, b: i64) -> Option<i64> {
+    let whole = Facts::new(ty, Variance::Constant);
+    fold(op, a, b).filter(|value| (whole.min..=whole.max).contains(value))
 }
 
 fn fold(op: Op, a: i64, b: i64) -> Option<i64> {

@@ -77,6 +77,8 @@ impl Builder {
     }
 
     /// Launches `x` by `y` by `z` workgroups, and returns this workgroup's index along each.
+    ///
+    /// A launch is refused if a size overflows, or on gfx12 if `y` or `z` is above 65,535.
     pub fn grid<'g>(
         &'g self,
         x: impl IntoValue<'g>,
@@ -95,7 +97,8 @@ impl Builder {
                 if draft.graph.exprs.as_int(size) == Some(1) {
                     return Ok(Term { expr: draft.graph.exprs.int(0), shape: [1, 1] });
                 }
-                let facts = Facts::new(Type::I32, Variance::Uniform).within(0, i32::MAX.into());
+                let last = (draft.graph.exprs.facts(size).max - 1).max(0);
+                let facts = Facts::new(Type::I32, Variance::Uniform).within(0, last);
                 Ok(draft.scalar_leaf(Expr::Workgroup(axis as u8), facts))
             })
         })
@@ -162,7 +165,11 @@ impl Builder {
             None if draft.open.len() > 1 => Err(GraphError::Usage(
                 "`finish` was called inside a loop or branch; call it after them".to_owned(),
             )),
-            None => Ok(draft.graph.clone()),
+            None => {
+                let mut graph = draft.graph.clone();
+                graph.require_pointers(&draft.needs);
+                Ok(graph)
+            }
         }
     }
 

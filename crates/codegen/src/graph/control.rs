@@ -53,7 +53,7 @@ impl Builder {
         self.fill_body(opened, values, body)
     }
 
-    /// Publishes the workgroup's stores so far. A workgroup that sees a later
+    /// Publishes the workgroup's stores so far, to itself and to others. A workgroup that sees a later
     /// [`atomic_add`](super::Pointer::atomic_add) of this one, and then acquires, sees them too.
     pub fn release(&self) {
         self.attempt(|draft| draft.push(Node::Release));

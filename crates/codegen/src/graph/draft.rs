@@ -3,7 +3,9 @@
 use isa::Parameter;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use super::{Edge, Graph, GraphError, Node, Region, Shape, Term, Value, ValueInfo};
+use super::{
+    Edge, Graph, GraphError, Node, Region, Shape, Term, Value, ValueInfo, preconditions::Need,
+};
 use crate::expr::{Arena, Expr, ExprId, Facts, Op, Type, ValueId, Variance};
 
 /// The most elements in a tile.
@@ -28,6 +30,7 @@ pub(super) struct Draft {
     /// The regions being filled, outermost first.
     pub(super) open: Vec<usize>,
     pub(super) has_grid: bool,
+    pub(super) needs: Vec<Need>,
     pub(super) error: Option<GraphError>,
 }
 
@@ -40,6 +43,7 @@ impl Draft {
             exprs,
             parameters: Vec::new(),
             preconditions: Vec::new(),
+            pointer_checks: Vec::new(),
             scratch: Vec::new(),
             scratch_types: Vec::new(),
             pointees: Vec::new(),
@@ -48,7 +52,7 @@ impl Draft {
             values: Vec::new(),
         };
         let error = check_name(name, "a kernel", |c| c.is_ascii_alphabetic() || c == '_').err();
-        Self { graph, open: vec![0], has_grid: false, error }
+        Self { graph, open: vec![0], has_grid: false, needs: Vec::new(), error }
     }
 
     pub(super) fn parameter(&mut self, parameter: Parameter, ty: Type) -> Checked<Term> {

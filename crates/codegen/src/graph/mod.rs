@@ -31,8 +31,10 @@ mod builder;
 mod control;
 mod draft;
 mod interpret;
+mod launch;
 mod node;
 mod operators;
+mod preconditions;
 mod print;
 mod tensor;
 mod tile;
@@ -93,6 +95,8 @@ pub struct Graph {
     pub(crate) parameters: Vec<Parameter>,
     /// Conditions on the arguments alone, with their messages.
     pub(crate) preconditions: Vec<(ExprId, String)>,
+    /// More of those, which follow from the graph: that no pointer in use is null.
+    pointer_checks: Vec<(ExprId, String)>,
     pub(crate) grid: [ExprId; 3],
     /// Each scratch allocation's policy and size in bytes.
     pub(crate) scratch: Vec<(ScratchPolicy, ExprId)>,

@@ -16,8 +16,7 @@ pub(crate) struct Term {
     pub(crate) shape: Shape,
 }
 
-/// A tile of a tensor. Elements outside the tensor are neither read nor written, and a negative
-/// origin puts the whole tile outside.
+/// A tile of a tensor. Elements outside the tensor are neither read nor written, on any side.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Access {
     /// The address of the tensor's first element, as an i64.
@@ -32,7 +31,7 @@ pub(crate) struct Access {
     pub(crate) stride: ExprId,
     pub(crate) origin: [ExprId; 2],
     pub(crate) shape: Shape,
-    /// Along these axes, a load may give anything beyond the tensor rather than zeros.
+    /// Along these axes, a load may give anything past the tensor's end rather than zeros.
     pub(crate) unpadded: [bool; 2],
 }
 
@@ -58,8 +57,12 @@ impl Access {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reduction {
     Sum,
+    /// These ignore NaN.
     Max,
     Min,
+    /// These are of floats only, and give NaN if any element is.
+    Maximum,
+    Minimum,
 }
 
 impl Reduction {
@@ -68,6 +71,8 @@ impl Reduction {
             Self::Sum => Op::Add,
             Self::Max => Op::Max,
             Self::Min => Op::Min,
+            Self::Maximum => Op::Maximum,
+            Self::Minimum => Op::Minimum,
         }
     }
 }
@@ -140,6 +145,8 @@ pub(crate) enum Node {
     /// Once for the whole workgroup; the result is the i32 that was there.
     AtomicAdd {
         address: ExprId,
+        /// As in [`Access`].
+        buffer: ExprId,
         amount: ExprId,
         result: ValueId,
     },
@@ -189,6 +196,21 @@ impl Node {
         };
         exprs.extend(self.terms().iter().map(|term| term.expr));
         exprs
+    }
+
+    pub(crate) fn access(&self) -> Option<&Access> {
+        match self {
+            Self::Load { access, .. } | Self::Store { access, .. } => Some(access),
+            _ => None,
+        }
+    }
+
+    /// The parameter or scratch allocation whose memory it touches.
+    pub(crate) fn buffer(&self) -> Option<ExprId> {
+        match self {
+            Self::AtomicAdd { buffer, .. } => Some(*buffer),
+            _ => self.access().map(|access| access.buffer),
+        }
     }
 
     pub(crate) fn body(&self) -> Option<&Body> {

@@ -3,7 +3,7 @@
 use std::ops;
 
 use super::{IntoValue, Term, Value, value::Beside};
-use crate::expr::{Op, Type};
+use crate::expr::{Arena, Op, Type};
 
 macro_rules! operators {
     ($($trait:ident $method:ident |$a:ident, $b:ident| $body:expr;)*) => {$(
@@ -33,8 +33,8 @@ operators! {
     Add add |a, b| a.binary(Op::Add, b);
     Sub sub |a, b| a.binary(Op::Sub, b);
     Mul mul |a, b| a.binary(Op::Mul, b);
-    Div div |a, b| if b.ty().is_float() { a.binary(Op::Mul, b.recip()) } else { a.binary(Op::Div, b) };
-    Rem rem |a, b| a.pairwise(Op::Div, b, |draft, a, b| draft.graph.exprs.remainder(a.expr, b.expr));
+    Div div |a, b| if b.ty().is_float() { a.binary(Op::Mul, b.recip()) } else { a.divided(b, Arena::quotient) };
+    Rem rem |a, b| a.divided(b, Arena::remainder);
     BitAnd bitand |a, b| a.binary(Op::And, b);
     BitOr bitor |a, b| a.binary(Op::Or, b);
     BitXor bitxor |a, b| a.binary(Op::Xor, b);

@@ -183,7 +183,7 @@ impl<'g> Printer<'g> {
             Node::Yield(terms) => (&[], format!("yield {}", self.terms(terms))),
             Node::Release => (&[], "release".to_owned()),
             Node::Acquire => (&[], "acquire".to_owned()),
-            Node::AtomicAdd { address, amount, result } => {
+            Node::AtomicAdd { address, amount, result, .. } => {
                 let text = format!("atomic_add({})", self.exprs([*address, *amount]));
                 (std::slice::from_ref(result), text)
             }

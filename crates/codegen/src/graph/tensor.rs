@@ -5,6 +5,7 @@ use gpu_arch::DataType;
 use super::{
     Access, Axis, Blocking, GraphError, IntoValue, Node, Shape, Term, Value,
     draft::{Checked, Draft},
+    preconditions::Need,
 };
 use crate::expr::{Op, Type};
 
@@ -16,11 +17,11 @@ pub struct Pointer<'g> {
     ty: DataType,
 }
 
-/// A matrix in memory. Tiles may overhang it: loads give zeros there, and stores skip it.
+/// A matrix in memory. Tiles may overhang it on any side: loads give zeros there, and stores skip it.
 ///
-/// Stores may overlap other accesses of the workgroup only element for element, as when an output
-/// replaces its input, or with a [release](super::Builder::release) and an
-/// [acquire](super::Builder::acquire) between them.
+/// A workgroup's accesses through one pointer argument take effect in program order. Two arguments
+/// may share memory only element for element, as when an output replaces its input, or with a
+/// [release](super::Builder::release) between the accesses.
 #[derive(Clone, Copy, Debug)]
 pub struct Tensor<'g> {
     pointer: Pointer<'g>,
@@ -40,6 +41,19 @@ impl<'g> Pointer<'g> {
     #[must_use]
     pub fn optional(self) -> Self {
         Self { buffer: self.buffer.default_to(0), ..self }
+    }
+
+    /// Says that the kernel uses this argument only if `condition` holds, which must be known at
+    /// launch. A launch is refused if it passes null for a pointer that is used.
+    #[must_use]
+    pub fn needed_if(self, condition: Value<'g>) -> Self {
+        self.buffer.builder.attempt(|draft| {
+            draft.condition(condition, "`needed_if`")?;
+            let condition = draft.known_at_launch(condition, "the condition of `needed_if`")?;
+            draft.needs.push(Need { pointer: self.buffer.term.expr, condition });
+            Ok(())
+        });
+        self
     }
 
     /// Whether the argument that it comes from is null.
@@ -130,7 +144,13 @@ impl<'g> Pointer<'g> {
             }
             let address = draft.address(self.address)?;
             let amount = draft.index(amount, "an atomic's amount")?;
-            draft.compute(Type::I32, [1, 1], |result| Node::AtomicAdd { address, amount, result })
+            let buffer = self.buffer.term.expr;
+            draft.compute(Type::I32, [1, 1], |result| Node::AtomicAdd {
+                address,
+                buffer,
+                amount,
+                result,
+            })
         })
     }
 }
@@ -162,8 +182,7 @@ impl<'g> Tensor<'g> {
         self
     }
 
-    /// The tile of `shape` whose first element is at `origin`. If either coordinate is negative,
-    /// the whole tile counts as outside.
+    /// The tile of `shape` whose first element is at `origin`, which may be negative.
     pub fn load(
         self,
         origin: (impl IntoValue<'g>, impl IntoValue<'g>),

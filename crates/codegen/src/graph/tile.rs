@@ -43,15 +43,27 @@ impl<'g> Value<'g> {
         self.reduce(Reduction::Sum, axis)
     }
 
-    /// The largest element along `axis`, ignoring NaN.
+    /// The largest element along `axis`, or NaN if any is.
     #[must_use]
     pub fn max_along(self, axis: Axis) -> Self {
+        self.reduce(if self.ty().is_float() { Reduction::Maximum } else { Reduction::Max }, axis)
+    }
+
+    /// The smallest element along `axis`, or NaN if any is.
+    #[must_use]
+    pub fn min_along(self, axis: Axis) -> Self {
+        self.reduce(if self.ty().is_float() { Reduction::Minimum } else { Reduction::Min }, axis)
+    }
+
+    /// The largest element along `axis`, ignoring NaN. That is faster than [`Self::max_along`].
+    #[must_use]
+    pub fn fmax_along(self, axis: Axis) -> Self {
         self.reduce(Reduction::Max, axis)
     }
 
-    /// The smallest element along `axis`, ignoring NaN.
+    /// The smallest element along `axis`, ignoring NaN. That is faster than [`Self::min_along`].
     #[must_use]
-    pub fn min_along(self, axis: Axis) -> Self {
+    pub fn fmin_along(self, axis: Axis) -> Self {
         self.reduce(Reduction::Min, axis)
     }
 

@@ -7,13 +7,15 @@ use super::{
     Builder, GraphError, Shape, Term,
     draft::{Checked, Draft},
 };
-use crate::expr::{Expr, Op, Type, Variance};
+use crate::expr::{Arena, Expr, ExprId, Op, Type, Variance};
 
 /// A scalar, or a tile of rows and columns, that the whole workgroup holds.
 ///
 /// Arithmetic is elementwise, and a single row, column or scalar broadcasts. Floats narrower than
-/// f32 widen to it, and i8 to i32. A product and a sum may fuse into one rounding. Integer
-/// division rounds down and takes a divisor below 1 as 1; integer overflow is unspecified.
+/// f32 widen to it, and i8 to i32. A product and a sum may fuse into one rounding.
+///
+/// Integers wrap. Their division rounds towards zero, a remainder has the dividend's sign, and a
+/// divisor of zero counts as one.
 #[derive(Clone, Copy, Debug)]
 pub struct Value<'g> {
     pub(super) builder: &'g Builder,
@@ -103,8 +105,10 @@ impl<'g> Value<'g> {
     }
 
     elementwise! {
-        /// 2 to its power. Like the other functions of f32 it is within one unit in the last place,
-        /// and flushes denormals.
+        /// e to its power.
+        exp => Exp;
+        /// 2 to its power. Like the four functions below it is one instruction, which is within one
+        /// unit in the last place and flushes subnormals.
         exp2 => Exp2;
         /// Its base-2 logarithm.
         log2 => Log2;
@@ -119,10 +123,14 @@ impl<'g> Value<'g> {
     }
 
     pairwise! {
-        /// The smaller, or the one that is not NaN.
-        min => |a, b| a.binary(Op::Min, b);
-        /// The larger, or the one that is not NaN.
-        max => |a, b| a.binary(Op::Max, b);
+        /// The smaller, or NaN if either is.
+        min => |a, b| a.binary(if a.ty().is_float() { Op::Minimum } else { Op::Min }, b);
+        /// The larger, or NaN if either is.
+        max => |a, b| a.binary(if a.ty().is_float() { Op::Maximum } else { Op::Max }, b);
+        /// The smaller, or the one that is not NaN. That is faster than [`Self::min`].
+        fmin => |a, b| a.binary(Op::Min, b);
+        /// The larger, or the one that is not NaN. That is faster than [`Self::max`].
+        fmax => |a, b| a.binary(Op::Max, b);
         /// Whether it is less than `other`.
         lt => |a, b| a.binary(Op::Lt, b);
         /// Whether it is at most `other`.
@@ -140,26 +148,13 @@ impl<'g> Value<'g> {
     /// An integer divided by `divisor`, rounded up.
     #[must_use]
     pub fn div_ceil(self, divisor: impl IntoValue<'g>) -> Self {
-        // Unlike the usual sum, this cannot overflow.
-        let quotient = (self - 1).binary(Op::Div, divisor.beside(self)) + 1;
-        self.builder.build(|draft| {
-            let exprs = &mut draft.graph.exprs;
-            let (min, max) = (exprs.facts(self.term.expr).min, exprs.facts(self.term.expr).max);
-            exprs.assume_within(quotient.term.expr, min.min(0), max.max(0));
-            Ok(quotient.term)
-        })
+        self.divided(divisor.beside(self), Arena::quotient_rounded_up)
     }
 
     /// Its magnitude.
     #[must_use]
     pub fn abs(self) -> Self {
         if self.ty().is_float() { self.unary(Op::Abs) } else { self.max(-self) }
-    }
-
-    /// e to its power.
-    #[must_use]
-    pub fn exp(self) -> Self {
-        (self * std::f64::consts::LOG2_E).exp2()
     }
 
     /// Its natural logarithm.
@@ -171,16 +166,25 @@ impl<'g> Value<'g> {
     /// `1 / (1 + exp(-x))`.
     #[must_use]
     pub fn sigmoid(self) -> Self {
-        ((self * -std::f64::consts::LOG2_E).exp2() + 1.0).recip()
+        ((-self).exp() + 1.0).recip()
     }
 
     /// Its hyperbolic tangent.
     #[must_use]
     pub fn tanh(self) -> Self {
-        // Near zero the difference cancels, and the series takes over.
-        let square = self * self;
-        let series = self + self * square * (square * (2.0 / 15.0) - 1.0 / 3.0);
-        self.abs().lt(0.125).select(series, (self * 2.0).sigmoid() * 2.0 - 1.0)
+        /// The minimax fit of `(tanh(x)/x - 1) / x²` up to `CROSSOVER`, in rising powers of `x²`.
+        const SERIES: [f64; 5] =
+            [-0.333_332_819, 0.133_314_42, -0.053_739_695_7, 0.020_639_020_5, -0.005_704_908_91];
+        /// Below this, the difference in the formula for large values would cancel.
+        const CROSSOVER: f64 = 0.625;
+
+        let (magnitude, square) = (self.abs(), self * self);
+        let highest = square * SERIES[4] + SERIES[3];
+        let series = SERIES[..3].iter().rfold(highest, |sum, &term| sum * square + term);
+        let small = self + self * square * series;
+        let large =
+            1.0 - 2.0 * ((magnitude * (2.0 * std::f64::consts::LOG2_E)).exp2() + 1.0).recip();
+        magnitude.lt(CROSSOVER).select(small, self.lt(0).select(-large, large))
     }
 
     /// Where this boolean holds, `then`; elsewhere, `otherwise`.
@@ -266,12 +270,16 @@ impl<'g> Value<'g> {
         self.pairwise(op, other, |draft, a, b| draft.graph.exprs.binary(op, a.expr, b.expr))
     }
 
+    pub(super) fn divided(self, by: Self, apply: fn(&mut Arena, ExprId, ExprId) -> ExprId) -> Self {
+        self.pairwise(Op::Div, by, |draft, a, b| apply(&mut draft.graph.exprs, a.expr, b.expr))
+    }
+
     /// `apply` on two operands of one type, which must suit `op`.
-    pub(super) fn pairwise(
+    fn pairwise(
         self,
         op: Op,
         other: Self,
-        apply: impl FnOnce(&mut Draft, Term, Term) -> crate::expr::ExprId,
+        apply: impl FnOnce(&mut Draft, Term, Term) -> ExprId,
     ) -> Self {
         self.builder.build(|draft| {
             let [a, b] = draft.unified(self, other)?;
@@ -370,10 +378,10 @@ fn describe(op: Op) -> &'static str {
         Op::Add | Op::Sub | Op::Mul | Op::Neg => "arithmetic",
         Op::Div => "integer division",
         Op::Rcp => "division",
-        Op::Min | Op::Max => "`min` or `max`",
+        Op::Min | Op::Max | Op::Minimum | Op::Maximum => "`min` or `max`",
         Op::And | Op::Or | Op::Xor => "a bit operation",
         Op::Shl | Op::Shr => "a shift",
-        Op::Exp2 => "an exponential",
+        Op::Exp | Op::Exp2 => "an exponential",
         Op::Log2 => "a logarithm",
         Op::Sqrt | Op::Rsqrt => "a square root",
         _ if op.is_comparison() => "a comparison",

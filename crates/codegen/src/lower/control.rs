@@ -104,7 +104,7 @@ impl<'p> Lowering<'p> {
         // From its second iteration on, a body meets the LDS that it used itself.
         self.lds_was_used = true;
         let is_innermost =
-            !plan.uses.within(body.region).any(|node| matches!(node, Node::Loop { .. }));
+            !plan.uses.within(body.region).any(|(_, node)| matches!(node, Node::Loop { .. }));
         let runs = self.code.exprs.binary(Op::Lt, start, end);
         self.only_if("loop_end", runs, |this| {
             let counter = this.code.ctx.named_register("loop index", RegisterFile::Scalar, 1);
@@ -195,6 +195,14 @@ impl<'p> Lowering<'p> {
         tile.is_some_and(|tile| tile.shares_storage(home))
     }
 
+    /// The values that computing `term` reads, with those that place its fused loads.
+    fn values_read(&self, term: Term) -> Vec<ValueId> {
+        let graph = self.plan.graph;
+        let fused = graph.exprs.values(term.expr).filter(|&value| self.plan.is_fused(value));
+        let places = fused.flat_map(|value| graph.nodes[graph.value(value).node].exprs());
+        places.chain([term.expr]).flat_map(|expr| graph.exprs.values(expr)).collect()
+    }
+
     /// Moves the next values into `homes`, as if all at once.
     pub(super) fn carry(&mut self, values: &[Term], homes: &[Rc<Tile>]) -> Result<()> {
         let graph = self.plan.graph;
@@ -205,7 +213,7 @@ impl<'p> Lowering<'p> {
             }
             // An element may be computed from the old one in its own register, but from no other.
             let is_needed = values[slot..].iter().enumerate().any(|(later, reader)| {
-                graph.exprs.values(reader.expr).any(|value| {
+                self.values_read(*reader).into_iter().any(|value| {
                     matches!(graph.nodes[graph.value(value).node], Node::Transpose { .. })
                         || later > 0
                             && self.values[value.index()]

@@ -57,7 +57,7 @@ impl<'p> Lowering<'p> {
         let exprs = &mut self.code.exprs;
         let length = access.shape[axis] / staging.batch;
         let (zero, mut spill, mut margin) = (exprs.int(0), exprs.int(0), exprs.int(0));
-        let mut conditions = vec![exprs.binary(Op::Le, zero, access.origin[axis])];
+        let mut conditions = Vec::new();
         if access.unpadded[access.contiguous] && access.shape[axis] > 1 {
             // A vector that the edge cuts runs on into later lines, so there must be enough of them.
             let [bytes, lines] =

@@ -1,8 +1,10 @@
 //! Guards the edges of global accesses.
 //!
-//! A tile is *regular* when each vector lies wholly inside or outside the tensor, and 32 bits span
-//! it. Then buffer instructions serve, and lanes outside aim past the buffer's end. Any other tile
+//! A tile is *regular* when its origin is not negative, each vector lies wholly inside or outside the
+//! tensor, and 32 bits span it. Then buffer instructions serve, and lanes outside aim past the buffer's end. Any other tile
 //! takes 64-bit addresses and an EXEC mask for each element.
+
+use std::ops::Range;
 
 use gpu_arch::RegisterFile;
 use isa::VirtualRegister;
@@ -28,7 +30,9 @@ pub(super) struct Window {
     pub(super) access: Access,
     /// The address of the tile's first element.
     pub(super) base: ExprId,
-    /// Its rows and columns that lie inside the tensor.
+    /// Its rows and columns that lie before the tensor's first, as a negative origin makes them.
+    pub(super) before: [ExprId; 2],
+    /// Its rows and columns up to the tensor's end, counting those before.
     pub(super) inside: [ExprId; 2],
 }
 
@@ -59,13 +63,21 @@ impl Lowering<'_> {
 
     pub(super) fn window(&mut self, mut access: Access) -> Window {
         let exprs = &mut self.code.exprs;
+        let before = [0, 1].map(|axis| {
+            let origin =
+                exprs.with_int(Op::Max, access.origin[axis], -i64::from(access.shape[axis]));
+            let zero = exprs.int(0);
+            let distance = exprs.binary(Op::Sub, zero, origin);
+            exprs.binary(Op::Max, distance, zero)
+        });
         let inside = [0, 1].map(|axis| {
-            let extent = exprs.with_int(Op::Max, access.extent[axis], 0);
-            let rest = exprs.binary(Op::Sub, extent, access.origin[axis]);
+            let [extent, origin] = [access.extent[axis], access.origin[axis]]
+                .map(|index| exprs.with_int(Op::Max, index, 0));
+            let rest = exprs.binary(Op::Sub, extent, origin);
             let rest = exprs.with_int(Op::Max, rest, 0);
             let rest = exprs.with_int(Op::Min, rest, access.shape[axis]);
-            let (is_before, none) = (exprs.with_int(Op::Lt, access.origin[axis], 0), exprs.int(0));
-            exprs.select(is_before, none, rest)
+            let end = exprs.binary(Op::Add, rest, before[axis]);
+            exprs.with_int(Op::Min, end, access.shape[axis])
         });
         let [line, stride, along] =
             [access.origin[access.strided()], access.stride, access.origin[access.contiguous]]
@@ -79,24 +91,35 @@ impl Lowering<'_> {
             access.stride = exprs.int(access.shape[access.contiguous] as i32);
             access.extent[access.contiguous] = access.stride;
         }
-        Window { access, base, inside }
+        Window { access, base, before, inside }
     }
 
-    /// Whether lines do not overlap, and 32 bits span those that `layout` covers.
+    /// Whether the origin is not negative, lines do not overlap, and 32 bits span those that
+    /// `layout` covers.
     pub(super) fn is_compact(&mut self, Window { access, .. }: Window, layout: &Layout) -> ExprId {
         let exprs = &mut self.code.exprs;
         let longest = u64::from(MAX_SPAN / layout.cover()[access.strided()]) * 8
             / u64::from(access.ty.bits());
         let is_short = exprs.with_int(Op::Le, access.stride, longest.min(i32::MAX as u64) as i64);
-        let is_apart = exprs.binary(Op::Le, access.extent[access.contiguous], access.stride);
-        exprs.binary(Op::And, is_short, is_apart)
+        let length = exprs.with_int(Op::Max, access.extent[access.contiguous], 0);
+        let is_apart = exprs.binary(Op::Le, length, access.stride);
+        let (mut is_compact, zero) = (exprs.binary(Op::And, is_short, is_apart), exprs.int(0));
+        for origin in access.origin {
+            let is_natural = exprs.binary(Op::Le, zero, origin);
+            is_compact = exprs.binary(Op::And, is_compact, is_natural);
+        }
+        is_compact
     }
 
-    /// Whether the tensor's edge cuts a vector of `vector` elements.
+    /// Whether the tensor's end cuts a vector of `vector` elements.
     pub(super) fn is_ragged(&mut self, window: Window, vector: u32) -> ExprId {
-        let exprs = &mut self.code.exprs;
-        let cut = exprs.with_int(Op::And, window.inside[window.access.contiguous], vector - 1);
-        exprs.with_int(Op::Ne, cut, 0)
+        self.cuts_vector(window.inside[window.access.contiguous], vector)
+    }
+
+    /// Whether an edge that is `edge` elements along the tile's lines falls within a vector.
+    pub(super) fn cuts_vector(&mut self, edge: ExprId, vector: u32) -> ExprId {
+        let cut = self.code.exprs.with_int(Op::And, edge, vector - 1);
+        self.code.exprs.with_int(Op::Ne, cut, 0)
     }
 
     /// Whether the tile is regular for `layout`.
@@ -209,7 +232,7 @@ impl Lowering<'_> {
             };
         }
         let (address, is_inside) =
-            (self.address(cursor, lines, far), self.is_inside(cursor, lines, along + bytes));
+            (self.address(cursor, lines, far), self.is_inside(cursor, lines, along..along + bytes));
         let at =
             GlobalAccess::new(self.code.vector(address)).offset(immediate as i32).memory(memory);
         if is_store {
@@ -232,15 +255,26 @@ impl Lowering<'_> {
         exprs.binary(Op::Add, first, further)
     }
 
-    /// Whether the tensor has the thread's first `bytes` bytes of the line that is `lines` on.
-    fn is_inside(&mut self, cursor: &Cursor, lines: u32, bytes: u32) -> ExprId {
-        let (exprs, Window { access, inside, .. }) = (&mut self.code.exprs, cursor.window);
+    /// Whether the tensor has these `bytes`, counted from the thread's first, of the line that is
+    /// `lines` on.
+    fn is_inside(&mut self, cursor: &Cursor, lines: u32, bytes: Range<u32>) -> ExprId {
+        let (exprs, Window { access, before, inside, .. }) = (&mut self.code.exprs, cursor.window);
         let line = exprs.with_int(Op::Add, cursor.line, lines);
         let has_line = exprs.binary(Op::Lt, line, inside[access.strided()]);
-        let has_line = exprs.binary(Op::And, has_line, cursor.is_active);
+        let mut has_line = exprs.binary(Op::And, has_line, cursor.is_active);
+        let (first_byte, byte) = (
+            exprs.bytes_of(before[access.contiguous], access.ty),
+            exprs.with_int(Op::Add, cursor.byte, bytes.start),
+        );
+        for (first, own) in [(before[access.strided()], line), (first_byte, byte)] {
+            if exprs.as_int(first) != Some(0) {
+                let has_begun = exprs.binary(Op::Le, first, own);
+                has_line = exprs.binary(Op::And, has_line, has_begun);
+            }
+        }
         let limit = exprs.bytes_of(inside[access.contiguous], access.ty);
         let (room, none) = (exprs.binary(Op::Sub, limit, cursor.byte), exprs.int(0));
-        let (room, needed) = (exprs.select(has_line, room, none), exprs.int(bytes as i32));
+        let (room, needed) = (exprs.select(has_line, room, none), exprs.int(bytes.end as i32));
         exprs.binary(Op::Le, needed, room)
     }
 

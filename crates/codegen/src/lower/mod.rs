@@ -107,30 +107,18 @@ impl<'p> Lowering<'p> {
             prepared_sums: None,
             lds_was_used: false,
         };
-        lowering.describe_launch()?;
+        lowering.describe_launch();
         lowering.region(0, &[], None)?;
         Ok(lowering.code.ctx)
     }
 
-    fn describe_launch(&mut self) -> Result<()> {
+    fn describe_launch(&mut self) {
         let graph = self.plan.graph;
-        let at_launch = |expr| {
-            let too_long = || {
-                Error::unsupported(
-                    "a grid size, scratch size or assertion is too long an expression",
-                )
-            };
-            graph.exprs.at_launch(expr, &graph.parameters).ok_or_else(too_long)
-        };
-        let rule = self.code.ctx.launch_mut();
-        let [x, y, z] = graph.grid.map(at_launch);
-        rule.grid = [x?, y?, z?];
-        for (condition, message) in &graph.preconditions {
-            rule.require(at_launch(*condition)?, message);
-        }
+        *self.code.ctx.launch_mut() = graph.launch_rule();
         for (index, &(policy, bytes)) in graph.scratch.iter().enumerate() {
             let ctx = &mut self.code.ctx;
-            let offset = ctx.allocate_scratch(policy, at_launch(bytes)?);
+            let bytes = graph.exprs.at_launch(bytes, &graph.parameters);
+            let offset = ctx.allocate_scratch(policy, bytes.expect("the builder has checked it"));
             let offset = (offset != LaunchExpr::default())
                 .then(|| ctx.derived_argument(&format!("_scratch{index}"), ArgType::I64, offset));
             let (base, facts) =
@@ -142,7 +130,6 @@ impl<'p> Lowering<'p> {
             }
             self.scratch.push(address);
         }
-        Ok(())
     }
 
     /// Emits a region. Its yield fills `homes`, and its products drive `pipeline`.
@@ -154,8 +141,11 @@ impl<'p> Lowering<'p> {
     ) -> Result<()> {
         let (plan, outer_operands) = (self.plan, self.operands.len());
         for (index, node) in plan.uses.region(region) {
+            if plan.fences.precedes(index) {
+                self.code.ctx.fence_workgroup();
+            }
             match node {
-                Node::Load { result, .. } if plan.is_staged(*result) || self.is_fused(*result) => {}
+                Node::Load { result, .. } if plan.is_staged(*result) || plan.is_fused(*result) => {}
                 Node::Load { access, result, .. } => self.load(access, *result),
                 Node::Store { access, value } => self.store(index, access, *value)?,
                 Node::Multiply { accumulator, result, .. } => {
@@ -176,7 +166,7 @@ impl<'p> Lowering<'p> {
                 Node::Yield(values) => self.carry(values, homes)?,
                 Node::Release => self.release(),
                 Node::Acquire => self.code.ctx.acquire(),
-                Node::AtomicAdd { address, amount, result } => {
+                Node::AtomicAdd { address, amount, result, .. } => {
                     self.atomic_add(*address, *amount, *result)?
                 }
                 Node::Assert { condition, message } => self.assert(*condition, message),

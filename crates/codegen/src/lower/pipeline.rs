@@ -41,8 +41,12 @@ impl<'p> Lowering<'p> {
         body: &Body,
     ) -> Result<(Vec<Rc<Tile>>, ExprId)> {
         self.bind_scalar(index, start);
-        let trips = self.code.exprs.binary(Op::Sub, end, start);
-        let (mut trips, mut is_possible) = (trips, self.code.exprs.boolean(true));
+        let mut trips = self.code.exprs.binary(Op::Sub, end, start);
+        // Between bounds of opposite signs, the difference may wrap.
+        let is_natural = [start, end].iter().all(|&bound| self.code.exprs.facts(bound).min >= 0);
+        let exprs = &mut self.code.exprs;
+        let mut is_possible =
+            if is_natural { exprs.boolean(true) } else { exprs.binary(Op::Lt, start, end) };
         let mut windows = Vec::new();
         for stream in &pipeline.streams {
             let (window, spill, count, allowed) = self.unguarded(stream);

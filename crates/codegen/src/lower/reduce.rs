@@ -94,6 +94,8 @@ impl Lowering<'_> {
 fn neutral(exprs: &mut Arena, reduction: Reduction, ty: Type) -> ExprId {
     match reduction {
         Reduction::Sum => exprs.zero(ty),
+        Reduction::Maximum => exprs.float(ty, f64::NEG_INFINITY),
+        Reduction::Minimum => exprs.float(ty, f64::INFINITY),
         _ if ty.is_float() => exprs.float(ty, f64::NAN),
         Reduction::Max => exprs.int(i32::MIN),
         Reduction::Min => exprs.int(i32::MAX),

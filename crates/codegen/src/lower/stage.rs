@@ -1,6 +1,6 @@
 //! Copies any tile of a product's operand to LDS, with zeros beyond the tensor.
 //!
-//! Whole vectors go first. Where the tensor's edge cuts a vector of each line, a second pass fetches
+//! Whole vectors go first. Where an edge of the tensor cuts a vector of each line, a second pass fetches
 //! those element by element.
 
 use std::rc::Rc;
@@ -46,6 +46,16 @@ impl Buffers {
     pub(super) fn reads_of(&self, id: FactorId) -> &Addresses {
         &self.reads.iter().find(|(reader, _)| *reader == id).expect("a staged factor has reads").1
     }
+}
+
+/// An edge of a tensor that may fall within the vectors of a staged tile.
+struct Cut<'p> {
+    staging: &'p Staging,
+    window: Window,
+    block: LdsAllocation,
+    /// How many elements along the tile's lines it is.
+    edge: ExprId,
+    is_cut: ExprId,
 }
 
 pub(super) fn dword() -> Facts {
@@ -117,7 +127,7 @@ impl Lowering<'_> {
         self.claim_buffers(&values, 1)?;
         let (always, mut any_ragged) =
             (self.code.exprs.boolean(true), self.code.exprs.boolean(false));
-        let mut ragged = Vec::new();
+        let mut cuts = Vec::new();
         for (value, (staging, window, layout, packed)) in values.iter().zip(&loaded) {
             let buffers = self.staged[value].clone();
             for run in 0..layout.len() / staging.writes.run {
@@ -130,18 +140,17 @@ impl Lowering<'_> {
                     always,
                 );
             }
-            let is_ragged = self.is_ragged(*window, staging.spread.vector);
-            any_ragged = self.code.exprs.binary(Op::Or, any_ragged, is_ragged);
-            ragged.push(is_ragged);
+            for edges in [window.before, window.inside] {
+                let edge = edges[window.access.contiguous];
+                let is_cut = self.cuts_vector(edge, staging.spread.vector);
+                any_ragged = self.code.exprs.binary(Op::Or, any_ragged, is_cut);
+                cuts.push(Cut { staging, window: *window, block: buffers.block, edge, is_cut });
+            }
         }
         self.only_if("whole_vectors", any_ragged, |this| {
             this.synchronise(&values);
-            values.iter().zip(&loaded).zip(ragged).try_for_each(
-                |((value, (staging, window, ..)), is_ragged)| {
-                    let block = this.staged[value].block;
-                    this.only_if("patched", is_ragged, |this| this.patch(staging, *window, block))
-                },
-            )
+            cuts.iter()
+                .try_for_each(|cut| this.only_if("patched", cut.is_cut, |this| this.patch(cut)))
         })?;
         self.synchronise(&values);
         Ok(())
@@ -178,7 +187,7 @@ impl Lowering<'_> {
     }
 
     /// Rewrites the vector of each line that the tensor's edge cuts, with a thread for each line.
-    fn patch(&mut self, staging: &Staging, window: Window, block: LdsAllocation) -> Result<()> {
+    fn patch(&mut self, &Cut { staging, window, block, edge, .. }: &Cut<'_>) -> Result<()> {
         let (access, image, vector) = (window.access, &staging.image, staging.spread.vector);
         let (along, across, whole) =
             (access.contiguous, access.strided(), whole_byte_elements(access.ty));
@@ -204,7 +213,7 @@ impl Lowering<'_> {
         self.code.ctx.comment("Fetch the vectors that the edge cuts, element by element.");
         let mut cursor = self.cursor(window, &copy);
         let exprs = &mut self.code.exprs;
-        let cut = exprs.with_int(Op::And, window.inside[along], -i64::from(vector));
+        let cut = exprs.with_int(Op::And, edge, -i64::from(vector));
         cursor.byte = exprs.bytes_of(cut, access.ty);
         let (piece, mut packed) = (if whole > 1 { 1 } else { image.bits / 8 }, Packed::default());
         let shift =

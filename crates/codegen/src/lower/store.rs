@@ -50,23 +50,6 @@ struct Fetch {
 }
 
 impl Lowering<'_> {
-    /// Whether `value` is a load that its one reader, a store or yield, does as it goes.
-    pub(super) fn is_fused(&self, value: ValueId) -> bool {
-        let (graph, uses) = (self.plan.graph, &self.plan.uses);
-        let (info, mut users) = (graph.value(value), uses.users(value));
-        let (Node::Load { .. }, Some(user), None) =
-            (&graph.nodes[info.node], users.next(), users.next())
-        else {
-            return false;
-        };
-        let reads = |term: &Term| graph.exprs.values(term.expr).any(|read| read == value);
-        matches!(graph.nodes[user], Node::Store { .. } | Node::Yield(_))
-            && info.shape != [1, 1]
-            && graph.nodes[user].terms().iter().any(|term| term.shape == info.shape && reads(term))
-            && uses.mentions(user, value) == 1
-            && uses.can_defer(info.node, user)
-    }
-
     pub(super) fn store(&mut self, node: NodeIndex, access: &Access, term: Term) -> Result<()> {
         let layout = self.plan.layouts.of_operand(node).along(access.contiguous);
         let access = self.resolve(access);
@@ -152,7 +135,7 @@ impl Lowering<'_> {
         let mut windows = Vec::new();
         for value in graph.exprs.values(term.expr) {
             if let (true, Node::Load { access, .. }) =
-                (self.is_fused(value), &graph.nodes[graph.value(value).node])
+                (self.plan.is_fused(value), &graph.nodes[graph.value(value).node])
             {
                 let access = self.resolve(access);
                 windows.push((value, self.window(access)));

@@ -12,7 +12,7 @@ impl Lowering<'_> {
     /// Each wave publishes its own stores, and none goes on until all have.
     pub(super) fn release(&mut self) {
         self.code.ctx.release();
-        self.code.ctx.barrier(&[]);
+        self.code.ctx.meet_workgroup();
     }
 
     /// The first thread adds, and tells the others through LDS what it found.

@@ -71,7 +71,7 @@ impl Lowering<'_> {
         varying.retain(|&id| !self.code.exprs.facts(id).is_uniform());
         let mut tiles = Vec::new();
         for value in self.code.exprs.values(root).collect::<Vec<_>>() {
-            if !self.is_fused(value) {
+            if !self.plan.is_fused(value) {
                 let wanted = layout.narrowed(term.shape, self.plan.graph.value(value).shape);
                 tiles.push((value, self.laid_out(self.tile(value), &wanted)?));
             }

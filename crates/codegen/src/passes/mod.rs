@@ -6,8 +6,10 @@
 //! | [`products`] | Each product's instruction, wave grid and operand layouts |
 //! | [`staging`], [`streams`] | Which loads go through LDS, by which route, and in how many buffers |
 //! | [`layouts`] | The layout of every other tile |
+//! | [`fences`] | Where the waves must meet to keep their accesses in program order |
 //! | [`timetable`] | When a pipelined loop fetches, writes, reads and waits |
 
+mod fences;
 mod layouts;
 mod order;
 mod print;
@@ -17,6 +19,7 @@ mod streams;
 mod timetable;
 mod uses;
 
+use fences::Fences;
 use gpu_arch::{Processor, RegisterFile, Target};
 use indexmap::IndexMap;
 use layouts::Layouts;
@@ -61,6 +64,7 @@ pub struct Plan<'g> {
     pub(crate) stagings: IndexMap<ValueId, Staging>,
     pub(crate) pipelines: IndexMap<NodeIndex, Pipeline>,
     pub(crate) layouts: Layouts,
+    pub(crate) fences: Fences,
     pub(crate) accumulator_file: RegisterFile,
 }
 
@@ -88,11 +92,13 @@ impl<'g> Plan<'g> {
             stagings: IndexMap::new(),
             pipelines: IndexMap::new(),
             layouts: Layouts::default(),
+            fences: Fences::default(),
             accumulator_file: RegisterFile::Vector,
         };
         plan.plan_products()?;
         (0..graph.regions.len()).try_for_each(|region| plan.stage_region(region))?;
         plan.layouts = layouts::assign(&plan);
+        plan.fences = plan.place_fences();
         plan.share_registers()?;
         Ok(plan)
     }

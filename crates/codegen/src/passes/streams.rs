@@ -52,8 +52,8 @@ impl Plan<'_> {
         });
         let loads: Vec<_> = loads.collect();
         let staged = loads.iter().filter(|(value, _)| self.readers(*value).is_some());
-        let streams = self.pipelined_loop(region).and_then(|(node, index)| {
-            let streams = staged.map(|&(value, access)| self.stream(value, access, index, region));
+        let streams = self.pipelined_loop(region).and_then(|node| {
+            let streams = staged.map(|&(value, access)| self.stream(value, access, node, region));
             Some((node, streams.collect::<Option<Vec<_>>>().filter(|streams| !streams.is_empty())?))
         });
 
@@ -148,28 +148,28 @@ impl Plan<'_> {
         (wanted / least).max(1) * least
     }
 
-    /// The loop whose body is `region`, and its index, unless fetching ahead could pass a fence.
-    fn pipelined_loop(&self, region: usize) -> Option<(NodeIndex, ValueId)> {
+    /// The loop whose body is `region`, unless fetching ahead could pass a fence.
+    fn pipelined_loop(&self, region: usize) -> Option<NodeIndex> {
         let (node, _) = self.graph.regions[region].parent?;
-        let is_fence = |node: &Node| matches!(node, Node::Release | Node::Acquire);
-        match self.graph.nodes[node] {
-            Node::Loop { index, pipelined: true, .. }
-                if !self.uses.within(region).any(is_fence) =>
-            {
-                Some((node, index))
-            }
-            _ => None,
-        }
+        let is_fence = |(_, node)| matches!(node, &Node::Release | &Node::Acquire);
+        let is_wanted = matches!(self.graph.nodes[node], Node::Loop { pipelined: true, .. });
+        (is_wanted && !self.uses.within(region).any(is_fence)).then_some(node)
     }
 
+    /// The load `value` as a stream of the loop `owner`, whose body is `region`.
     fn stream(
         &self,
         value: ValueId,
         access: &Access,
-        index: ValueId,
+        owner: NodeIndex,
         region: usize,
     ) -> Option<Stream> {
-        let slope = |expr| self.slope(expr, index, region);
+        let writes_it =
+            |(_, node): (_, &Node)| !node.is_pure() && node.buffer() == Some(access.buffer);
+        if self.uses.within(region).any(writes_it) {
+            return None;
+        }
+        let slope = |expr| self.slope(expr, owner);
         let fixed = [access.address, access.stride, access.extent[0], access.extent[1]];
         if fixed.into_iter().any(|expr| slope(expr) != Some(0)) {
             return None;
@@ -181,8 +181,11 @@ impl Plan<'_> {
         }
     }
 
-    /// How much `root` grows with each step of `index`, if it reads nothing else from `region`.
-    fn slope(&self, root: ExprId, index: ValueId, region: usize) -> Option<i64> {
+    /// How much `root` grows with each iteration of the loop `owner`, if it reads nothing from the
+    /// body but the index.
+    pub(super) fn slope(&self, root: ExprId, owner: NodeIndex) -> Option<i64> {
+        let Node::Loop { index, ref body, .. } = self.graph.nodes[owner] else { return None };
+        let is_inside = |value| self.uses.is_within(self.graph.value(value).region, body.region);
         let exprs = &self.graph.exprs;
         let cone = exprs.cone(root);
         let mut slopes: Vec<i64> = Vec::new();
@@ -190,7 +193,7 @@ impl Plan<'_> {
             let of = |operand| slopes[cone.partition_point(|&known| known < operand)];
             slopes.push(match exprs.get(id) {
                 Expr::Value(value) if value == index => 1,
-                Expr::Value(value) if self.graph.value(value).region == region => return None,
+                Expr::Value(value) if is_inside(value) => return None,
                 Expr::Apply(Op::Add, [a, b, _]) => of(a).checked_add(of(b))?,
                 Expr::Apply(Op::Sub, [a, b, _]) => of(a).checked_sub(of(b))?,
                 Expr::Apply(Op::Mul, [a, b, _]) if of(a) != 0 => {

@@ -104,9 +104,24 @@ impl<'g> Uses<'g> {
     }
 
     /// The live nodes in `region` and in the regions within it.
-    pub(crate) fn within(&self, region: usize) -> impl Iterator<Item = &'g Node> {
-        let inside =
-            self.nodes().filter(move |&(node, _)| self.is_within(self.region_of(node), region));
-        inside.map(|(_, node)| node)
+    pub(crate) fn within(&self, region: usize) -> impl Iterator<Item = (NodeIndex, &'g Node)> {
+        self.nodes().filter(move |&(node, _)| self.is_within(self.region_of(node), region))
+    }
+
+    /// The store or yield that could do the load `value` as it goes, being its only reader.
+    pub(crate) fn fusing_reader(&self, value: ValueId) -> Option<NodeIndex> {
+        let (graph, info, mut users) = (self.graph, self.graph.value(value), self.users(value));
+        let (Node::Load { .. }, Some(user), None) =
+            (&graph.nodes[info.node], users.next(), users.next())
+        else {
+            return None;
+        };
+        let reads = |term: &Term| graph.exprs.values(term.expr).any(|read| read == value);
+        let can_fuse = matches!(graph.nodes[user], Node::Store { .. } | Node::Yield(_))
+            && info.shape != [1, 1]
+            && graph.nodes[user].terms().iter().any(|term| term.shape == info.shape && reads(term))
+            && self.mentions(user, value) == 1
+            && self.can_defer(info.node, user);
+        can_fuse.then_some(user)
     }
 }

@@ -96,6 +96,8 @@ struct State<'a> {
     now: u32,
     /// From the end of the last matrix instruction's issue until the next one can go.
     shadow: Range<u32>,
+    /// The observers see code that keeps its order too.
+    is_replay: bool,
 }
 
 impl<'a> Engine<'a> {
@@ -128,6 +130,7 @@ impl<'a> Engine<'a> {
                 oldest: 0,
                 now: 0,
                 shadow: 0..0,
+                is_replay: false,
             },
             policy: Policy::new(scheduler, options.seed),
             ready: Ready::new(count),
@@ -138,8 +141,27 @@ impl<'a> Engine<'a> {
         })
     }
 
-    /// Completes every instruction where it lies, and returns the order to put them in.
-    pub(super) fn run(mut self) -> Result<Vec<NodeId>, Stuck> {
+    /// Completes every instruction where it lies. Returns the order to put them in, as far as it
+    /// got, and whether that is all of them.
+    pub(super) fn run(mut self) -> (Vec<NodeId>, Result<(), Stuck>) {
+        let outcome = self.schedule();
+        (self.order, outcome)
+    }
+
+    /// Shows the observers every instruction of an `order` that [`Self::run`] gave.
+    pub(super) fn replay(mut self, order: &[NodeId]) {
+        self.state.is_replay = true;
+        let nodes = &self.state.plan.source.nodes;
+        for &id in order.iter().filter(|&&id| nodes[id as usize].kind != Kind::Comment) {
+            self.state.find_oldest(nodes.len() as NodeId);
+            self.state.fresh = 0;
+            let Ok(index) = self.take_registers(id) else { return };
+            self.state.observe(id, index);
+            self.retire(id);
+        }
+    }
+
+    fn schedule(&mut self) -> Result<(), Stuck> {
         let source = self.state.plan.source;
         for region in &source.regions {
             let nodes = &source.nodes[region.start as usize..region.end as usize];
@@ -166,7 +188,7 @@ impl<'a> Engine<'a> {
                 self.commit(node)?;
             }
         }
-        Ok(self.order)
+        Ok(())
     }
 
     fn make_ready(&mut self, id: NodeId) {
@@ -315,7 +337,7 @@ impl State<'_> {
                 overwrite(instruction, position.into(), Named::Register(placed));
             }
         }
-        if self.plan.source.nodes[id as usize].kept {
+        if self.plan.source.nodes[id as usize].kept && !self.is_replay {
             SupportedInstructionObserver::new(self.processor).peek(instruction, status);
         } else if !status.is_out_of_registers() {
             self.observers.peek_placed(instruction, decoded, status);

@@ -107,9 +107,13 @@ pub(crate) fn run(
 ) -> Result<[u32; 3]> {
     let mut source = Source::new(program, values, job.entry_length)?;
     let by_cost = matches!(job.options.scheduler, Scheduler::Priority | Scheduler::Cooperative);
-    if !by_cost || !job.observers.is_empty() || diagnostics.is_some() || job.options.keep_statuses {
+    if !by_cost || !job.observers.is_empty() {
         source.nodes.iter_mut().for_each(|node| node.kept = false);
     }
+    // The observers do not see code that keeps its order, and showing it to them would change
+    // what they say of the rest. So whoever wants to look gets a replay of the finished schedule.
+    let is_watched = diagnostics.is_some() || job.options.keep_statuses;
+    let replays = is_watched && source.nodes.iter().any(|node| node.kept);
     let lifetimes = Lifetimes::new(program, &source, values)?;
     let budget = Budget::new(job, program.target, lifetimes.peaks());
     if diagnostics.is_none() {
@@ -127,14 +131,25 @@ pub(crate) fn run(
         let mut observers = Observers::new(program.target, &options);
         job.observers.iter().for_each(|make| observers.add(make()));
         let plan = engine::Plan { job, source: &source, dag: &dag, lifetimes: &lifetimes, values };
-        let outcome = Engine::new(plan, &budget, scheduler, &mut observers, program)?.run();
+        let (order, outcome) =
+            Engine::new(plan, &budget, scheduler, &mut observers, program)?.run();
+        if replays {
+            observers = Observers::new(program.target, &options);
+            let mut copy = program.clone();
+            Engine::new(plan, &budget, scheduler, &mut observers, &mut copy)?.replay(&order);
+            for (instruction, seen) in program.instructions.iter_mut().zip(&copy.instructions) {
+                if let Some(status) = seen.peeked_status() {
+                    instruction.set_peeked_status(status.clone());
+                }
+            }
+        }
         if let Some(diagnostics) = diagnostics.as_deref_mut() {
             let labels = &program.labels;
             diagnostics.listing = observers.listing().map(|l| l.text(labels)).unwrap_or_default();
             diagnostics.liveness = observers.liveness().map(|l| l.grid(labels)).unwrap_or_default();
         }
         match outcome {
-            Ok(order) => {
+            Ok(()) => {
                 permute(&mut program.instructions, order);
                 return Ok(placement::used(observers.registers()));
             }

@@ -4,7 +4,7 @@ use gpu_arch::DataType::{self, *};
 use isa::VirtualRegister;
 
 use super::Selector;
-use crate::expr::{Expr, ExprId, MachineOp, Op, Type, Variance};
+use crate::expr::{Expr, ExprId, MachineOp, Op, Type};
 
 const SIGN: i32 = i32::MIN;
 
@@ -20,6 +20,11 @@ impl Selector {
         let (is_pair, is_scalar) = (ty.bits() == 64, self.is_scalar(id));
         Some(match op {
             Op::Div => self.quotient(a, b),
+            Op::Exp => self.exponential(a),
+            Op::RoundToOdd => self.rounded_to_odd(a),
+            Op::Minimum | Op::Maximum if self.extremum_instruction(op, ty).is_none() => {
+                self.compared_extremum(op, a, b)
+            }
             Op::Machine(MachineOp::Field(0)) if from.bits() <= 32 => a,
             Op::Machine(MachineOp::Field(offset)) if from.bits() <= 32 => {
                 self.shifted_down(a, offset.into())
@@ -197,7 +202,7 @@ impl Selector {
         let divisor = self.exprs.with_int(Op::Max, divisor, 1);
         let sign = self.exprs.with_int(Op::Shr, dividend, 31);
         let natural = self.exprs.binary(Op::Xor, dividend, sign);
-        let quotient = if self.exprs.facts(divisor).variance <= Variance::Launch {
+        let quotient = if self.exprs.is_known_at_launch(divisor) {
             let [multiplier, shift] = [MachineOp::DivisionMultiplier, MachineOp::DivisionShift]
                 .map(|op| self.exprs.unary(Op::Machine(op), divisor));
             let doubled = self.exprs.with_int(Op::Mul, natural, 2);

@@ -3,7 +3,7 @@
 use isa::{ArgType, VirtualRegister};
 
 use super::Selector;
-use crate::expr::{Expr, ExprId, MachineOp, Op, Type, Variance, derived_name, wrapped_to_i32};
+use crate::expr::{Expr, ExprId, MachineOp, Op, Overflow, Type, Variance, derived_name};
 
 /// The host computes an expression of at least this many operations.
 const LAUNCH_THRESHOLD: u16 = 3;
@@ -37,18 +37,13 @@ impl Selector {
             return None;
         }
         let earlier = position.unwrap_or(self.derived.len());
-        let value = self.exprs.at_launch_after(id, &self.parameters, &self.derived[..earlier])?;
+        let known = &self.derived[..earlier];
+        let value = self.exprs.at_launch_after(id, &self.parameters, known, Overflow::Wraps)?;
         self.derived.extend(position.is_none().then_some(id));
-        let (ty, value) = match (self.exprs.ty(id), self.exprs.get(id)) {
-            (Type::I64, _) => (ArgType::I64, value),
-            (_, Expr::Apply(Op::Machine(MachineOp::DivisionMultiplier), _)) => {
-                (ArgType::U32, value)
-            }
-            // A value that overflows may be one that the kernel does not use at this size.
-            (_, Expr::Apply(Op::Add | Op::Sub | Op::Mul | Op::Shl, _)) => {
-                (ArgType::I32, wrapped_to_i32(value))
-            }
-            _ => (ArgType::I32, value),
+        let ty = match (self.exprs.ty(id), self.exprs.get(id)) {
+            (Type::I64, _) => ArgType::I64,
+            (_, Expr::Apply(Op::Machine(MachineOp::DivisionMultiplier), _)) => ArgType::U32,
+            _ => ArgType::I32,
         };
         Some(self.ctx.derived_argument(&derived_name(earlier), ty, value))
     }

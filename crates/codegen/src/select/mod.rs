@@ -3,6 +3,7 @@
 
 mod convert;
 mod derived;
+mod functions;
 mod known;
 mod paired;
 mod scalar;
@@ -58,7 +59,6 @@ impl Selector {
     pub(crate) fn new(mut ctx: Context, exprs: &Arena, parameters: Vec<Parameter>) -> Self {
         let mut exprs = exprs.with_room(EXPRESSION_ROOM);
         ctx.reserve(INSTRUCTION_ROOM);
-        ctx.launch_mut().parameters.clone_from(&parameters);
         let has_packed_f32 = ctx.processor().opcode("v_pk_fma_f32").is_some();
         let threads = i64::from(ctx.waves() * ctx.wave_size());
         let thread = exprs

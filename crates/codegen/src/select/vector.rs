@@ -146,6 +146,11 @@ impl Selector {
                     None => self.emit_commutative(sized(single, double), dst, a, b),
                 }
             }
+            Op::Minimum | Op::Maximum => match self.extremum_instruction(op, self.exprs.ty(a)) {
+                Some((mnemonic, sources)) => self.emit(mnemonic, dst, &[a, b, b][..sources]),
+                None => self.cannot(&format!("{op:?} on floats")),
+            },
+            Op::Machine(MachineOp::Ldexp) => self.emit("v_ldexp_f32", dst, &[a, b]),
             Op::Exp2 => self.emit("v_exp_f32", dst, &[a]),
             Op::Log2 => self.emit("v_log_f32", dst, &[a]),
             Op::Rcp => self.emit("v_rcp_f32", dst, &[a]),

@@ -58,9 +58,9 @@ fn reductions_and_coordinates_follow_their_axis() {
         y.store((0, 0), x.sum_along(Axis::Rows) * 10 + k.indices(Axis::Columns, 3));
         y.store((0, 3), x.max_along(Axis::Columns).transpose());
         y.store((0, 5), (x - 8).min_along(Axis::Rows) / 2);
-        y.store((0, -1), x);
+        y.store((0, -3), x);
     });
-    assert_eq!(values(&graph, counting("x", 6), 8), [50.0, 71.0, 92.0, 3.0, 6.0, -4.0, -3.0, -3.0]);
+    assert_eq!(values(&graph, counting("x", 6), 8), [50.0, 71.0, 92.0, 3.0, 6.0, -3.0, -3.0, -2.0]);
 }
 
 #[test]

@@ -222,8 +222,17 @@ impl LaunchRule {
             bound.0.push((name, value));
             Ok(())
         });
+        // A condition on a pointer that need not be there yet cannot be judged.
+        let is_awaited = |name: &str| {
+            bound.get(name) == Some(0)
+                && self
+                    .parameters
+                    .iter()
+                    .any(|parameter| parameter.name == name && optional(parameter))
+        };
         for Precondition { condition, message } in &self.preconditions {
-            match bound.evaluate(condition) {
+            match condition.evaluate(&|name| bound.get(name).filter(|_| !is_awaited(name))) {
+                Err(LaunchError::Missing(name)) if is_awaited(&name) => {}
                 Ok(0) => return Err(LaunchError::Precondition(message.clone())),
                 Err(error) if derivation.is_ok() => return Err(error),
                 _ => {}

@@ -10,7 +10,7 @@ mod workgroup;
 
 pub use arguments::{Arguments, Buffer};
 use gpu_arch::{Processor, Target};
-use isa::{ArgType, ArgValue, ArgValues, LaunchError, LaunchRule, Parameter, ScratchPolicy};
+use isa::{ArgType, ArgValue, ArgValues, LaunchError, Parameter, ScratchPolicy};
 use memory::Memory;
 pub use number::Number;
 use workgroup::Machine;
@@ -90,7 +90,7 @@ impl Graph {
         for (index, buffer) in buffers.iter().enumerate() {
             values.set(&buffer.name, ArgValue::Pointer(Memory::address(index) as u64));
         }
-        let (given, grid) = (buffers.len(), self.checked_grid(&values)?);
+        let (given, grid) = (buffers.len(), self.launch_rule().grid_size(&values)?);
         let parameters = bind(&self.parameters, &values)?;
         let mut machine = Machine::new(self, processor, parameters, Memory { buffers });
         for (&(policy, bytes), &ty) in self.scratch.iter().zip(&self.scratch_types) {
@@ -107,20 +107,6 @@ impl Graph {
             }
         }
         Ok(Interpretation { buffers })
-    }
-
-    /// The grid, unless a launch would refuse `values`.
-    fn checked_grid(&self, values: &ArgValues) -> Result<[u32; 3], LaunchError> {
-        let at_launch = |expr| {
-            self.exprs.at_launch(expr, &self.parameters).expect("the builder has checked it")
-        };
-        let mut rule = LaunchRule::default();
-        rule.parameters.clone_from(&self.parameters);
-        rule.grid = self.grid.map(at_launch);
-        for (condition, message) in &self.preconditions {
-            rule.require(at_launch(*condition), message);
-        }
-        rule.grid_size(values)
     }
 }
 

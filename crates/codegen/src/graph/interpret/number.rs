@@ -153,6 +153,14 @@ pub(super) fn apply(op: Op, ty: Type, [a, b, c]: [Number; 3], processor: Process
         (Op::Fma, ..) => on_corners(product(a, b, single), c, |a, b| [round(a + b, single)]),
         (Op::Min, ..) => on_corners(a, b, |a, b| [a.min(b)]),
         (Op::Max, ..) => on_corners(a, b, |a, b| [a.max(b)]),
+        (Op::Minimum, ..) => on_corners(a, b, |a, b| [if a < b || a.is_nan() { a } else { b }]),
+        (Op::Maximum, ..) => on_corners(a, b, |a, b| [if a > b || a.is_nan() { a } else { b }]),
+        (Op::RoundToOdd, ..) => a.map(round_to_odd),
+        (Op::Exp, ..) => a.widen(|x| {
+            let near = round(x, true).exp() as f32;
+            let (below, above) = (near.next_down().next_down().max(0.0), near.next_up().next_up());
+            if near.is_nan() { [near; 3] } else { [near, below, above] }.map(f64::from)
+        }),
         (Op::Neg, ..) => a.map(|x| -x),
         (Op::Abs, ..) if a.holds_zero() => a.widen(|x| [x.abs(), 0.0]),
         (Op::Abs, ..) => a.map(f64::abs),
@@ -202,6 +210,12 @@ pub(super) fn wrapped(value: impl Into<i128>, ty: Type) -> Number {
 
 pub(super) fn round(value: f64, single: bool) -> f64 {
     if single { f64::from(value as f32) } else { value }
+}
+
+fn round_to_odd(value: f64) -> f64 {
+    let (bits, last_kept) = (value.to_bits(), 1 << 29);
+    let lost = bits % last_kept;
+    f64::from_bits((bits - lost) | if lost == 0 { 0 } else { last_kept })
 }
 
 /// A function that is monotonic in each operand, with one or more possible results.

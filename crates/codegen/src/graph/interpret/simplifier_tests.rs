@@ -5,7 +5,7 @@ use gpu_arch::{DataType, Processor};
 
 use super::{Machine, Memory, Number, number};
 use crate::{
-    expr::{ExprId, Op, Type},
+    expr::{ExprId, Op, Overflow, Type},
     graph::{Builder, Graph},
 };
 
@@ -56,7 +56,7 @@ impl Pool {
         }
     }
 
-    /// Adds an operation, unless it overflows, which is unspecified.
+    /// Adds an operation, unless it gives a float so large that it may be rounded.
     fn grow(&mut self) {
         use Op::*;
         const INTEGER: &[Op] = &[Add, Add, Sub, Mul, Div, Min, Max, And, Or, Xor, Shl, Shr];
@@ -77,9 +77,7 @@ impl Pool {
         let operands = [first, from, from].map(|ty| self.pick(ty));
         let values = operands.map(|operand| operand.1);
         let value = number::apply(op, ty, values, PROCESSOR);
-        let unwrapped = if ty == Type::I32 && op != Convert { Type::I64 } else { ty };
-        let wide = number::apply(op, unwrapped, values, PROCESSOR);
-        if wide == value && value.value().abs() < 1e6 {
+        if ty == Type::I32 || value.value().abs() < 1e6 {
             let operands = operands.map(|operand| operand.0);
             self.entries.push((self.graph.exprs.apply(op, ty, &operands[..op.arity()]), value));
         }
@@ -108,7 +106,9 @@ fn simplified_expressions_keep_their_values_and_bounds() {
                 (facts.min..=facts.max).contains(&value),
                 "seed {seed}, step {step}: {facts:?}"
             );
-            if let Some(on_host) = graph.exprs.at_launch(expr, &graph.parameters) {
+            let on_host =
+                graph.exprs.at_launch_after(expr, &graph.parameters, &[], Overflow::Wraps);
+            if let Some(on_host) = on_host {
                 assert_eq!(on_host.evaluate(&named), Ok(value.into()), "seed {seed}, step {step}");
             }
         }

@@ -39,15 +39,15 @@ struct Window {
 }
 
 impl Window {
-    fn is_outside(&self, position: [u32; 2], axis: usize) -> bool {
-        self.origin[axis] < 0 || self.origin[axis] + i64::from(position[axis]) >= self.extent[axis]
+    fn is_past_end(&self, position: [u32; 2], axis: usize) -> bool {
+        self.origin[axis] + i64::from(position[axis]) >= self.extent[axis]
     }
 
     /// How far an element of the tile is from the tensor's first, unless it is outside.
     fn offset(&self, position: [u32; 2]) -> Option<i64> {
         let along = |axis| {
             let coordinate = self.origin[axis] + i64::from(position[axis]);
-            (!self.is_outside(position, axis)).then(|| coordinate * self.strides[axis])
+            (0..self.extent[axis]).contains(&coordinate).then(|| coordinate * self.strides[axis])
         };
         Some(along(0)? + along(1)?)
     }
@@ -160,7 +160,7 @@ impl<'g> Machine<'g> {
                 let taken = self.integer(condition, "a branch")?;
                 return self.run_body(body, taken as u64, None);
             }
-            Node::AtomicAdd { address, amount, result } => {
+            Node::AtomicAdd { address, amount, result, .. } => {
                 let (address, amount) =
                     (self.integer(address, "an address")?, self.scalar(amount)?);
                 let element = self.memory.load(address, 0)?;
@@ -220,7 +220,7 @@ impl<'g> Machine<'g> {
         let element = |position| match window.offset(position) {
             Some(offset) => self.memory.load(window.address, offset),
             None if (0..2)
-                .any(|axis| access.unpadded[axis] && window.is_outside(position, axis)) =>
+                .any(|axis| access.unpadded[axis] && window.is_past_end(position, axis)) =>
             {
                 Ok(Number::Undetermined)
             }

@@ -1,0 +1,73 @@
+//! The cache controls and waits that make up a memory fence, from LLVM's memory model.
+
+use crate::{Modifier, Processor};
+
+/// An instruction that writes a cache back or invalidates it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CacheControl {
+    /// The mnemonic, as LLVM prints it.
+    pub mnemonic: &'static str,
+    /// The modifier that says which caches it reaches, and that modifier's value.
+    pub scope: Option<(Modifier, i32)>,
+}
+
+/// What a fence needs besides waiting for the wave's own accesses.
+#[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fences {
+    /// Publishes the wave's stores to the whole device.
+    pub write_back: Option<CacheControl>,
+    /// Lets later loads see what other workgroups have published.
+    pub invalidate: CacheControl,
+    /// Lets later loads see the stores of the workgroup's other waves, if those have another cache.
+    pub invalidate_workgroup: Option<CacheControl>,
+    /// Cache controls do not keep their order among accesses. So stores must finish before a
+    /// write-back, and an invalidation must finish before the next load. Source: llvm-project 175865.
+    pub controls_are_unordered: bool,
+}
+
+const fn control(mnemonic: &'static str, scope: Modifier, value: i32) -> CacheControl {
+    CacheControl { mnemonic, scope: Some((scope, value)) }
+}
+
+const SHADER_ENGINE: i32 = 1;
+const DEVICE: i32 = 2;
+
+const GFX908: Fences = Fences {
+    write_back: None,
+    invalidate: CacheControl { mnemonic: "buffer_wbinvl1_vol", scope: None },
+    invalidate_workgroup: None,
+    controls_are_unordered: false,
+};
+
+const GFX942: Fences = Fences {
+    write_back: Some(control("buffer_wbl2", Modifier::Sc1, 1)),
+    invalidate: control("buffer_inv", Modifier::Sc1, 1),
+    ..GFX908
+};
+
+const GFX120X: Fences = Fences {
+    invalidate: control("global_inv", Modifier::Scope, DEVICE),
+    invalidate_workgroup: Some(control("global_inv", Modifier::Scope, SHADER_ENGINE)),
+    ..GFX908
+};
+
+const GFX1250: Fences = Fences {
+    write_back: Some(control("global_wb", Modifier::Scope, DEVICE)),
+    invalidate_workgroup: None,
+    controls_are_unordered: true,
+    ..GFX120X
+};
+
+impl Processor {
+    /// What its memory fences consist of.
+    pub const fn fences(self) -> &'static Fences {
+        match self {
+            Self::Gfx908 | Self::Gfx90a => &GFX908,
+            Self::Gfx942 | Self::Gfx950 => &GFX942,
+            Self::Gfx1200 | Self::Gfx1201 => &GFX120X,
+            Self::Gfx1250 => &GFX1250,
+        }
+    }
+}
