@@ -14,6 +14,7 @@
 //! ```
 
 mod attention;
+mod coverage;
 mod epilogue;
 mod extents;
 mod gemm;

@@ -11,8 +11,21 @@ use gpu_arch::{DataType, Processor};
 
 use crate::{AttentionSpec, Error, spec::LaidOut};
 
+/// The keys in a tile, where the spec leaves that open and registers allow.
+const KEYS: u32 = 64;
+
+/// The base-2 logarithm of the largest weight.
+///
+/// Weights are rounded to the inputs' type. Beside one dominant key, thousands of others can each
+/// be below f16's least normal number, 2⁻¹⁴, and still make up much of the output; some matrix units
+/// read those as zero. So f16 weights use the top of its range, and dividing by their total undoes that.
+fn largest_weight_exponent(data_type: DataType) -> i32 {
+    if data_type == DataType::F16 { 15 } else { 0 }
+}
+
 impl AttentionSpec {
-    pub(crate) fn lay_out(&self) -> Result<LaidOut, Error> {
+    /// The graph, with a tile that is left open halved `halvings` times.
+    pub(crate) fn lay_out(&self, halvings: u32) -> Result<LaidOut, Error> {
         self.validate()?;
         let processor = self.target.processor();
         // A wave takes a query for every two lanes, and on gfx908 all of a SIMD's registers.
@@ -24,7 +37,7 @@ impl AttentionSpec {
         };
         let waves =
             self.waves.unwrap_or(tile.map_or(most_waves, |tile| sharing(tile).unwrap_or(1)));
-        let tile @ [queries, keys] = tile.unwrap_or([waves * per_wave, 64]);
+        let tile @ [queries, keys] = tile.unwrap_or([waves * per_wave, KEYS >> halvings]);
         let kernel = Builder::new(self.name.as_deref().unwrap_or("attention"));
         self.describe(&kernel, tile);
 
@@ -57,7 +70,7 @@ impl AttentionSpec {
         // Under a causal mask the last queries have the most work, so they start first.
         let tiles = seq_q.div_ceil(queries);
         let [workgroup, ..] = kernel.grid(tiles * heads * batch, 1, 1);
-        let (head, first) = (workgroup / tiles, (tiles - 1 - workgroup % tiles) * queries);
+        let (head, first) = (workgroup / tiles, ((tiles - 1 - workgroup % tiles) * queries).max(0));
         let matrix = |pointer: Pointer<'g>, head: Value<'g>, seq: Value<'g>| {
             let start = head.cast(DataType::I64) * seq * head_dim;
             pointer.offset(start).row_major(seq, head_dim, head_dim)
@@ -70,16 +83,21 @@ impl AttentionSpec {
         let q = q.load((first, 0), [queries, head_dim]);
         let q = (q * scale.lt(0).select(-1.0, 1.0)).cast(data_type);
         let factor = (scale.abs() * LOG2_E).max(f32::MIN_POSITIVE);
-        // A tile's weights, the new maxima, and how much the old sums shrink.
+        // A tile's weights, the new maxima, and how much the old sums shrink. A score that is NaN
+        // needs no help from the maximum to reach the output.
         let score = |index: Value<'g>, highest: Value<'g>, visible: Option<Value<'g>>| {
             let mut scores = q.matmul(k.transpose().load((0, index * keys), [head_dim, keys]));
             if let Some(visible) = visible {
                 let seen = kernel.indices(Axis::Columns, keys).lt(visible - index * keys);
                 scores = seen.select(scores, f32::NEG_INFINITY);
             }
-            let next = scores.max_along(Axis::Columns).max(highest);
-            let [weights, decay] = [scores, highest].map(|old| ((old - next) * factor).exp2());
-            [weights, next, decay]
+            let next = scores.fmax_along(Axis::Columns).fmax(highest);
+            let [exponents, decay] = [scores, highest].map(|old| (old - next) * factor);
+            let exponents = match largest_weight_exponent(data_type) {
+                0 => exponents,
+                largest => exponents + largest,
+            };
+            [exponents.exp2(), next, decay.exp2()]
         };
         let accumulate = |index: Value<'g>, [weights, _, decay, total, output]: [Value<'g>; 5]| {
             let total = total * decay + weights.sum_along(Axis::Columns);
@@ -110,7 +128,7 @@ impl AttentionSpec {
         let masked = kernel.range(unmasked, end).unpipelined();
         let [total, output] =
             accumulate(end - 1, masked.fold(state, |index, state| step(index, state, each_row)));
-        // The largest weight is 1, so a smaller total means that the query saw no key.
-        o.store((first, 0), output / total.max(1));
+        // The largest weight is at least 1, so a smaller total means that the query saw no key.
+        o.store((first, 0), output / total.fmax(1));
     }
 }

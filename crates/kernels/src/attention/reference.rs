@@ -109,8 +109,9 @@ fn attend(
     let relative = 2.0 * unit_roundoff(data_type)
         + 2.0 * magnitude * summation_error(DataType::F32, query.len())
         + summation_error(DataType::F32, pairs.len());
+    // The kernel's largest f16 weight is 2¹⁵, and the least that is not flushed 2⁻¹⁴.
     let smallest_normal =
-        if data_type == DataType::F16 { 2f64.powi(-14) } else { f32::MIN_POSITIVE.into() };
+        if data_type == DataType::F16 { 2f64.powi(-29) } else { f32::MIN_POSITIVE.into() };
     let mut output = vec![Expected::new(0.0, 0.0); query.len()];
     for ((_, values), score) in pairs.iter().zip(scores) {
         let weight = (scale * score.0 - highest).exp();

@@ -29,7 +29,19 @@ fn evaluate(term: &Term, arithmetic: DataType, leaf: &dyn Fn(&Leaf) -> Expected)
     let exact = match term {
         Term::Number(number) => Expected::new(*number, 0.0),
         Term::Leaf(name) => leaf(name),
+        Term::Unary(function @ (Unary::Negate | Unary::Abs | Unary::Relu), x) => {
+            unary(*function, operand(x))
+        }
+        // The curves take an f32.
+        Term::Unary(function, x) if arithmetic == DataType::F64 => {
+            unary(*function, rounded(operand(x), DataType::F32))
+        }
         Term::Unary(function, x) => unary(*function, operand(x)),
+        // An f64 cannot hold every product of two i32.
+        Term::Binary(Binary::Multiply, left, right) if arithmetic.is_integer() => {
+            let [a, b] = [left, right].map(|term| operand(term).value as i32);
+            Expected::new(a.wrapping_mul(b).into(), 0.0)
+        }
         Term::Binary(operator, left, right) => binary(*operator, operand(left), operand(right)),
     };
     rounded(exact, arithmetic)
@@ -53,23 +65,26 @@ fn unary(function: Unary, Expected { value: x, error }: Expected) -> Expected {
     let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
     // A bounded curve: its steepest slope, and the size that the approximation is relative to.
     let curve = |value: f64, slope: f64, size: f64| {
-        Expected::new(value, slope * error + APPROXIMATION * size)
+        Expected::new(value, slope * error + APPROXIMATION * size + f64::from(f32::MIN_POSITIVE))
     };
     match function {
         Unary::Negate => Expected::new(-x, error),
         Unary::Abs => Expected::new(x.abs(), error),
-        Unary::Relu => Expected::new(x.max(0.0), error),
+        Unary::Relu => Expected::new(if x < 0.0 { 0.0 } else { x }, error),
         Unary::Gelu => {
             let inner = (2.0 / std::f64::consts::PI).sqrt() * (x + 0.044_715 * x.powi(3));
             curve(0.5 * x * (1.0 + inner.tanh()), 1.13, x.abs())
         }
         Unary::Silu => curve(x * sigmoid(x), 1.1, x.abs()),
-        Unary::Sigmoid => curve(sigmoid(x), 0.25, 1.0),
-        Unary::Tanh => curve(x.tanh(), 1.0, 1.0),
+        Unary::Sigmoid => curve(sigmoid(x), 0.25, sigmoid(x)),
+        Unary::Tanh => curve(x.tanh(), 1.0, x.tanh().abs()),
         Unary::Exp => {
-            let relative = (error + APPROXIMATION * (1.0 + x.abs())).exp_m1();
-            // The hardware's exponential flushes subnormal results.
-            Expected::new(x.exp(), x.exp() * relative + f64::from(f32::MIN_POSITIVE))
+            let (relative, subnormal) = ((error + APPROXIMATION).exp_m1(), f32::from_bits(1));
+            match x.exp() {
+                // Even an f64 epilogue works it out in f32.
+                huge if huge > f32::MAX.into() => Expected::new(f64::INFINITY, 0.0),
+                value => Expected::new(value, value * relative + f64::from(subnormal)),
+            }
         }
     }
 }
@@ -86,6 +101,7 @@ fn binary(operator: Binary, left: Expected, right: Expected) -> Expected {
                 (left.error + quotient.abs() * right.error) / (b.abs() - right.error).max(0.0);
             (quotient, moved + APPROXIMATION * quotient.abs())
         }
+        Binary::Min | Binary::Max if a.is_nan() || b.is_nan() => (f64::NAN, 0.0),
         Binary::Min => (a.min(b), left.error.max(right.error)),
         Binary::Max => (a.max(b), left.error.max(right.error)),
     };

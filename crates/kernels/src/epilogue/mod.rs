@@ -116,6 +116,19 @@ impl Epilogue {
         }
     }
 
+    /// Whether it adds or subtracts anywhere.
+    pub(crate) fn has_sum(&self) -> bool {
+        fn has_sum(term: &Term) -> bool {
+            match term {
+                Term::Number(_) | Term::Leaf(_) => false,
+                Term::Unary(_, x) => has_sum(x),
+                Term::Binary(Binary::Add | Binary::Subtract, ..) => true,
+                Term::Binary(_, left, right) => has_sum(left) || has_sum(right),
+            }
+        }
+        has_sum(&self.root)
+    }
+
     /// Each vector once, in order of appearance.
     pub(crate) fn vectors(&self) -> Vec<(&str, Along)> {
         let mut vectors = Vec::new();

@@ -1,4 +1,7 @@
 //! Which workgroup sums which K steps of which tile, and how split sums come together.
+//!
+//! The checks at launch keep all these numbers within an i32, but the generator must assume that a
+//! product can wrap. `max(0)` tells it otherwise, which spares it the code for negative numbers.
 
 use codegen::graph::{Builder, Value};
 use gpu_arch::DataType;
@@ -38,6 +41,7 @@ pub(super) struct Distribution<'g> {
     tile: [u32; 3],
     /// Tiles along M and N, and K steps.
     counts: [Value<'g>; 3],
+    pub(super) batch: Value<'g>,
     /// Tiles in the whole batch.
     tiles: Value<'g>,
 }
@@ -76,7 +80,7 @@ impl<'g> Distribution<'g> {
                 &format!("one launch takes at most {limit} tiles; split the problem"),
             );
         }
-        Self { kernel, spec, tile, counts, tiles: counts[0] * counts[1] * batch }
+        Self { kernel, spec, tile, counts, batch, tiles: (counts[0] * counts[1] * batch).max(0) }
     }
 
     /// Calls `multiply` for this workgroup's work, and `finish` where a tile's sums become whole.
@@ -91,7 +95,7 @@ impl<'g> Distribution<'g> {
                 let work = self.work(tile, [kernel.constant(0), steps]);
                 finish(&work, multiply(&work));
             }),
-            Split::SplitK(parts) => self.launch(self.tiles * parts, |slot| {
+            Split::SplitK(parts) => self.launch((self.tiles * parts).max(0), |slot| {
                 let (tile, length) = (slot / parts, steps.div_ceil(parts));
                 let first = slot % parts * length;
                 let work = self.work(tile, [first, (first + length).min(steps)]);
@@ -117,7 +121,8 @@ impl<'g> Distribution<'g> {
         let (id, chiplets) = (y * GRID_WIDTH + x, self.spec.chiplets_or_default());
         self.kernel.when(id.lt(count), || {
             let chiplet = id % chiplets;
-            body(chiplet * (count / chiplets) + chiplet.min(count % chiplets) + id / chiplets);
+            let first = chiplet * (count / chiplets) + chiplet.min(count % chiplets);
+            body((first + id / chiplets).max(0));
         });
     }
 
@@ -125,13 +130,14 @@ impl<'g> Distribution<'g> {
     /// both their A and their B.
     fn work(&self, tile: Value<'g>, steps: [Value<'g>; 2]) -> Work<'g> {
         let ([rows, columns, _], height) = (self.counts, self.spec.group_size_or_default());
-        let (batch, tile) = (tile / (rows * columns), tile % (rows * columns));
-        let group_tiles = rows.min(height) * columns;
+        let [product_tiles, group_tiles] =
+            [rows, rows.min(height)].map(|rows| (rows * columns).max(0));
+        let (batch, tile) = (tile / product_tiles, tile % product_tiles);
         let (first_row, within) = (tile / group_tiles * height, tile % group_tiles);
         let (is_whole, rest) = (first_row.le(rows - height), rows % height);
         let column = is_whole.select(within / height, within / rest);
         let row = first_row + within - column * is_whole.select(height, rest);
-        Work { batch, origin: [row.max(0) * self.tile[0], column * self.tile[1]], steps }
+        Work { batch, origin: [(row * self.tile[0]).max(0), (column * self.tile[1]).max(0)], steps }
     }
 
     /// Whole rounds of tiles go one to a workgroup. The K steps of the remaining tiles are laid end
@@ -148,17 +154,20 @@ impl<'g> Distribution<'g> {
         let chunk = steps.div_ceil(MAX_CHUNKS).max(1);
         let chunks = steps.div_ceil(chunk).max(1);
         let length = (shared * chunks).div_ceil(workgroups).max(chunks.min(MIN_SHARE));
-        let (begin, end) = (id * length, ((id + 1) * length).min(shared * chunks));
+        let (begin, end) = ((id * length).max(0), ((id + 1) * length).min(shared * chunks));
         let touched = begin.lt(end).select((end - 1).max(0) / chunks - begin / chunks + 1, 0);
         self.kernel.range(0, rounds + touched).for_each(|round| {
             let (is_whole, tile) = (round.lt(rounds), (begin / chunks + round - rounds).max(0));
-            let start = tile * chunks;
-            let own =
-                [(begin - start).max(0) * chunk, ((end - start).min(chunks) * chunk).min(steps)];
-            let number = is_whole.select(round * workgroups + id, rounds * workgroups + tile);
+            let start = (tile * chunks).max(0);
+            let own = [
+                ((begin - start) * chunk).max(0).min(steps),
+                ((end - start).min(chunks) * chunk).min(steps),
+            ];
+            let number =
+                is_whole.select(round * workgroups + id, rounds * workgroups + tile).max(0);
             let work =
                 self.work(number, [is_whole.select(0, own[0]), is_whole.select(steps, own[1])]);
-            let (first, last) = (start / length, (start + chunks - 1) / length);
+            let (first, last) = (start / length, (start + chunks - 1).max(0) / length);
             let share = Share {
                 tile,
                 first_slot: first + tile,

@@ -6,6 +6,9 @@ use gpu_arch::DataType;
 use super::distribution::{Distribution, Work};
 use crate::{Error, GemmSpec, Scales, epilogue::Along};
 
+/// The longest sum of i8 products that fits an i32 whatever they are: 2¹⁷ times -128² does not.
+const MAX_INTEGER_DEPTH: u32 = (1 << 17) - 1;
+
 /// A matrix of each product in the batch.
 #[derive(Clone, Copy)]
 struct Batched<'g> {
@@ -58,6 +61,11 @@ impl GemmSpec {
         let kernel = Builder::new(self.name.as_deref().unwrap_or("gemm"));
         let gemm = Gemm::declare(&kernel, self, tile);
         let distribution = Distribution::new(&kernel, self, tile, gemm.sizes);
+        let [m, n, _] = gemm.sizes;
+        kernel.assert(
+            gemm.d.stride.ne(0) | distribution.batch.le(1) | m.eq(0) | n.eq(0),
+            "stride_d is 0, so the products of the batch would overwrite one another",
+        );
         distribution.run(|work| gemm.multiply(work), |work, sums| gemm.finish(work, sums));
         Ok(kernel.finish()?)
     }
@@ -103,7 +111,28 @@ impl<'g> Gemm<'g> {
         let d = Batched::new(kernel, kernel.pointer("d", spec.type_d), ["ldd", "stride_d"], m, n);
         let [alpha, beta] = [("alpha", 1), ("beta", 0)]
             .map(|(name, default)| kernel.scalar(name, spec.accumulator()).default_to(default));
-        Self { kernel, spec, tile, sizes, inputs, block_scales, c, d, alpha, beta }
+        let gemm = Self { kernel, spec, tile, sizes, inputs, block_scales, c, d, alpha, beta };
+        gemm.state_needs();
+        gemm
+    }
+
+    /// Says what a launch must provide.
+    fn state_needs(&self) {
+        let (spec, [m, _, k]) = (self.spec, self.sizes);
+        let always_reads_c = spec.epilogue.as_ref().is_some_and(|epilogue| epilogue.reads_c(0.0));
+        let _ = self.c.pointer.needed_if(if always_reads_c { m.gt(0) } else { self.beta.ne(0) });
+        if spec.epilogue.is_none() {
+            for input in self.inputs.iter().chain(self.block_scales.iter().flatten()) {
+                let _ = input.pointer.needed_if(self.alpha.ne(0));
+            }
+        }
+        // Where all is done in i32, a sum that wraps changes nothing that D could hold.
+        if spec.accumulator().is_integer() && !spec.epilogue_type().is_integer() {
+            let message = format!(
+                "sums of i8 products are kept in i32, so k can be at most {MAX_INTEGER_DEPTH}; split K"
+            );
+            self.kernel.assert(k.le(MAX_INTEGER_DEPTH), &message);
+        }
     }
 
     /// A or B. Rows past its end only feed sums that are never stored, so they need not be zeros.
@@ -193,13 +222,8 @@ impl<'g> Gemm<'g> {
         let is_float = value.data_type().is_some_and(|ty| !ty.is_integer());
         if ty.bits() <= 8 {
             let largest = ty.format(self.spec.target.processor()).max();
-            value = match (ty.is_integer(), is_float) {
-                (true, _) => value.min(largest as i32).max(-(largest as i32) - 1),
-                (false, true) => {
-                    value.abs().gt(largest).select(value.min(largest).max(-largest), value)
-                }
-                (false, false) => value.min(largest as i32).max(-(largest as i32)),
-            };
+            let least = if ty.is_integer() { -largest - 1.0 } else { -largest };
+            value = value.min(largest).max(least);
         }
         if ty.is_integer() && is_float { value.round().cast(ty) } else { value.cast(ty) }
     }

@@ -3,6 +3,7 @@
 use std::{
     cell::RefCell,
     ops::{AddAssign, Mul},
+    sync::Arc,
 };
 
 use crate::trial::dot;
@@ -15,7 +16,7 @@ const MAX_ROWS: usize = 1 << 16;
 
 /// op(A) by rows or op(B) by columns, with its block scales applied.
 pub(super) struct Factor {
-    pub values: Vec<f64>,
+    pub values: Arc<Vec<f64>>,
     pub lines: usize,
     pub batches: usize,
     pub k: usize,
@@ -163,7 +164,8 @@ mod tests {
         let sizes = [(1, 1, 3, false), (2, 16, 0, false), (5, 35, 7, false), (5, 35, 7, true)];
         for (m, n, k, exact) in sizes {
             let mut factor = |lines: usize, batches| {
-                let values = (0..batches * lines * k).map(|_| rng.i32(-9..9).into()).collect();
+                let values =
+                    Arc::new((0..batches * lines * k).map(|_| rng.i32(-9..9).into()).collect());
                 Factor { values, lines, batches, k }
             };
             let product = Product::new(factor(m, 2), factor(n, 1), exact);

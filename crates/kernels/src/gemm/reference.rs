@@ -73,6 +73,9 @@ impl Arguments<'_> {
         let scales =
             spec.scales.is_mx().then(|| self.add_block_scales(name, lines, layout)).transpose()?;
         let (lines, k, batches) = (lines as usize, k as usize, layout.shape[2] as usize);
+        if along_k && scales.is_none() {
+            return Ok(Factor { values: matrix.values(), lines, batches, k });
+        }
         let mut values = vec![0.0; if matrix.is_read() { batches * lines * k } else { 0 }];
         for (index, values) in values.chunks_mut(k.max(1)).enumerate() {
             let (line, batch) = (index % lines, index / lines);
@@ -86,7 +89,7 @@ impl Arguments<'_> {
                 block.iter_mut().for_each(|value| *value *= scale);
             }
         }
-        Ok(Factor { values, lines, batches, k })
+        Ok(Factor { values: values.into(), lines, batches, k })
     }
 
     /// Gives the scales in plain order, whatever order the kernel gets them in.
@@ -200,11 +203,32 @@ impl Arguments<'_> {
     }
 }
 
+/// The error of a sum of `k` products on a matrix unit that aligns each term with the largest and
+/// cuts it to `bits` fraction bits.
+///
+/// The largest term is a product, of at most `largest`, or the running sum. With random signs that
+/// stays within four standard deviations, or about `4 · magnitude / √k`. The cuts go both ways, so
+/// they add up as in [`summation_error`].
+fn truncation_error(bits: u32, k: u32, largest: f64, magnitude: f64) -> f64 {
+    4.0 * 0.5_f64.powi(bits as i32) * (f64::from(k).sqrt() * largest + 4.0 * magnitude)
+}
+
 impl GemmProblem {
     /// Seeded inputs for a kernel of `spec`, and the D that they must give.
     ///
     /// On [`Data::Integers`] the sums are exact, and so is D wherever the epilogue does not round.
     pub fn trial(&self, spec: &GemmSpec, data: Data, seed: u64) -> Result<Trial, Error> {
+        self.trial_with(spec, data, seed, None)
+    }
+
+    /// [`Self::trial`] for a matrix unit whose sums keep only `sum_bits` fraction bits, if given.
+    pub(crate) fn trial_with(
+        &self,
+        spec: &GemmSpec,
+        data: Data,
+        seed: u64,
+        sum_bits: Option<u32>,
+    ) -> Result<Trial, Error> {
         let sizes = [("m", self.m), ("n", self.n), ("k", self.k), ("batch", self.batch)];
         let (rng, scalars) = (Rng::with_seed(seed), check_sizes(&sizes)?);
         let mut arguments =
@@ -235,14 +259,16 @@ impl GemmProblem {
         let (accumulator, arithmetic) = (spec.accumulator(), spec.epilogue_type());
         // The smallest nonzero product of exact data, which every partial sum is a multiple of.
         let quantum = if spec.scales.is_mx() { 2f64.powi(-2 * SCALE_RANGE) } else { 1.0 };
-        let is_exact =
-            move |magnitude| data == Data::Integers && magnitude < quantum * 2f64.powi(24);
-        let all_exact = is_exact(a.largest() * b.largest() * f64::from(self.k));
+        let exact_below = quantum * 2f64.powi(sum_bits.map_or(24, |bits| bits as i32 + 1));
+        let is_exact = move |magnitude| data == Data::Integers && magnitude < exact_below;
+        let (largest, k) = (a.largest() * b.largest(), self.k);
+        let all_exact = is_exact(largest * f64::from(k));
         let product = Product::new(a, b, all_exact);
         let relative_error = summation_error(accumulator, self.k as usize);
         let expected = move |[row, column, batch]: [usize; 3]| {
             let (sum, magnitude) = product.at([row, column, batch]);
-            let error = if is_exact(magnitude) { 0.0 } else { relative_error * magnitude };
+            let cut = sum_bits.map_or(0.0, |bits| truncation_error(bits, k, largest, magnitude));
+            let error = if is_exact(magnitude) { 0.0 } else { relative_error * magnitude + cut };
             let acc = tensor_scales.iter().fold(Expected::new(sum, error), |acc, &scale| {
                 Epilogue::multiply(acc, Expected::new(scale, 0.0), arithmetic)
             });
@@ -273,6 +299,43 @@ mod tests {
 
     use super::*;
     use crate::Layout;
+
+    /// A dot product as microsoft/MMA-Sim describes the narrowest fp8 units: 32 products and the
+    /// running sum at a time, each cut towards zero to 13 bits below the largest one's first.
+    fn truncating_dot(a: &[f64], b: &[f64]) -> f64 {
+        let cut = |x: f64, leader: f64| {
+            let unit = leader.abs().max(f64::MIN_POSITIVE * 1e9).log2().floor().exp2() / 8192.0;
+            (x / unit).trunc() * unit
+        };
+        a.chunks(32).zip(b.chunks(32)).fold(0.0, |sum, (a, b)| {
+            let terms = a.iter().zip(b).map(|(a, b)| a * b).chain([sum]);
+            let leader = terms.clone().map(f64::abs).fold(0.0, f64::max);
+            let total = terms.map(|term| cut(term, leader)).sum();
+            cut(total, total)
+        })
+    }
+
+    #[test]
+    fn on_hardware_fp8_sums_may_be_truncated_but_not_wrong() {
+        let spec = GemmSpec::new(Processor::Gfx950, DataType::Fp8).with_type_d(DataType::F32);
+        let (spec, mut too_strict, mut caught) = (crate::Spec::from(spec), 0, 0);
+        for k in [40, 521, 8192] {
+            let problem = GemmProblem::new(20, 20, k).into();
+            let simulated = spec.trial(&problem, Data::Random, 1).unwrap();
+            let Trial { inputs, output, .. } =
+                spec.hardware_trial(&problem, Data::Random, 1).unwrap();
+            for index @ [row, column, _] in (0..400).map(|at| [at % 20, at / 20, 0]) {
+                let (a, b) = (inputs[0].line([row, 0]), inputs[1].line([column, 0]));
+                let (got, expected) = (truncating_dot(a, b), output.expected(index));
+                assert!(output.accepts(expected, got), "k {k}: {got}, {expected:?}");
+                let strict = simulated.output.expected(index);
+                too_strict += u32::from(!simulated.output.accepts(strict, got));
+                let short = truncating_dot(&a[32..], &b[32..]);
+                caught += u32::from(k < 1000 && !output.accepts(expected, short));
+            }
+        }
+        assert!(too_strict > 400 && caught > 650, "{too_strict} of 1200, {caught} of 800");
+    }
 
     /// Indexes the raw buffers as a BLAS routine does.
     #[test]

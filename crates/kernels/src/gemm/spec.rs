@@ -150,11 +150,17 @@ impl GemmSpec {
         granules
     }
 
-    /// The type in which D is worked out: the accumulator's, but `f32` for an [`Epilogue`] on integers.
+    /// The type in which D is worked out: the accumulator's, unless that is i32 and D needs more.
+    ///
+    /// Wrapping does no harm between integers that end in an i32. Otherwise it takes f64 to hold
+    /// an i32 sum. f32 serves where D is narrower still and no later sum can cancel its error.
     pub(crate) fn epilogue_type(&self) -> DataType {
-        match self.accumulator() {
-            integer if integer.is_integer() && self.epilogue.is_some() => DataType::F32,
-            accumulator => accumulator,
+        let is_whole = self.type_c.is_integer() && self.type_d == DataType::I32;
+        match &self.epilogue {
+            _ if !self.accumulator().is_integer() => self.accumulator(),
+            None if is_whole && self.scales == Scales::None => DataType::I32,
+            Some(epilogue) if self.type_d.bits() < 32 && !epilogue.has_sum() => DataType::F32,
+            _ => DataType::F64,
         }
     }
 

@@ -17,9 +17,9 @@ const FEWEST_PER_LANE: u32 = 16;
 const MOST_PER_LANE: u32 = 64;
 
 impl SoftmaxSpec {
-    pub(crate) fn lay_out(&self) -> Result<LaidOut, Error> {
+    pub(crate) fn lay_out(&self, halvings: u32) -> Result<LaidOut, Error> {
         self.validate()?;
-        let (tile, mapping) = tiling(self.target, self.cols, self.waves);
+        let (tile, mapping) = tiling(self.target, self.cols, self.waves, halvings);
         let kernel = Builder::new(self.name.as_deref().unwrap_or("softmax"));
         softmax(&kernel, self.data_type, tile);
         LaidOut::new(self.clone().with_waves(mapping.waves), kernel, mapping)
@@ -27,9 +27,9 @@ impl SoftmaxSpec {
 }
 
 impl RmsNormSpec {
-    pub(crate) fn lay_out(&self) -> Result<LaidOut, Error> {
+    pub(crate) fn lay_out(&self, halvings: u32) -> Result<LaidOut, Error> {
         self.validate()?;
-        let (tile, mapping) = tiling(self.target, self.cols, self.waves);
+        let (tile, mapping) = tiling(self.target, self.cols, self.waves, halvings);
         let kernel = Builder::new(self.name.as_deref().unwrap_or("rmsnorm"));
         rms_norm(&kernel, self.data_type, tile);
         LaidOut::new(self.clone().with_waves(mapping.waves), kernel, mapping)
@@ -43,9 +43,10 @@ fn softmax<'g>(kernel: &'g Builder, data_type: DataType, tile: [u32; 2]) {
         let x = rows.x.unpadded(Axis::Columns).load(rows.origin(index), tile);
         let inside = kernel.indices(Axis::Columns, tile[1]).lt(rows.cols - index * tile[1]);
         let x = inside.select(x, f32::NEG_INFINITY);
-        let next = x.max_along(Axis::Columns).max(highest);
-        let powers = (x - next).exp();
-        (powers, [next, (highest - next).exp() * total + powers.sum_along(Axis::Columns)])
+        // A NaN reaches the whole row through the total.
+        let next = x.fmax_along(Axis::Columns).fmax(highest);
+        let powers = exp_below(x, next);
+        (powers, [next, exp_below(highest, next) * total + powers.sum_along(Axis::Columns)])
     };
     // A finite floor keeps a tile of nothing but minus infinity from making NaN.
     let nothing = [f32::MIN, 0.0].map(|start| kernel.constant(start).broadcast([tile[0], 1]));
@@ -54,8 +55,13 @@ fn softmax<'g>(kernel: &'g Builder, data_type: DataType, tile: [u32; 2]) {
     rows.y.store((rows.first, 0), powers / total);
     rows.later_tiles(kernel).for_each(|index| {
         let x = rows.x.unpadded(Axis::Columns).load(rows.origin(index), tile);
-        rows.y.store(rows.origin(index), (x - highest).exp() / total);
+        rows.y.store(rows.origin(index), exp_below(x, highest) / total);
     });
+}
+
+/// `exp(x - highest)`. The difference has been rounded already, so `exp` would gain little over this.
+fn exp_below<'g>(x: Value<'g>, highest: Value<'g>) -> Value<'g> {
+    ((x - highest) * std::f64::consts::LOG2_E).exp2()
 }
 
 fn rms_norm(kernel: &Builder, data_type: DataType, tile: [u32; 2]) {
@@ -79,12 +85,19 @@ fn rms_norm(kernel: &Builder, data_type: DataType, tile: [u32; 2]) {
 }
 
 /// A workgroup's tile: one long row, or enough short ones to give every lane whole accesses.
-fn tiling(target: Target, cols: u32, waves: Option<u32>) -> ([u32; 2], Mapping) {
+/// The most that a lane may hold is halved `halvings` times.
+fn tiling(target: Target, cols: u32, waves: Option<u32>, halvings: u32) -> ([u32; 2], Mapping) {
     let wave_size = target.limits().wave_size;
     let waves = waves.unwrap_or(if cols > 4 * wave_size * MOST_PER_LANE / 2 { 8 } else { 4 });
     let lanes = waves * wave_size;
-    let width = cols.next_power_of_two().clamp(FEWEST_PER_LANE, lanes * MOST_PER_LANE);
+    let width =
+        cols.next_power_of_two().clamp(FEWEST_PER_LANE, lanes * (MOST_PER_LANE >> halvings));
     ([(lanes * FEWEST_PER_LANE).div_ceil(width), width], Mapping::new(waves))
+}
+
+/// The columns of the longest tile that a kernel with these settings may have.
+pub(crate) fn longest_tile(target: Target, cols: u32, waves: Option<u32>) -> u32 {
+    tiling(target, cols, waves, 0).0[1]
 }
 
 /// The arguments that both kernels take, and this workgroup's share of the rows.

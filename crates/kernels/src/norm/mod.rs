@@ -4,5 +4,6 @@ mod graph;
 mod reference;
 mod spec;
 
+pub(crate) use graph::longest_tile;
 pub use reference::RowsProblem;
 pub use spec::{RmsNormSpec, SoftmaxSpec};

@@ -7,7 +7,7 @@ use gpu_arch::{DataType, NumberFormat, Target};
 use crate::{Error, settings::require};
 
 /// Elements in one seeded input.
-const MAX_ELEMENTS: u64 = 1 << 25;
+const MAX_ELEMENTS: u64 = 1 << 29;
 /// Bytes from a tensor's first element to its last.
 const MAX_SPAN: u128 = 1 << 40;
 
@@ -234,6 +234,11 @@ impl Input {
         self.values
             .as_ref()
             .map_or(&[], |values| &values[(batch % batches * lines + line) * length..][..length])
+    }
+
+    /// All its lines, end to end.
+    pub(crate) fn values(&self) -> Arc<Vec<f64>> {
+        self.values.clone().unwrap_or_default()
     }
 
     /// Whether the output depends on it.

@@ -1,0 +1,70 @@
+//! Small problems that together take a kernel along every path that some launch can take.
+
+use crate::{
+    AttentionProblem, AttentionSpec, GemmProblem, GemmSpec, Problem, RowsProblem, Spec, Split,
+    norm::longest_tile,
+};
+
+/// More iterations than a loop has unrolled copies, as a rule.
+const ITERATIONS: u32 = 8;
+/// The most workgroups on one tile that each get [`ITERATIONS`] steps.
+const MAX_SHARERS: u32 = 320;
+
+impl Spec {
+    /// Problems that together reach every path of the kernel: whole and ragged tiles, long and
+    /// empty loops, and each kind of store. The first is the most telling.
+    ///
+    /// They follow the tile, so ask a spec that is [resolved](Self::resolved).
+    pub fn covering_problems(&self) -> Vec<Problem> {
+        match self {
+            Self::Gemm(spec) => gemm(spec).into_iter().map(Problem::from).collect(),
+            Self::Attention(spec) => attention(spec).map(Problem::from).into(),
+            Self::Softmax(spec) => {
+                rows(spec.cols, longest_tile(spec.target, spec.cols, spec.waves))
+            }
+            Self::RmsNorm(spec) => {
+                rows(spec.cols, longest_tile(spec.target, spec.cols, spec.waves))
+            }
+        }
+    }
+}
+
+fn gemm(spec: &GemmSpec) -> Vec<GemmProblem> {
+    let (ragged, granules) = (GemmProblem::ragged(spec), spec.size_granules());
+    let [m, n, k] = spec.tile.map_or([128, 128, 64], |tile| tile.0);
+    let sized = |sizes: [u32; 3]| {
+        let [m, n, k] = [0, 1, 2].map(|axis| sizes[axis].next_multiple_of(granules[axis]));
+        GemmProblem::new(m, n, k)
+    };
+    let sharers = match spec.split {
+        Split::None => 1,
+        Split::SplitK(parts) => parts,
+        Split::StreamK(workgroups) => workgroups.unwrap_or(MAX_SHARERS),
+    };
+    let mut problems = vec![
+        ragged,
+        sized([m + 5, n + 3, k + 1]).with_batch(2).with_alpha(2.0).with_beta(-1.0),
+        sized([m, n, 3 * k]).with_beta(1.0),
+        sized([3, 2, 0]).with_beta(2.0),
+    ];
+    // Shared among many workgroups, the first problem leaves each too few steps for its whole loop.
+    problems.extend(
+        (sharers > 1).then(|| sized([7, 5, sharers.min(MAX_SHARERS) * ITERATIONS * k + 1])),
+    );
+    problems
+}
+
+fn attention(spec: &AttentionSpec) -> [AttentionProblem; 3] {
+    let [queries, keys] = spec.tile.map_or([256, 64], |tile| tile.0);
+    [
+        AttentionProblem::new(2, 333),
+        AttentionProblem::new(1, 7).with_seq_k((ITERATIONS + 2) * keys),
+        AttentionProblem::new(2, queries + 1).with_kv_heads(1).with_batch(2).with_seq_k(5),
+    ]
+}
+
+fn rows(cols: u32, tile: u32) -> Vec<Problem> {
+    [(9, cols), (4, 2 * tile), (4, 2 * tile + 3), (4, 3)]
+        .map(|(rows, cols)| RowsProblem::new(rows, cols).into())
+        .into()
+}
