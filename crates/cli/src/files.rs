@@ -1,7 +1,8 @@
-//! Reading users' files within a size limit, and replacing files atomically.
+//! Reading users' files within a size limit, and replacing files atomically, but none that was read.
 
 use std::{
-    collections::HashMap,
+    cell::RefCell,
+    collections::{HashMap, HashSet},
     fs::{self, File},
     io::{self, Read, Write},
     path::{Path, PathBuf},
@@ -12,6 +13,32 @@ use tempfile::TempPath;
 
 /// The largest assembly file or code object that is read, in MiB.
 pub(crate) const PROGRAM_LIMIT_MIB: u64 = 64;
+
+thread_local! {
+    /// The real paths of the files that the running command has read.
+    static INPUTS: RefCell<HashSet<PathBuf>> = RefCell::default();
+}
+
+/// Starts a command, which has read nothing yet.
+pub(crate) fn forget_inputs() {
+    INPUTS.take();
+}
+
+/// Keeps the command from replacing the file at `path`. [`read`] does that by itself.
+pub(crate) fn protect(path: &Path) {
+    INPUTS.with_borrow_mut(|inputs| inputs.extend(path.canonicalize()));
+}
+
+/// Lets the command replace the input at `path`, because that is its job.
+pub(crate) fn allow_replacing(path: &Path) {
+    INPUTS.with_borrow_mut(|inputs| path.canonicalize().map(|path| inputs.remove(&path))).ok();
+}
+
+/// Whether writing `contents` to `path` would lose an input.
+fn would_lose_input(path: &Path, contents: &[u8]) -> bool {
+    let is_input = |path: PathBuf| INPUTS.with_borrow(|inputs| inputs.contains(&path));
+    path.canonicalize().is_ok_and(is_input) && !fs::read(path).is_ok_and(|old| old == contents)
+}
 
 /// The bytes of a file of at most `limit_mib`.
 pub(crate) fn read(path: &Path, limit_mib: u64) -> Result<Vec<u8>> {
@@ -24,6 +51,7 @@ pub(crate) fn read(path: &Path, limit_mib: u64) -> Result<Vec<u8>> {
         "{} is larger than the limit of {limit_mib} MiB",
         path.display()
     );
+    protect(path);
     tracing::info!(path = %path.display(), bytes = bytes.len(), "read");
     Ok(bytes)
 }
@@ -68,6 +96,12 @@ pub(crate) fn write_all(files: &[(PathBuf, impl AsRef<[u8]>)]) -> Result<Vec<Str
             streams.push((path, contents));
         } else {
             let file = stage(&destination, contents).with_context(|| cannot_write(path))?;
+            // Only now do all the folders exist that a path such as `new/../kernel.s` passes through.
+            ensure!(
+                !would_lose_input(&destination, contents),
+                "{} is an input of this command, and writing would replace it; choose another place for the output",
+                path.display()
+            );
             staged.push((file, destination));
         }
         names.push(path.display().to_string());

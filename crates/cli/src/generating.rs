@@ -23,7 +23,8 @@ use crate::{
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
 pub(crate) struct Actions {
-    /// Run the code object on the simulator, with every check on, against a CPU reference
+    /// Run the code object on the simulator, with every check on, against a CPU reference; with no
+    /// problem given, on enough small ones to reach every path
     #[arg(long)]
     pub(crate) verify: bool,
     /// Verify only this workgroup, so that a huge problem is cheap; may be repeated
@@ -219,10 +220,17 @@ impl Actions {
         if !self.workgroup.is_empty() {
             options = options.with_workgroups(self.workgroup.iter().map(|id| id.0).collect());
         }
-        let verification = kernel.verify_with(problem.clone(), &options)?;
+        // With no problem given, the flags describe the first of those that cover the kernel.
+        let covering = kernel.spec().map(Spec::covering_problems).unwrap_or_default();
+        let verification = if self.workgroup.is_empty() && covering.first() == Some(problem) {
+            kernel.verify_all_paths(&options)?
+        } else {
+            kernel.verify_with(problem.clone(), &options)?
+        };
         let verdict = if verification.passed() { good("passed") } else { bad("FAILED") };
-        row(&mut outcome.text, "verified", format_args!("{verdict} on the simulator at {problem}"));
-        verification.runs.iter().for_each(|run| row(&mut outcome.text, "", run));
+        let at = &verification.problem;
+        row(&mut outcome.text, "verified", format_args!("{verdict} on the simulator at {at}"));
+        verification.details().iter().for_each(|line| row(&mut outcome.text, "", line));
         outcome.json["verification"] = json!(verification);
         Ok(outcome.kernel_at_fault(!verification.passed()))
     }

@@ -158,4 +158,7 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// Instructions executed, by all waves together.
     pub instructions: u64,
+    /// For each instruction of [`Kernel::program`](crate::Kernel::program), whether a wave executed it.
+    #[serde(skip)]
+    pub reached: Vec<bool>,
 }

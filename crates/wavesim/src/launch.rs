@@ -303,6 +303,7 @@ impl<'a> Launch<'a> {
             overtaken: Mutex::default(),
             findings: Mutex::default(),
             instructions: AtomicU64::new(0),
+            reached: self.kernel.program().instructions.iter().map(|_| false.into()).collect(),
             stopped: AtomicBool::new(false),
         };
         let outcome = schedule(&run);
@@ -310,6 +311,7 @@ impl<'a> Launch<'a> {
         let report = Report {
             findings: findings.into_values().collect(),
             instructions: run.instructions.into_inner(),
+            reached: run.reached.into_iter().map(AtomicBool::into_inner).collect(),
         };
         let overtaken = run.overtaken.into_inner().unwrap_or_else(PoisonError::into_inner);
         memory.end_launch(given);
@@ -333,6 +335,7 @@ pub(crate) struct Run<'a> {
     /// One finding of each rule for each instruction.
     findings: Mutex<BTreeMap<(usize, FindingKind, String), Finding>>,
     instructions: AtomicU64,
+    reached: Vec<AtomicBool>,
     stopped: AtomicBool,
 }
 
@@ -355,6 +358,16 @@ impl Run<'_> {
     pub(crate) fn address_after(&self, op: &Op) -> Bits {
         let offset = self.kernel.layout.as_ref().map(|layout| layout.offset(op.index as usize + 1));
         Bits::known(self.image_address + offset.unwrap_or(0))
+    }
+
+    /// Reading first keeps the threads from writing to one cache line at every step.
+    #[inline]
+    pub(crate) fn reach(&self, op: &Op) {
+        if let Some(reached) =
+            self.reached.get(op.index as usize).filter(|flag| !flag.load(Relaxed))
+        {
+            reached.store(true, Relaxed);
+        }
     }
 
     pub(crate) fn count(&self, instructions: u64) {

@@ -54,7 +54,7 @@ mod transfer;
 mod wave;
 mod workgroup;
 
-pub use case::{Case, CaseArg, CaseError, Comparison, Mismatch, Prepared};
+pub use case::{Bounds, Case, CaseArg, CaseError, Comparison, Mismatch, Prepared};
 pub use error::SimError;
 pub use finding::{Finding, FindingKind, Report, Site};
 pub use kernel::Kernel;

@@ -79,6 +79,7 @@ impl<'k> Step<'_, 'k> {
             if op.is_skippable && self.wave.registers.word(MODE) >> VSKIP & 1 == 1 {
                 continue;
             }
+            self.run.reach(op);
             if let (Some(tracer), Some(_)) = (&mut self.tracer, &op.hazards) {
                 tracer.step(self.wave.index, op.index as usize);
                 if matches!(op.action, Action::Scalar(_) | Action::Branch { .. }) {

@@ -2,7 +2,7 @@
 
 use isa::{ArgType, ArgValue, Argument, ArgumentKind};
 use kernels::{Output, Problem};
-use wavesim::{Case, CaseArg};
+use wavesim::{Bounds, Case, CaseArg};
 
 use crate::{
     DataType, Error, Kernel,
@@ -66,8 +66,12 @@ impl Kernel {
             };
             case.args.push(arg);
         }
-        case.files
-            .extend(trial.inputs.iter().map(|input| (file_name(&input.name), input.image(0))));
+        case.files.extend(
+            trial
+                .inputs
+                .iter()
+                .map(|input| (file_name(&input.name), input.image(input.layout.poison()))),
+        );
         Ok(case)
     }
 }
@@ -86,27 +90,28 @@ fn scalar(bytes: &[u8], is_float: bool) -> CaseArg {
     }
 }
 
-/// Adds the expected output. A case has one tolerance for all elements, so it gets the largest.
+/// Adds the expected output, with the range that verification allows each element. As there, the
+/// buffer starts as poison, so that an element that is never stored cannot pass.
 fn add_output(case: &mut Case, output: &Output) -> CaseArg {
-    let (layout, mut error) = (&output.layout, 0f64);
-    let image = layout.image(0, |index| {
-        let expected = output.expected(index);
-        error = error.max(expected.error);
-        output.stored(expected.value)
-    });
-    case.files.insert(file_name(&output.name), image);
-    // An error before rounding may tip the result to the neighbouring number.
-    let (rtol, atol) = match error {
-        0.0 => (0.0, 0.0),
-        _ if layout.data_type.is_integer() => (0.0, error + 1.0),
-        _ => (layout.format.spacing(1.0), error + layout.format.spacing(0.0)),
+    let (layout, name, expected) = (&output.layout, &output.name, file_name(&output.name));
+    let image = |errors: f64| {
+        layout.image(layout.poison(), |index| {
+            let expected = output.expected(index);
+            let margin = if errors == 0.0 { 0.0 } else { errors * expected.error };
+            output.stored(expected.value + margin)
+        })
     };
-    let dtype = if layout.data_type == DataType::Xf32 { DataType::F32 } else { layout.data_type };
-    CaseArg::Output {
-        expected: file_name(&output.name),
-        initial: output.shares.as_deref().map(file_name),
-        dtype,
-        rtol,
-        atol,
+    let [low, exact, high] = [-1.0, 0.0, 1.0].map(image);
+    if low != exact || high != exact {
+        let bounds = Bounds { low: format!("{name}.low.bin"), high: format!("{name}.high.bin") };
+        case.files.extend([(bounds.low.clone(), low), (bounds.high.clone(), high)]);
+        case.bounds.insert(expected.clone(), bounds);
     }
+    let initial = output.shares.as_deref().map_or_else(|| format!("{name}.initial.bin"), file_name);
+    if output.shares.is_none() {
+        case.files.insert(initial.clone(), vec![layout.poison(); exact.len()]);
+    }
+    case.files.insert(expected.clone(), exact);
+    let dtype = if layout.data_type == DataType::Xf32 { DataType::F32 } else { layout.data_type };
+    CaseArg::Output { expected, initial: Some(initial), dtype, rtol: 0.0, atol: 0.0 }
 }

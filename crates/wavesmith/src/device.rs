@@ -94,8 +94,8 @@ impl Kernel {
         self.spec().is_some_and(|spec| check_work(spec, problem).is_ok())
     }
 
-    /// [`Self::verify`] on a GPU: the same data, poison and tolerances, without the simulator's
-    /// checks.
+    /// [`Self::verify`] on a GPU: the same data and poison, without the simulator's checks. Sums of
+    /// fp8 products may lose what the matrix unit is reported to lose.
     pub fn verify_on(
         &self,
         device: &Device,
@@ -109,12 +109,12 @@ impl Kernel {
         for (data, problem) in
             problem.data().into_iter().zip([problem.clone().padded(), problem.clone()])
         {
-            let trial = spec.trial(&problem, data, seed)?;
+            let trial = spec.hardware_trial(&problem, data, seed)?;
             let mut memory = DeviceMemory { device, buffers: Vec::new() };
             let staged = Staged::new(&mut memory, self, &trial, true)?;
             // SAFETY: `staged` sized the buffers for its arguments, and they outlive the wait.
             unsafe { loaded.launch_packed(&stream, &staged.packed) }?;
-            let mut run = Run::new(data, "");
+            let mut run = Run::new(&problem, data, "");
             match stream.synchronize() {
                 Ok(()) => drop(staged.judge(&memory, &mut run)?),
                 Err(fault) => run.fault(|| fault.to_string()),

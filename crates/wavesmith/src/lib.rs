@@ -47,7 +47,7 @@ pub use sched_observers;
 pub use settings::{Settings, nearest};
 pub use simulator::Simulator;
 pub use tuner;
-pub use verify::{Run, Verification, VerifyOptions};
+pub use verify::{Run, Unreached, Verification, VerifyOptions};
 pub use wavesim;
 
 #[cfg(doctest)]

@@ -26,10 +26,6 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
     let Arguments { file, output, source } = arguments;
     let (name, bytes) = (file.display(), files::read(&file, files::PROGRAM_LIMIT_MIB)?);
     ensure!(!code_object::is_binary(&bytes), "{name} is a code object already; give assembly");
-    let is_input = output
-        .canonicalize()
-        .is_ok_and(|output| file.canonicalize().is_ok_and(|file| file == output));
-    ensure!(!is_input, "the code object would replace {name}; choose another -o");
 
     let module = source.as_written(&file, &bytes)?;
     let object = code_object::write_module(&module).with_context(|| name.to_string())?;

@@ -41,6 +41,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
         Report::new(&output, &fixed.text, &fixed.module, rules.strictness(), |finding| {
             finding.severity() == Severity::Note
         })?;
+    files::allow_replacing(&file);
     files::write(&output, [&whole[..whole.len() - text.len()], &fixed.text].concat())?;
     let (waits, nops) = (count(fixed.waits, "wait"), count(fixed.nops, "nop"));
     let text = format!("{}{}: inserted {waits} and {nops}\n", undecided.text, output.display());

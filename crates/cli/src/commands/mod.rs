@@ -32,6 +32,7 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) fn run(self) -> anyhow::Result<Outcome> {
+        crate::files::forget_inputs();
         match self {
             Self::Gemm(arguments) => gemm::run(*arguments),
             Self::Attention(arguments) => attention::run(*arguments),

@@ -115,6 +115,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
     timing::choose_gpu(&mut case, source.arch.map(|arch| arch.target))?;
     case.defsym.extend(source.symbols());
     case.include_paths = source.include;
+    case.paths().iter().for_each(|path| files::protect(path));
     let time = |outcome| running.timing.add_to(outcome, &case, |launch| running.adjust(launch));
     if running.timing.time_only {
         return time(Outcome::new(

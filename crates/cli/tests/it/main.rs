@@ -7,6 +7,7 @@ mod device;
 mod examples;
 mod gemm_faults;
 mod generating;
+mod kept_inputs;
 mod lds;
 mod main_loops;
 mod products;
@@ -16,6 +17,7 @@ mod spec_files;
 mod stored_files;
 mod time;
 mod tune;
+mod verdicts;
 
 use std::{
     path::Path,

@@ -100,6 +100,9 @@ pub struct Case {
     /// Where `.include` looks after the case's own folder.
     #[serde(skip)]
     pub include_paths: Vec<PathBuf>,
+    /// Ranges for the elements of outputs, by each output's file. They replace its tolerances.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub bounds: BTreeMap<String, Bounds>,
     /// The text of `kernel.s`.
     #[serde(skip)]
     pub source: String,
@@ -109,6 +112,16 @@ pub struct Case {
     /// Where `.include` looks.
     #[serde(skip)]
     folder: Option<PathBuf>,
+}
+
+/// Two files like an output's own, which hold the least and the most that each element may be.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bounds {
+    /// The file of least values.
+    pub low: String,
+    /// The file of greatest values.
+    pub high: String,
 }
 
 fn first_version() -> u32 {
@@ -166,6 +179,7 @@ impl Case {
             args: Vec::new(),
             defsym: BTreeMap::new(),
             include_paths: Vec::new(),
+            bounds: BTreeMap::new(),
             source: source.into(),
             files: BTreeMap::new(),
             folder: None,
@@ -222,6 +236,7 @@ impl Case {
         case.source = read_text(&folder.join(KERNEL_FILE)).map_err(unreadable(KERNEL_FILE))?;
         let mut names = Vec::new();
         case.args.iter().for_each(|arg| arg.files(&mut names));
+        names.extend(case.bounds.values().flat_map(|bounds| [&bounds.low, &bounds.high]));
         for name in names {
             if !case.files.contains_key(name) {
                 case.files.insert(
@@ -252,8 +267,12 @@ impl Case {
     }
 
     fn module(&self) -> Result<Module, CaseError> {
+        self.module_with(&read_text)
+    }
+
+    fn module_with(&self, read: &dyn Fn(&Path) -> io::Result<String>) -> Result<Module, CaseError> {
         let include = |name: &str| match &self.folder {
-            Some(folder) => read_text(&folder.join(name)),
+            Some(folder) => read(&folder.join(name)),
             None => Err(io::Error::other("the case was not loaded from a folder")),
         };
         let options = ParseOptions::new().target(self.target).loader(&include);
@@ -272,11 +291,41 @@ impl Case {
     /// Parses and decodes its kernel, and fills its buffers.
     pub fn prepare(&self) -> Result<Prepared<'_>, CaseError> {
         let module = self.module()?;
+        self.check_bounds()?;
         Prepared::new(self, Kernel::linked(self.program_in(&module)?, &module)?)
     }
 
     /// As [`Self::prepare`], with another program in place of its own.
     pub fn prepare_with(&self, program: &Program) -> Result<Prepared<'_>, CaseError> {
+        self.check_bounds()?;
         Prepared::new(self, Kernel::new(program)?)
+    }
+
+    fn check_bounds(&self) -> Result<(), CaseError> {
+        let length = |name: &String| self.files.get(name).map(Vec::len);
+        for (output, Bounds { low, high }) in &self.bounds {
+            if length(output).is_none() || [low, high].map(length) != [length(output); 2] {
+                return Err(CaseError::Launch(format!(
+                    "`bounds` needs `{output}` to be an output, and `{low}` and `{high}` to have its size"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The files that a loaded case consists of, with those that its kernel includes.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let names =
+            [LAUNCH_FILE, KERNEL_FILE].into_iter().chain(self.files.keys().map(String::as_str));
+        let paths: Vec<_> =
+            names.filter_map(|name| Some(self.folder.as_ref()?.join(name))).collect();
+        let paths = std::cell::RefCell::new(paths);
+        if self.source.to_ascii_lowercase().contains(".include") {
+            // A mistake in the text is reported when the case is prepared.
+            let _ = self.module_with(&|path| {
+                read_text(path).inspect(|_| paths.borrow_mut().push(path.to_owned()))
+            });
+        }
+        paths.into_inner()
     }
 }

@@ -217,6 +217,9 @@ impl<'c> Prepared<'c> {
             let (got, want) = (self.contents(placed), self.file(expected).ok()?);
             let elements = 8 * placed.bytes / u64::from(dtype.bits());
             let format = dtype.format(self.kernel.processor());
+            let bounds = self.case.bounds.get(expected);
+            let bounds = bounds
+                .and_then(|files| self.file(&files.low).ok().zip(self.file(&files.high).ok()));
             let mut comparison =
                 Comparison { file: expected.clone(), elements, wrong: 0, first: Vec::new() };
             for element in 0..elements {
@@ -228,7 +231,11 @@ impl<'c> Prepared<'c> {
                 } else {
                     (got - want).abs()
                 };
-                let close = want.is_finite() && error <= atol + rtol * want.abs();
+                let at = |bytes| format.decode(element_bits(bytes, dtype, element));
+                let close = match bounds {
+                    Some((low, high)) => (at(low)..=at(high)).contains(&got),
+                    None => want.is_finite() && error <= atol + rtol * want.abs(),
+                };
                 if !(close || bits[0] == bits[1] || got.is_nan() && want.is_nan()) {
                     comparison.wrong += 1;
                     if comparison.first.len() < MISMATCHES_LISTED {

@@ -3,7 +3,7 @@
 use codegen::graph::{Arguments, Buffer, Graph, Number};
 use isa::ArgValue;
 
-use super::{Conditions, Run, Verification};
+use super::{Conditions, Coverage, Run, Verification};
 use crate::{
     Error, Kernel, Simulator,
     machine::{Machine, Usage},
@@ -22,7 +22,8 @@ impl Kernel {
     ) -> Result<Verification, Error> {
         let target = self.program().target;
         let (reference, code) = (graph.interpret(target, arguments)?, self.decoded()?);
-        let mut runs = Vec::new();
+        let (problem, mut runs, mut coverage) =
+            (describe(arguments), Vec::new(), Coverage::new(&code));
         for conditions in Conditions::both(target, 0) {
             let (mut simulator, mut values) = (Simulator::new(), arguments.scalars().clone());
             let mut outputs = Vec::new();
@@ -35,8 +36,10 @@ impl Kernel {
                 outputs.extend((usage == Usage::Output).then_some((buffer, address)));
             }
             let packed = simulator.pack(self.description(), &mut values)?;
-            let mut run = Run::new("the given buffers", conditions.description);
-            run.findings = conditions.launch(&code, &packed).run(&mut simulator.memory)?.findings;
+            let mut run = Run::new(&problem, "the given buffers", conditions.description);
+            let report = conditions.launch(&code, &packed).run(&mut simulator.memory)?;
+            coverage.add(&report);
+            run.findings = report.findings;
             for (buffer, address) in outputs {
                 judge(buffer, &simulator.download(address, buffer.initial.len())?, &mut run);
             }
@@ -45,7 +48,7 @@ impl Kernel {
                 break;
             }
         }
-        Ok(Verification::new(&describe(arguments), runs))
+        Ok(self.conclude(&problem, runs, &coverage))
     }
 }
 

@@ -1,9 +1,12 @@
 //! Running a kernel's code object against its CPU reference.
 
+mod coverage;
 mod graph;
 mod outcome;
 mod staged;
 
+use coverage::Coverage;
+pub use coverage::Unreached;
 use gpu_arch::{OpcodeClass, OperandName, Target};
 use isa::{DescriptorField, PackedLaunch, Program, Register};
 use kernels::{Problem, Spec};
@@ -97,7 +100,8 @@ impl Kernel {
     ///
     /// Buffers have their exact length, and the output and all padding start as NaN. A GEMM must be
     /// exact on small integers, and within the rounding of its sums on random data. A kernel with a
-    /// workspace must also repeat to the bit when its workgroups run one at a time.
+    /// workspace must also repeat to the bit when its workgroups run one at a time. The code
+    /// must pass `check` too.
     pub fn verify(&self, problem: impl Into<Problem>) -> Result<Verification, Error> {
         self.verify_with(problem, &VerifyOptions::default())
     }
@@ -108,10 +112,52 @@ impl Kernel {
         problem: impl Into<Problem>,
         options: &VerifyOptions,
     ) -> Result<Verification, Error> {
-        let (spec, problem, code) = (self.spec_for_reference()?, problem.into(), self.decoded()?);
-        let whole = options.workgroups.is_none();
+        self.verify_each(&[problem.into()], options)
+    }
+
+    /// [`Self::verify`] on small problems that together reach every path of the kernel.
+    pub fn verify_all_paths(&self, options: &VerifyOptions) -> Result<Verification, Error> {
+        self.verify_each(&self.spec_for_reference()?.covering_problems(), options)
+    }
+
+    fn verify_each(
+        &self,
+        problems: &[Problem],
+        options: &VerifyOptions,
+    ) -> Result<Verification, Error> {
+        let code = self.decoded()?;
+        let (mut runs, mut coverage) = (Vec::new(), Coverage::new(&code));
+        for problem in problems {
+            runs.extend(self.simulate(&code, problem, options, &mut coverage)?);
+            if !runs.iter().all(Run::passed) {
+                break;
+            }
+        }
+        Ok(self.conclude(&problems[0], runs, &coverage))
+    }
+
+    fn conclude(
+        &self,
+        problem: &dyn std::fmt::Display,
+        runs: Vec<Run>,
+        coverage: &Coverage,
+    ) -> Verification {
+        let mut verification = Verification::new(problem, runs).checked(self.program());
+        verification.unreached = coverage.unreached(self.program());
+        verification
+    }
+
+    /// The runs of one problem, up to the first that fails.
+    fn simulate(
+        &self,
+        code: &wavesim::Kernel,
+        problem: &Problem,
+        options: &VerifyOptions,
+        coverage: &mut Coverage,
+    ) -> Result<Vec<Run>, Error> {
+        let (spec, whole) = (self.spec_for_reference()?, options.workgroups.is_none());
         if whole {
-            check_work(spec, &problem)?;
+            check_work(spec, problem)?;
         }
         let [usual, unusual] = Conditions::both(spec.target(), options.seed);
         let preloads =
@@ -133,12 +179,14 @@ impl Kernel {
             for conditions in [&usual, &unusual].into_iter().take(1 + usize::from(repeated)) {
                 let mut simulator = Simulator::new();
                 let staged = Staged::new(&mut simulator, self, &trial, whole)?;
-                let mut launch = conditions.launch(&code, &staged.packed);
+                let mut launch = conditions.launch(code, &staged.packed);
                 if let Some(workgroups) = &options.workgroups {
                     launch = launch.only(workgroups.clone());
                 }
-                let mut run = Run::new(data, conditions.description);
-                run.findings = launch.run(&mut simulator.memory)?.findings;
+                let mut run = Run::new(&problem, data, conditions.description);
+                let report = launch.run(&mut simulator.memory)?;
+                coverage.add(&report);
+                run.findings = report.findings;
                 let digest = staged.judge(&simulator, &mut run)?;
                 if earlier.replace(digest).is_some_and(|earlier| earlier != digest) && run.passed()
                 {
@@ -147,10 +195,10 @@ impl Kernel {
                 tracing::info!(run = run.description, passed = run.passed(), "simulated");
                 runs.push(run);
                 if !runs.iter().all(Run::passed) {
-                    return Ok(Verification::new(&problem, runs));
+                    return Ok(runs);
                 }
             }
         }
-        Ok(Verification::new(&problem, runs))
+        Ok(runs)
     }
 }

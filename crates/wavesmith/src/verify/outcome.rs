@@ -2,8 +2,12 @@
 
 use std::fmt;
 
+use isa::{Instruction, Program};
+use sched_observers::{Severity, Strictness, check_without_hints};
 use serde::Serialize;
 use wavesim::Finding;
+
+use super::Unreached;
 
 /// Faults and findings that are described for each run. The rest are only counted.
 const SHOWN: usize = 8;
@@ -13,19 +17,71 @@ const SHOWN: usize = 8;
 #[non_exhaustive]
 #[must_use = "a wrong result is not an error; ask whether it `passed`"]
 pub struct Verification {
-    /// The problem, in words.
+    /// The problem that failed, or else the first, in words.
     pub problem: String,
     passed: bool,
     /// Each launch.
     pub runs: Vec<Run>,
+    /// The missing waits and nops that `check` finds, on any path.
+    pub errors: Vec<String>,
+    /// The code that no run executed. That is no fault, since some paths no launch can take.
+    pub unreached: Vec<Unreached>,
 }
 
 impl Verification {
     pub(crate) fn new(problem: &dyn fmt::Display, runs: Vec<Run>) -> Self {
-        Self { problem: problem.to_string(), passed: runs.iter().all(Run::passed), runs }
+        let failed = runs.iter().find(|run| !run.passed());
+        let problem = failed.map_or_else(|| problem.to_string(), |run| run.problem.clone());
+        Self { problem, passed: failed.is_none(), runs, errors: Vec::new(), unreached: Vec::new() }
     }
 
-    /// Whether every run was right and free of findings.
+    /// With what `check` says of `program`.
+    pub(crate) fn checked(self, program: &Program) -> Self {
+        let findings = check_without_hints(program, Strictness::default());
+        let errors = findings.iter().filter(|finding| finding.severity() == Severity::Error).map(
+            |finding| match program
+                .instructions
+                .get(finding.instruction)
+                .and_then(Instruction::source)
+            {
+                Some(line) => format!("{line}: {}", finding.message),
+                None => format!("instruction {}: {}", finding.instruction, finding.message),
+            },
+        );
+        let errors: Vec<_> = errors.collect();
+        Self { passed: self.passed && errors.is_empty(), errors, ..self }
+    }
+
+    /// What there is to say after the verdict: the runs of [`Self::problem`], then the rest.
+    pub fn details(&self) -> Vec<String> {
+        let (own, others): (Vec<_>, Vec<_>) =
+            self.runs.iter().partition(|run| run.problem == self.problem);
+        let mut lines: Vec<_> = own.iter().map(ToString::to_string).collect();
+        let mut others: Vec<_> = others.iter().map(|run| &run.problem).collect();
+        others.dedup();
+        if !others.is_empty() {
+            let plural = if others.len() == 1 { "" } else { "s" };
+            lines.push(format!("right on {} other problem{plural}", others.len()));
+        }
+        if !self.errors.is_empty() {
+            let shown = self.errors.iter().take(SHOWN).map(|error| format!("\n  {error}"));
+            lines.push(format!(
+                "errors from `check`: {}{}",
+                self.errors.len(),
+                shown.collect::<String>()
+            ));
+        }
+        if self.passed && !self.unreached.is_empty() {
+            let total: usize = self.unreached.iter().map(|gap| gap.instructions).sum();
+            let shown: Vec<_> =
+                self.unreached.iter().take(SHOWN).map(ToString::to_string).collect();
+            let more = if self.unreached.len() > SHOWN { ", ..." } else { "" };
+            lines.push(format!("instructions not reached: {total} ({}{more})", shown.join(", ")));
+        }
+        lines
+    }
+
+    /// Whether every run was right and free of findings, and `check` found no error.
     pub fn passed(&self) -> bool {
         self.passed
     }
@@ -35,6 +91,8 @@ impl Verification {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Run {
+    /// Its problem, in words.
+    pub problem: String,
     /// Its data and conditions, in words.
     pub description: String,
     /// Output elements that were compared.
@@ -54,9 +112,14 @@ pub struct Run {
 }
 
 impl Run {
-    pub(crate) fn new(data: impl fmt::Display, conditions: &str) -> Self {
+    pub(crate) fn new(
+        problem: &dyn fmt::Display,
+        data: impl fmt::Display,
+        conditions: &str,
+    ) -> Self {
         let separator = if conditions.is_empty() { "" } else { ", " };
         Self {
+            problem: problem.to_string(),
             description: format!("{data}{separator}{conditions}"),
             elements: 0,
             undetermined: 0,
@@ -110,6 +173,6 @@ impl fmt::Display for Run {
 impl fmt::Display for Verification {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} at {}", if self.passed { "passed" } else { "FAILED" }, self.problem)?;
-        self.runs.iter().try_for_each(|run| write!(f, "\n{run}"))
+        self.details().iter().try_for_each(|line| write!(f, "\n{line}"))
     }
 }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Memory that one tensor may fill, counting a page for each line that lies apart from the others.
-const MAX_TENSOR_BYTES: u64 = 1 << 28;
+const MAX_TENSOR_BYTES: u64 = 1 << 30;
 const PAGE_BYTES: u64 = 1024;
 
 /// The trial's scalars but for those that the kernel has no use for, such as an unused beta.

@@ -1,7 +1,12 @@
 //! The facade, through its public API.
 
+mod arithmetic;
 mod device;
 mod expressions;
 mod graph_kernels;
+mod host;
+mod kernel_results;
+mod launches;
+mod memory_order;
 mod random_graphs;
 mod schedulers;

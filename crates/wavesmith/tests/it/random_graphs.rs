@@ -377,7 +377,7 @@ fn the_interpreter_and_the_simulator_agree() {
     }
     assert!(too_large < GRAPHS / 10, "{too_large} graphs ran out of registers or LDS");
     assert!(undetermined < elements / 100, "{undetermined} of {elements} elements went unchecked");
-    let kinds = "matmul,scaled by,sum along,max along,min along,transpose,for %,when,atomic_add,release,acquire,assert";
+    let kinds = "matmul,scaled by,sum along,maximum along,minimum along,transpose,for %,when,atomic_add,release,acquire,assert";
     for kind in kinds.split(',') {
         assert!(text.contains(kind), "no graph has `{kind}`");
     }
