@@ -2,6 +2,7 @@
 
 mod bench;
 mod conformance;
+mod graphs;
 mod hazards_page;
 mod mutate;
 mod sweep;
@@ -20,6 +21,7 @@ use clap::Parser;
 enum Task {
     Conformance(conformance::Arguments),
     Sweep(sweep::Arguments),
+    Graphs(graphs::Arguments),
     Bench(bench::Arguments),
     /// Act as the `wavesmith` command, so that `bench` can time a whole process
     #[command(hide = true, disable_help_flag = true)]
@@ -46,6 +48,7 @@ fn main() -> Result<ExitCode> {
         Task::Bench(arguments) => bench::run(&arguments)?,
         Task::Conformance(arguments) => conformance::run(&arguments)?,
         Task::Sweep(arguments) => sweep::run(&arguments)?,
+        Task::Graphs(arguments) => graphs::run(&arguments)?,
         Task::TuneCheck => tuning::check()?,
         Task::Mutate(arguments) => mutate::run(&arguments)?,
         Task::TargetsPage => targets_page::write()?,
