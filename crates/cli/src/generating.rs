@@ -36,7 +36,8 @@ pub(crate) struct Actions {
     /// Write a page with resources, timeline, liveness, LDS banks and the listing with stalls
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
-    /// Write the kernel graph, as Graphviz if FILE ends in .dot or .gv, and otherwise as text
+    /// Write the kernel graph, as Graphviz if FILE ends in .dot or .gv, for `Graph::from_json` if it
+    /// ends in .json, and otherwise as text
     #[arg(long, value_name = "FILE")]
     graph: Option<PathBuf>,
     /// Verify and time the kernel on this GPU, whose target becomes the default; see `devices`
@@ -185,6 +186,8 @@ impl Actions {
             let graph = spec.graph()?;
             let text = if files::has_extension(path, &["dot", "gv"]) {
                 graph.to_dot()
+            } else if files::has_extension(path, &["json"]) {
+                graph.to_json()
             } else {
                 graph.to_string()
             };

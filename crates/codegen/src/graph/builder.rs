@@ -8,6 +8,7 @@ use isa::{ArgType, Parameter, ScratchPolicy};
 use super::{
     Axis, Graph, GraphError, IntoValue, Node, Pointer, Term, Value,
     draft::{Checked, Draft, MAX_TILE_ELEMENTS},
+    stored::{Defined, Literal, Step},
 };
 use crate::expr::{Expr, Facts, Type, Variance};
 
@@ -27,35 +28,41 @@ impl Builder {
 
     /// An i32 argument that is not negative, such as a size or a stride.
     pub fn size(&self, name: &str) -> Value<'_> {
-        self.build(|draft| {
-            let parameter = Parameter::new(name, ArgType::I32).with_range(0..=i32::MAX.into());
-            draft.parameter(parameter, Type::I32)
+        self.value_step(&|_| Step::Size(name.to_owned()), &|| {
+            self.build(|draft| {
+                let parameter = Parameter::new(name, ArgType::I32).with_range(0..=i32::MAX.into());
+                draft.parameter(parameter, Type::I32)
+            })
         })
     }
 
     /// An argument of type i32, i64, f32 or f64.
     pub fn scalar(&self, name: &str, ty: DataType) -> Value<'_> {
-        self.build(|draft| {
-            let argument = match ty {
-                DataType::I32 => ArgType::I32,
-                DataType::I64 => ArgType::I64,
-                DataType::F32 => ArgType::F32,
-                DataType::F64 => ArgType::F64,
-                _ => {
-                    return Err(GraphError::Type(format!(
-                        "argument `{name}` cannot be {ty}; make it i32, i64, f32 or f64"
-                    )));
-                }
-            };
-            draft.parameter(Parameter::new(name, argument), Type::Data(ty))
+        self.value_step(&|_| Step::Scalar(name.to_owned(), ty), &|| {
+            self.build(|draft| {
+                let argument = match ty {
+                    DataType::I32 => ArgType::I32,
+                    DataType::I64 => ArgType::I64,
+                    DataType::F32 => ArgType::F32,
+                    DataType::F64 => ArgType::F64,
+                    _ => {
+                        return Err(GraphError::Type(format!(
+                            "argument `{name}` cannot be {ty}; make it i32, i64, f32 or f64"
+                        )));
+                    }
+                };
+                draft.parameter(Parameter::new(name, argument), Type::Data(ty))
+            })
         })
     }
 
     /// An argument that points to elements of type `ty`.
     pub fn pointer(&self, name: &str, ty: DataType) -> Pointer<'_> {
-        let parameter = Parameter::new(name, ArgType::Pointer);
-        self.draft().graph.pointees.push((name.to_owned(), ty));
-        Pointer::new(self.build(|draft| draft.parameter(parameter, Type::I64)), ty)
+        self.pointer_step(&|_| Step::Pointer(name.to_owned(), ty), &|| {
+            let parameter = Parameter::new(name, ArgType::Pointer);
+            self.draft().graph.pointees.push((name.to_owned(), ty));
+            Pointer::new(self.build(|draft| draft.parameter(parameter, Type::I64)), ty)
+        })
     }
 
     /// Room for `elements` elements in the workspace that the caller lends under `policy`.
@@ -65,15 +72,18 @@ impl Builder {
         ty: DataType,
         elements: impl IntoValue<'g>,
     ) -> Pointer<'g> {
-        let bytes = elements.into_value(self).cast(DataType::I64) * ty.bits().div_ceil(8);
-        let address = self.build(|draft| {
-            draft.known_at_launch(bytes, "the size of scratch memory")?;
-            let leaf = Expr::Scratch(draft.graph.scratch.len() as u32);
-            draft.graph.scratch.push((policy, bytes.term.expr));
-            draft.graph.scratch_types.push(ty);
-            Ok(draft.scalar_leaf(leaf, Facts::new(Type::I64, Variance::Uniform)))
-        });
-        Pointer::new(address, ty)
+        let elements = elements.into_value(self);
+        self.pointer_step(&|ids| Step::Scratch(policy, ty, ids.of(elements)), &|| {
+            let bytes = elements.cast(DataType::I64) * ty.bits().div_ceil(8);
+            let address = self.build(|draft| {
+                draft.known_at_launch(bytes, "the size of scratch memory")?;
+                let leaf = Expr::Scratch(draft.graph.scratch.len() as u32);
+                draft.graph.scratch.push((policy, bytes.term.expr));
+                draft.graph.scratch_types.push(ty);
+                Ok(draft.scalar_leaf(leaf, Facts::new(Type::I64, Variance::Uniform)))
+            });
+            Pointer::new(address, ty)
+        })
     }
 
     /// Launches `x` by `y` by `z` workgroups, and returns this workgroup's index along each.
@@ -86,11 +96,12 @@ impl Builder {
         z: impl IntoValue<'g>,
     ) -> [Value<'g>; 3] {
         let sizes = [x.into_value(self), y.into_value(self), z.into_value(self)];
+        self.enter();
         self.attempt(|draft| match std::mem::replace(&mut draft.has_grid, true) {
             true => Err(GraphError::Usage("a kernel has one grid; call `grid` once".to_owned())),
             false => Ok(()),
         });
-        std::array::from_fn(|axis| {
+        let indices = std::array::from_fn(|axis| {
             self.build(|draft| {
                 let size = draft.known_at_launch(sizes[axis], "the grid")?;
                 draft.graph.grid[axis] = draft.index(sizes[axis], "the grid")?;
@@ -101,7 +112,9 @@ impl Builder {
                 let facts = Facts::new(Type::I32, Variance::Uniform).within(0, last);
                 Ok(draft.scalar_leaf(Expr::Workgroup(axis as u8), facts))
             })
-        })
+        });
+        self.record(Defined::Values(&indices), &|ids| Step::Grid(sizes.map(|size| ids.of(size))));
+        indices
     }
 
     /// A scalar constant: i32 for an integer, f32 for a float.
@@ -111,29 +124,36 @@ impl Builder {
 
     /// A tile of zeros.
     pub fn zeros(&self, shape: [u32; 2], ty: DataType) -> Value<'_> {
-        self.build(|draft| Ok(Term { expr: draft.graph.exprs.zero(Type::Data(ty)), shape }))
+        self.value_step(&|_| Step::Zeros(shape, ty), &|| {
+            self.build(|draft| Ok(Term { expr: draft.graph.exprs.zero(Type::Data(ty)), shape }))
+        })
     }
 
     /// A tile whose every element is `value`, converted to `ty`.
     pub fn filled(&self, shape: [u32; 2], ty: DataType, value: f64) -> Value<'_> {
-        self.build(|draft| {
-            let number = draft.literal(value, Type::Data(ty).widened())?;
-            Ok(Term { shape, ..draft.cast(number, Type::Data(ty))? })
+        self.value_step(&|_| Step::Filled(shape, ty, Literal(value)), &|| {
+            self.build(|draft| {
+                let number = draft.literal(value, Type::Data(ty).widened())?;
+                Ok(Term { shape, ..draft.cast(number, Type::Data(ty))? })
+            })
         })
     }
 
     /// The numbers from 0 to `count - 1` along `axis`: a single column for [`Axis::Rows`], and a
     /// single row for [`Axis::Columns`].
     pub fn indices(&self, axis: Axis, count: u32) -> Value<'_> {
-        self.build(|draft| {
-            let mut shape = [1, 1];
-            shape[axis as usize] = count;
-            let facts = Facts::new(Type::I32, Variance::Lane).within(0, MAX_TILE_ELEMENTS as i64);
-            let exprs = &mut draft.graph.exprs;
-            let coordinate = Expr::Coordinate(axis as u8);
-            Ok(Term {
-                expr: if count == 1 { exprs.int(0) } else { exprs.leaf(coordinate, facts) },
-                shape,
+        self.value_step(&|_| Step::Indices(axis, count), &|| {
+            self.build(|draft| {
+                let mut shape = [1, 1];
+                shape[axis as usize] = count;
+                let facts =
+                    Facts::new(Type::I32, Variance::Lane).within(0, MAX_TILE_ELEMENTS as i64);
+                let exprs = &mut draft.graph.exprs;
+                let coordinate = Expr::Coordinate(axis as u8);
+                Ok(Term {
+                    expr: if count == 1 { exprs.int(0) } else { exprs.leaf(coordinate, facts) },
+                    shape,
+                })
             })
         })
     }
@@ -144,17 +164,19 @@ impl Builder {
     /// which is refused with `message`. Any other is checked by the kernel, as
     /// [`Options`](crate::Options) says.
     pub fn assert(&self, condition: Value<'_>, message: &str) {
-        self.attempt(|draft| {
-            let condition = draft.condition(condition, "an assertion")?;
-            let message = message.to_owned();
-            let Graph { exprs, parameters, .. } = &draft.graph;
-            if draft.open.len() == 1 && exprs.at_launch(condition, parameters).is_some() {
-                draft.graph.preconditions.push((condition, message));
-            } else {
-                draft.push(Node::Assert { condition, message })?;
-            }
-            Ok(())
-        });
+        self.effect_step(&|ids| Step::Assert(ids.of(condition), message.to_owned()), &|| {
+            self.attempt(|draft| {
+                let condition = draft.condition(condition, "an assertion")?;
+                let message = message.to_owned();
+                let Graph { exprs, parameters, .. } = &draft.graph;
+                if draft.open.len() == 1 && exprs.at_launch(condition, parameters).is_some() {
+                    draft.graph.preconditions.push((condition, message));
+                } else {
+                    draft.push(Node::Assert { condition, message })?;
+                }
+                Ok(())
+            });
+        })
     }
 
     /// The graph, or the first mistake in it.
@@ -167,6 +189,7 @@ impl Builder {
             )),
             None => {
                 let mut graph = draft.graph.clone();
+                graph.steps.clone_from(&draft.recorder.steps);
                 graph.require_pointers(&draft.needs);
                 Ok(graph)
             }

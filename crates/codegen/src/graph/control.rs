@@ -5,6 +5,7 @@ use petgraph::graph::NodeIndex;
 use super::{
     Body, Builder, GraphError, IntoValue, Node, Region, Term, Value,
     draft::{Checked, Draft},
+    stored::{Defined, Step},
     value::broadcast,
 };
 use crate::expr::{Facts, Type, ValueId, Variance};
@@ -19,6 +20,15 @@ pub struct Loop<'g> {
     builder: &'g Builder,
     bounds: [Value<'g>; 2],
     pipelined: bool,
+}
+
+/// A loop or branch whose body is being described.
+pub(super) struct Opened<'g> {
+    /// There is none after a mistake.
+    node: Option<NodeIndex>,
+    /// The carried values as the body sees them, and then a loop's index.
+    pub(super) inputs: Vec<Value<'g>>,
+    pub(super) carried: usize,
 }
 
 impl Builder {
@@ -46,35 +56,70 @@ impl Builder {
         values: [Value<'g>; N],
         body: impl FnOnce([Value<'g>; N]) -> [Value<'g>; N],
     ) -> [Value<'g>; N] {
-        let opened = self.attempt(|draft| {
-            let condition = draft.condition(condition, "a branch")?;
-            draft.open_body(&values, |body| Node::Branch { condition, body })
-        });
-        self.fill_body(opened, values, body)
+        let opened = self.open_branch(condition, &values);
+        let next = body(std::array::from_fn(|slot| opened.inputs[slot]));
+        let results = self.close(opened, &next);
+        std::array::from_fn(|slot| results[slot])
     }
 
     /// Publishes the workgroup's stores so far, to itself and to others. A workgroup that sees a later
     /// [`atomic_add`](super::Pointer::atomic_add) of this one, and then acquires, sees them too.
     pub fn release(&self) {
-        self.attempt(|draft| draft.push(Node::Release));
+        self.effect_step(&|_| Step::Release, &|| {
+            self.attempt(|draft| draft.push(Node::Release));
+        })
     }
 
     /// Makes later loads see what was released before the atomics that this workgroup has seen.
     pub fn acquire(&self) {
-        self.attempt(|draft| draft.push(Node::Acquire));
+        self.effect_step(&|_| Step::Acquire, &|| {
+            self.attempt(|draft| draft.push(Node::Acquire));
+        })
     }
 
-    fn fill_body<'g, const N: usize>(
+    pub(super) fn open_branch<'g>(
         &'g self,
-        opened: Option<(NodeIndex, Vec<Term>)>,
-        initial: [Value<'g>; N],
-        body: impl FnOnce([Value<'g>; N]) -> [Value<'g>; N],
-    ) -> [Value<'g>; N] {
-        let values =
-            |terms: Vec<Term>| std::array::from_fn(|i| Value { builder: self, term: terms[i] });
-        let Some((node, carried)) = opened else { return initial };
-        let next = body(values(carried));
-        self.attempt(|draft| draft.close_body(node, &next)).map_or(initial, values)
+        condition: Value<'_>,
+        initial: &[Value<'g>],
+    ) -> Opened<'g> {
+        self.enter();
+        let body = self.attempt(|draft| {
+            let condition = draft.condition(condition, "a branch")?;
+            draft.open_body(initial, |body| Node::Branch { condition, body })
+        });
+        let opened = self.opened(body, initial, None);
+        self.record(Defined::Values(&opened.inputs), &|ids| Step::When {
+            condition: ids.of(condition),
+            initial: ids.of_all(initial),
+        });
+        opened
+    }
+
+    /// After a mistake the body sees the initial values, and its index is `stand_in`.
+    fn opened<'g>(
+        &'g self,
+        body: Option<(NodeIndex, Vec<Term>)>,
+        initial: &[Value<'g>],
+        stand_in: Option<Value<'g>>,
+    ) -> Opened<'g> {
+        let (node, inputs) = match body {
+            Some((node, terms)) => (Some(node), self.values(terms)),
+            None => (None, initial.iter().copied().chain(stand_in).collect()),
+        };
+        Opened { node, inputs, carried: initial.len() }
+    }
+
+    /// Ends a body that gives `next`, and returns the carried values as they are afterwards.
+    pub(super) fn close<'g>(&'g self, opened: Opened<'g>, next: &[Value<'g>]) -> Vec<Value<'g>> {
+        self.enter();
+        let terms = opened.node.and_then(|node| self.attempt(|draft| draft.close_body(node, next)));
+        let results = terms.map_or(opened.inputs, |terms| self.values(terms));
+        self.record(Defined::Values(&results), &|ids| Step::End(ids.of_all(next)));
+        results
+    }
+
+    fn values(&self, terms: Vec<Term>) -> Vec<Value<'_>> {
+        terms.into_iter().map(|term| Value { builder: self, term }).collect()
     }
 }
 
@@ -100,25 +145,38 @@ impl<'g> Loop<'g> {
         initial: [Value<'g>; N],
         body: impl FnOnce(Value<'g>, [Value<'g>; N]) -> [Value<'g>; N],
     ) -> [Value<'g>; N] {
-        let Self { builder, bounds: [first, _], pipelined } = self;
-        let mut index = first;
-        let opened = builder.attempt(|draft| {
-            let [start, end] = self.bounds.map(|bound| draft.index(bound, "a loop's bound"));
+        let opened = self.open(&initial);
+        let next = body(opened.inputs[N], std::array::from_fn(|slot| opened.inputs[slot]));
+        let results = self.builder.close(opened, &next);
+        std::array::from_fn(|slot| results[slot])
+    }
+
+    pub(super) fn open(self, initial: &[Value<'g>]) -> Opened<'g> {
+        let Self { builder, bounds, pipelined } = self;
+        builder.enter();
+        let body = builder.attempt(|draft| {
+            let [start, end] = bounds.map(|bound| draft.index(bound, "a loop's bound"));
             let (start, end) = (start?, end?);
             let (min, max) = (draft.graph.exprs.facts(start).min, draft.graph.exprs.facts(end).max);
             let facts = Facts::new(Type::I32, Variance::Uniform).within(min, min.max(max - 1));
-            let id = ValueId((draft.graph.values.len() + N) as u32);
-            let opened = draft.open_body(&initial, |body| Node::Loop {
+            let id = ValueId((draft.graph.values.len() + initial.len()) as u32);
+            let (node, mut inputs) = draft.open_body(initial, |body| Node::Loop {
                 start,
                 end,
                 index: id,
                 pipelined,
                 body,
             })?;
-            index.term = draft.define(Some(opened.0), facts, [1, 1]).1;
-            Ok(opened)
+            inputs.push(draft.define(Some(node), facts, [1, 1]).1);
+            Ok((node, inputs))
         });
-        builder.fill_body(opened, initial, |carried| body(index, carried))
+        let opened = builder.opened(body, initial, Some(bounds[0]));
+        builder.record(Defined::Values(&opened.inputs), &|ids| Step::Loop {
+            range: bounds.map(|bound| ids.of(bound)),
+            initial: ids.of_all(initial),
+            unpipelined: !pipelined,
+        });
+        opened
     }
 }
 

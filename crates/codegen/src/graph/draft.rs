@@ -5,6 +5,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 
 use super::{
     Edge, Graph, GraphError, Node, Region, Shape, Term, Value, ValueInfo, preconditions::Need,
+    stored::Recorder,
 };
 use crate::expr::{Arena, Expr, ExprId, Facts, Op, Type, ValueId, Variance};
 
@@ -31,6 +32,7 @@ pub(super) struct Draft {
     pub(super) open: Vec<usize>,
     pub(super) has_grid: bool,
     pub(super) needs: Vec<Need>,
+    pub(super) recorder: Recorder,
     pub(super) error: Option<GraphError>,
 }
 
@@ -50,9 +52,17 @@ impl Draft {
             nodes: DiGraph::new(),
             regions: vec![Region::default()],
             values: Vec::new(),
+            steps: Vec::new(),
         };
         let error = check_name(name, "a kernel", |c| c.is_ascii_alphabetic() || c == '_').err();
-        Self { graph, open: vec![0], has_grid: false, needs: Vec::new(), error }
+        Self {
+            graph,
+            open: vec![0],
+            has_grid: false,
+            needs: Vec::new(),
+            recorder: Recorder::default(),
+            error,
+        }
     }
 
     pub(super) fn parameter(&mut self, parameter: Parameter, ty: Type) -> Checked<Term> {
@@ -224,6 +234,7 @@ impl Draft {
     }
 
     pub(super) fn push(&mut self, node: Node) -> Checked<NodeIndex> {
+        debug_assert!(self.recorder.depth > 0, "a stored graph would lack {node:?}");
         if self.graph.nodes.node_count() == MAX_NODES {
             return Err(GraphError::Limit(format!(
                 "a graph holds at most {MAX_NODES} operations; use a loop"

@@ -36,6 +36,7 @@ mod node;
 mod operators;
 mod preconditions;
 mod print;
+mod stored;
 mod tensor;
 mod tile;
 mod value;
@@ -48,6 +49,7 @@ pub use interpret::{Arguments, Buffer, InterpretError, Interpretation, Number};
 use isa::{Parameter, ScratchPolicy};
 pub(crate) use node::{Access, Body, Edge, Node, Reduction, Region, Shape, Term};
 use petgraph::graph::{DiGraph, NodeIndex};
+pub use stored::LoadError;
 pub(crate) use tensor::whole_byte_elements;
 pub use tensor::{Pointer, Tensor};
 pub use value::{IntoValue, Value};
@@ -55,7 +57,8 @@ pub use value::{IntoValue, Value};
 use crate::expr::{Arena, ExprId, Type, ValueId};
 
 /// A direction in a tile or tensor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Axis {
     /// From one row to the next: the first coordinate.
     Rows,
@@ -108,6 +111,8 @@ pub struct Graph {
     /// The kernel's body first, then those of loops and branches.
     pub(crate) regions: Vec<Region>,
     pub(crate) values: Vec<ValueInfo>,
+    /// The calls that built it.
+    steps: Vec<stored::Step>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -10,7 +10,7 @@ use crate::expr::{ExprId, Op, ValueId};
 pub(crate) type Shape = [u32; 2];
 
 /// An elementwise expression over the results of nodes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Term {
     pub(crate) expr: ExprId,
     pub(crate) shape: Shape,

@@ -12,7 +12,7 @@ macro_rules! operators {
 
             fn $method(self, other: T) -> Self {
                 let ($a, $b) = (self, other.beside(self));
-                $body
+                $a.applied(stringify!($method), &[$b], &|| $body)
             }
         }
         operators!(@literal $trait $method i32);
@@ -46,7 +46,9 @@ impl ops::Neg for Value<'_> {
     type Output = Self;
 
     fn neg(self) -> Self {
-        if self.ty().is_float() { self.unary(Op::Neg) } else { 0 - self }
+        self.applied("neg", &[], &|| {
+            if self.ty().is_float() { self.unary(Op::Neg) } else { 0 - self }
+        })
     }
 }
 
@@ -54,10 +56,13 @@ impl ops::Not for Value<'_> {
     type Output = Self;
 
     fn not(self) -> Self {
-        if self.ty() != Type::Bool {
-            return self ^ -1;
-        }
-        self.builder
-            .build(|draft| Ok(Term { expr: draft.graph.exprs.not(self.term.expr), ..self.term }))
+        self.applied("not", &[], &|| {
+            if self.ty() != Type::Bool {
+                return self ^ -1;
+            }
+            self.builder.build(|draft| {
+                Ok(Term { expr: draft.graph.exprs.not(self.term.expr), ..self.term })
+            })
+        })
     }
 }

@@ -6,8 +6,9 @@ use super::{
     Access, Axis, Blocking, GraphError, IntoValue, Node, Shape, Term, Value,
     draft::{Checked, Draft},
     preconditions::Need,
+    stored::{Ids, Step, StoredTensor},
 };
-use crate::expr::{Op, Type};
+use crate::expr::{ExprId, Op, Type};
 
 /// The address of elements of one type.
 #[derive(Clone, Copy, Debug)]
@@ -37,41 +38,59 @@ impl<'g> Pointer<'g> {
         Self { buffer: address, address, ty }
     }
 
+    pub(super) fn address(self) -> ExprId {
+        self.address.term.expr
+    }
+
     /// Lets the caller leave this argument out, making it null.
     #[must_use]
     pub fn optional(self) -> Self {
-        Self { buffer: self.buffer.default_to(0), ..self }
+        let step = |ids: &mut Ids<'_>| Step::Optional(ids.of_pointer(self));
+        self.buffer.builder.effect_step(&step, &|| _ = self.buffer.default_to(0));
+        self
     }
 
     /// Says that the kernel uses this argument only if `condition` holds, which must be known at
     /// launch. A launch is refused if it passes null for a pointer that is used.
     #[must_use]
     pub fn needed_if(self, condition: Value<'g>) -> Self {
-        self.buffer.builder.attempt(|draft| {
-            draft.condition(condition, "`needed_if`")?;
-            let condition = draft.known_at_launch(condition, "the condition of `needed_if`")?;
-            draft.needs.push(Need { pointer: self.buffer.term.expr, condition });
-            Ok(())
-        });
+        let builder = self.buffer.builder;
+        builder.effect_step(
+            &|ids| Step::NeededIf(ids.of_pointer(self), ids.of(condition)),
+            &|| {
+                builder.attempt(|draft| {
+                    draft.condition(condition, "`needed_if`")?;
+                    let condition =
+                        draft.known_at_launch(condition, "the condition of `needed_if`")?;
+                    draft.needs.push(Need { pointer: self.buffer.term.expr, condition });
+                    Ok(())
+                });
+            },
+        );
         self
     }
 
     /// Whether the argument that it comes from is null.
     pub fn is_null(self) -> Value<'g> {
-        self.buffer.eq(0)
+        self.buffer
+            .builder
+            .value_step(&|ids| Step::IsNull(ids.of_pointer(self)), &|| self.buffer.eq(0))
     }
 
     /// The pointer `elements` further on. Multiply in i64 if the offset can pass 2³¹.
     #[must_use]
     pub fn offset(self, elements: impl IntoValue<'g>) -> Self {
         let builder = self.address.builder;
-        let elements = elements.into_value(builder).cast(DataType::I64);
-        let bytes = builder.build(|draft| {
-            let elements = draft.address(elements)?;
-            draft.require_whole_bytes(elements, self.ty, "offset")?;
-            Ok(Term { expr: draft.graph.exprs.bytes_of(elements, self.ty), shape: [1, 1] })
-        });
-        Self { address: self.address + bytes, ..self }
+        let elements = elements.into_value(builder);
+        builder.pointer_step(&|ids| Step::Offset(ids.of_pointer(self), ids.of(elements)), &|| {
+            let elements = elements.cast(DataType::I64);
+            let bytes = builder.build(|draft| {
+                let elements = draft.address(elements)?;
+                draft.require_whole_bytes(elements, self.ty, "offset")?;
+                Ok(Term { expr: draft.graph.exprs.bytes_of(elements, self.ty), shape: [1, 1] })
+            });
+            Self { address: self.address + bytes, ..self }
+        })
     }
 
     /// A matrix whose rows are `stride` elements apart.
@@ -111,11 +130,7 @@ impl<'g> Pointer<'g> {
         stride: impl IntoValue<'g>,
         blocking: Blocking,
     ) -> Tensor<'g> {
-        let tensor = self.row_major(rows, columns, stride);
-        let [height, width] = blocking.shape();
-        let [rows, columns] = tensor.extent;
-        let extent = [rows.div_ceil(height), columns.div_ceil(width) * (height * width)];
-        Tensor { extent, blocking: Some(blocking), ..tensor }
+        Tensor { blocking: Some(blocking), ..self.row_major(rows, columns, stride) }
     }
 
     /// A matrix of one row.
@@ -138,18 +153,20 @@ impl<'g> Pointer<'g> {
     pub fn atomic_add(self, amount: impl IntoValue<'g>) -> Value<'g> {
         let builder = self.address.builder;
         let amount = amount.into_value(builder);
-        builder.build(|draft| {
-            if self.ty != DataType::I32 {
-                return Err(GraphError::Type(format!("atomics work on i32, not {}", self.ty)));
-            }
-            let address = draft.address(self.address)?;
-            let amount = draft.index(amount, "an atomic's amount")?;
-            let buffer = self.buffer.term.expr;
-            draft.compute(Type::I32, [1, 1], |result| Node::AtomicAdd {
-                address,
-                buffer,
-                amount,
-                result,
+        builder.value_step(&|ids| Step::AtomicAdd(ids.of_pointer(self), ids.of(amount)), &|| {
+            builder.build(|draft| {
+                if self.ty != DataType::I32 {
+                    return Err(GraphError::Type(format!("atomics work on i32, not {}", self.ty)));
+                }
+                let address = draft.address(self.address)?;
+                let amount = draft.index(amount, "an atomic's amount")?;
+                let buffer = self.buffer.term.expr;
+                draft.compute(Type::I32, [1, 1], |result| Node::AtomicAdd {
+                    address,
+                    buffer,
+                    amount,
+                    result,
+                })
             })
         })
     }
@@ -190,40 +207,72 @@ impl<'g> Tensor<'g> {
     ) -> Value<'g> {
         let builder = self.pointer.address.builder;
         let origin = [origin.0.into_value(builder), origin.1.into_value(builder)];
-        builder.build(|draft| {
-            let mut access = self.access(draft, origin, shape)?;
-            if let Some(blocking) = self.blocking {
-                draft.in_blocks(&mut access, blocking)?;
-            }
-            let blocking = self.blocking;
-            draft.compute(Type::Data(access.ty), shape, |result| Node::Load {
-                access,
-                blocking,
-                result,
-            })
-        })
+        builder.value_step(
+            &|ids| Step::Load(self.described(ids), origin.map(|at| ids.of(at)), shape),
+            &|| {
+                let stored = self.as_stored();
+                builder.build(|draft| {
+                    let mut access = stored.access(draft, origin, shape)?;
+                    if let Some(blocking) = self.blocking {
+                        draft.in_blocks(&mut access, blocking)?;
+                    }
+                    let blocking = self.blocking;
+                    draft.compute(Type::Data(access.ty), shape, |result| Node::Load {
+                        access,
+                        blocking,
+                        result,
+                    })
+                })
+            },
+        )
     }
 
     /// Stores `value` with its first element at `origin`. Floats are rounded to the tensor's type.
     pub fn store(self, origin: (impl IntoValue<'g>, impl IntoValue<'g>), value: Value<'g>) {
         let builder = self.pointer.address.builder;
         let origin = [origin.0.into_value(builder), origin.1.into_value(builder)];
-        builder.attempt(|draft| {
-            let (value, ty) = (draft.own(value)?, Type::Data(self.pointer.ty));
-            let found = draft.ty(value);
-            draft.holdable(value, "stored")?;
-            if found != ty && !(found.is_float() && ty.is_float()) {
-                return Err(GraphError::Type(format!(
-                    "cannot store {found} values in a tensor of {ty}; cast them first"
-                )));
-            }
-            if self.blocking.is_some() {
-                return Err(GraphError::Usage("a blocked tensor can only be loaded".to_owned()));
-            }
-            let access = self.access(draft, origin, value.shape)?;
-            let value = draft.cast(value, ty)?;
-            draft.push(Node::Store { access, value })
-        });
+        builder.effect_step(
+            &|ids| Step::Store(self.described(ids), origin.map(|at| ids.of(at)), ids.of(value)),
+            &|| {
+                builder.attempt(|draft| {
+                    let (value, ty) = (draft.own(value)?, Type::Data(self.pointer.ty));
+                    let found = draft.ty(value);
+                    draft.holdable(value, "stored")?;
+                    if found != ty && !(found.is_float() && ty.is_float()) {
+                        return Err(GraphError::Type(format!(
+                            "cannot store {found} values in a tensor of {ty}; cast them first"
+                        )));
+                    }
+                    if self.blocking.is_some() {
+                        return Err(GraphError::Usage(
+                            "a blocked tensor can only be loaded".to_owned(),
+                        ));
+                    }
+                    let access = self.access(draft, origin, value.shape)?;
+                    let value = draft.cast(value, ty)?;
+                    draft.push(Node::Store { access, value })
+                });
+            },
+        )
+    }
+
+    /// A blocked tensor as the matrix of its stored elements, with a row for each row of blocks.
+    fn as_stored(self) -> Self {
+        let Some([height, width]) = self.blocking.map(Blocking::shape) else { return self };
+        let [rows, columns] = self.extent;
+        Self { extent: [rows.div_ceil(height), columns.div_ceil(width) * (height * width)], ..self }
+    }
+
+    fn described(self, ids: &mut Ids<'_>) -> Box<StoredTensor> {
+        let axes = [Axis::Rows, Axis::Columns].into_iter();
+        Box::new(StoredTensor {
+            pointer: ids.of_pointer(self.pointer),
+            size: self.extent.map(|extent| ids.of(extent)),
+            stride: ids.of(self.stride),
+            column_major: self.contiguous == Axis::Rows,
+            unpadded: axes.filter(|&axis| self.unpadded[axis as usize]).collect(),
+            blocking: self.blocking.map(|blocking| blocking.bits().collect()),
+        })
     }
 
     fn access(self, draft: &mut Draft, origin: [Value<'_>; 2], shape: Shape) -> Checked<Access> {
@@ -251,12 +300,7 @@ impl<'g> Tensor<'g> {
 }
 
 impl Draft {
-    fn require_whole_bytes(
-        &mut self,
-        elements: crate::expr::ExprId,
-        ty: DataType,
-        what: &str,
-    ) -> Checked<()> {
+    fn require_whole_bytes(&mut self, elements: ExprId, ty: DataType, what: &str) -> Checked<()> {
         match whole_byte_elements(ty) {
             1 => Ok(()),
             factor => self.require_multiple(

@@ -5,6 +5,7 @@ use gpu_arch::DataType;
 use super::{
     Axis, GraphError, Node, Reduction, Term, Value,
     draft::{Checked, Draft},
+    stored::Step,
     value::broadcast,
 };
 use crate::expr::{Expr, Type, Variance};
@@ -13,16 +14,20 @@ impl<'g> Value<'g> {
     /// The matrix product of this M by K tile and a K by N one, in their accumulator type.
     #[must_use]
     pub fn matmul(self, right: Self) -> Self {
-        let ty = self.data_type().map_or(DataType::F32, DataType::accumulator);
-        self.builder.zeros([1, 1], ty).add_product(self, right)
+        self.applied("matmul", &[right], &|| {
+            let ty = self.data_type().map_or(DataType::F32, DataType::accumulator);
+            self.builder.zeros([1, 1], ty).add_product(self, right)
+        })
     }
 
     /// This accumulator plus the matrix product of an M by K tile and a K by N one.
     #[must_use]
     pub fn add_product(self, left: Self, right: Self) -> Self {
-        self.builder.build(|draft| {
-            let operands = [draft.own(left)?, draft.own(right)?];
-            draft.multiply(operands, None, self.term)
+        self.applied("add_product", &[left, right], &|| {
+            self.builder.build(|draft| {
+                let operands = [draft.own(left)?, draft.own(right)?];
+                draft.multiply(operands, None, self.term)
+            })
         })
     }
 
@@ -30,85 +35,99 @@ impl<'g> Value<'g> {
     /// are M by blocks and the right ones N by blocks, where the blocks divide K evenly.
     #[must_use]
     pub fn add_scaled_product(self, left: (Self, Self), right: (Self, Self)) -> Self {
-        self.builder.build(|draft| {
-            let operands = [draft.own(left.0)?, draft.own(right.0)?];
-            let scales = [draft.own(left.1)?, draft.own(right.1)?];
-            draft.multiply(operands, Some(scales), self.term)
+        self.applied("add_scaled_product", &[left.0, left.1, right.0, right.1], &|| {
+            self.builder.build(|draft| {
+                let operands = [draft.own(left.0)?, draft.own(right.0)?];
+                let scales = [draft.own(left.1)?, draft.own(right.1)?];
+                draft.multiply(operands, Some(scales), self.term)
+            })
         })
     }
 
     /// The sum along `axis`, in no set order: along [`Axis::Columns`], one sum for each row.
     #[must_use]
     pub fn sum_along(self, axis: Axis) -> Self {
-        self.reduce(Reduction::Sum, axis)
+        self.reduce("sum", Reduction::Sum, axis)
     }
 
     /// The largest element along `axis`, or NaN if any is.
     #[must_use]
     pub fn max_along(self, axis: Axis) -> Self {
-        self.reduce(if self.ty().is_float() { Reduction::Maximum } else { Reduction::Max }, axis)
+        self.reduce(
+            "max",
+            if self.ty().is_float() { Reduction::Maximum } else { Reduction::Max },
+            axis,
+        )
     }
 
     /// The smallest element along `axis`, or NaN if any is.
     #[must_use]
     pub fn min_along(self, axis: Axis) -> Self {
-        self.reduce(if self.ty().is_float() { Reduction::Minimum } else { Reduction::Min }, axis)
+        self.reduce(
+            "min",
+            if self.ty().is_float() { Reduction::Minimum } else { Reduction::Min },
+            axis,
+        )
     }
 
     /// The largest element along `axis`, ignoring NaN. That is faster than [`Self::max_along`].
     #[must_use]
     pub fn fmax_along(self, axis: Axis) -> Self {
-        self.reduce(Reduction::Max, axis)
+        self.reduce("fmax", Reduction::Max, axis)
     }
 
     /// The smallest element along `axis`, ignoring NaN. That is faster than [`Self::min_along`].
     #[must_use]
     pub fn fmin_along(self, axis: Axis) -> Self {
-        self.reduce(Reduction::Min, axis)
+        self.reduce("fmin", Reduction::Min, axis)
     }
 
     /// It with rows and columns exchanged.
     #[must_use]
     pub fn transpose(self) -> Self {
-        self.builder.build(|draft| {
-            let (value, ty) = (self.term, draft.ty(self.term));
-            let shape = [value.shape[1], value.shape[0]];
-            if draft.graph.exprs.facts(value.expr).variance < Variance::Lane {
-                return Ok(Term { shape, ..value });
-            }
-            // Loading the other way round is free, as long as memory has not changed since.
-            if let Expr::Value(id) = draft.graph.exprs.get(value.expr)
-                && let info = *draft.graph.value(id)
-                && let Node::Load { access, blocking: None, .. } = draft.graph.nodes[info.node]
-                && info.shape == value.shape
-                && draft.graph.nodes.node_weights().skip(info.node.index()).all(Node::is_pure)
-            {
-                let access = access.transposed();
-                return draft.compute(ty, shape, |result| Node::Load {
-                    access,
-                    blocking: None,
-                    result,
-                });
-            }
-            draft.holdable(value, "transposed")?;
-            draft.compute(ty, shape, |result| Node::Transpose { value, result })
+        self.applied("transpose", &[], &|| {
+            self.builder.build(|draft| {
+                let (value, ty) = (self.term, draft.ty(self.term));
+                let shape = [value.shape[1], value.shape[0]];
+                if draft.graph.exprs.facts(value.expr).variance < Variance::Lane {
+                    return Ok(Term { shape, ..value });
+                }
+                // Loading the other way round is free, as long as memory has not changed since.
+                if let Expr::Value(id) = draft.graph.exprs.get(value.expr)
+                    && let info = *draft.graph.value(id)
+                    && let Node::Load { access, blocking: None, .. } = draft.graph.nodes[info.node]
+                    && info.shape == value.shape
+                    && draft.graph.nodes.node_weights().skip(info.node.index()).all(Node::is_pure)
+                {
+                    let access = access.transposed();
+                    return draft.compute(ty, shape, |result| Node::Load {
+                        access,
+                        blocking: None,
+                        result,
+                    });
+                }
+                draft.holdable(value, "transposed")?;
+                draft.compute(ty, shape, |result| Node::Transpose { value, result })
+            })
         })
     }
 
-    fn reduce(self, reduction: Reduction, axis: Axis) -> Self {
-        self.builder.build(|draft| {
-            let value = draft.widened(self.term)?;
-            let (axis, ty) = (axis as usize, draft.ty(value));
-            if matches!(ty, Type::Bool | Type::I64) {
-                return Err(GraphError::Type(format!(
-                    "cannot reduce {ty} values; cast them to i32"
-                )));
-            }
-            let mut shape = value.shape;
-            if std::mem::replace(&mut shape[axis], 1) == 1 {
-                return Ok(value);
-            }
-            draft.compute(ty, shape, |result| Node::Reduce { reduction, axis, value, result })
+    fn reduce(self, name: &str, reduction: Reduction, axis: Axis) -> Self {
+        self.builder.value_step(&|ids| Step::Along(name.to_owned(), ids.of(self), axis), &|| {
+            self.builder.build(|draft| {
+                let value = draft.widened(self.term)?;
+                let (axis, ty) = (axis as usize, draft.ty(value));
+                if matches!(ty, Type::Bool | Type::I64) {
+                    return Err(GraphError::Type(format!(
+                        "cannot reduce {ty} values; cast them to i32"
+                    )));
+                }
+                let mut shape = value.shape;
+                if std::mem::replace(&mut shape[axis], 1) == 1 {
+                    return Ok(value);
+                }
+                draft.compute(ty, shape, |result| Node::Reduce { reduction, axis, value, result })
+            })
         })
     }
 }

@@ -6,6 +6,7 @@ pub(super) use self::sealed::Beside;
 use super::{
     Builder, GraphError, Shape, Term,
     draft::{Checked, Draft},
+    stored::Step,
 };
 use crate::expr::{Arena, Expr, ExprId, Op, Type, Variance};
 
@@ -74,7 +75,7 @@ macro_rules! elementwise {
         $(#[$doc])*
         #[must_use]
         pub fn $name(self) -> Self {
-            self.unary(Op::$op)
+            self.applied(stringify!($name), &[], &|| self.unary(Op::$op))
         }
     )*};
 }
@@ -85,7 +86,7 @@ macro_rules! pairwise {
         #[must_use]
         pub fn $name(self, other: impl IntoValue<'g>) -> Self {
             let ($a, $b) = (self, other.beside(self));
-            $body
+            $a.applied(stringify!($name), &[$b], &|| $body)
         }
     )*};
 }
@@ -148,25 +149,28 @@ impl<'g> Value<'g> {
     /// An integer divided by `divisor`, rounded up.
     #[must_use]
     pub fn div_ceil(self, divisor: impl IntoValue<'g>) -> Self {
-        self.divided(divisor.beside(self), Arena::quotient_rounded_up)
+        let divisor = divisor.beside(self);
+        self.applied("div_ceil", &[divisor], &|| self.divided(divisor, Arena::quotient_rounded_up))
     }
 
     /// Its magnitude.
     #[must_use]
     pub fn abs(self) -> Self {
-        if self.ty().is_float() { self.unary(Op::Abs) } else { self.max(-self) }
+        self.applied("abs", &[], &|| {
+            if self.ty().is_float() { self.unary(Op::Abs) } else { self.max(-self) }
+        })
     }
 
     /// Its natural logarithm.
     #[must_use]
     pub fn ln(self) -> Self {
-        self.log2() * std::f64::consts::LN_2
+        self.applied("ln", &[], &|| self.log2() * std::f64::consts::LN_2)
     }
 
     /// `1 / (1 + exp(-x))`.
     #[must_use]
     pub fn sigmoid(self) -> Self {
-        ((-self).exp() + 1.0).recip()
+        self.applied("sigmoid", &[], &|| ((-self).exp() + 1.0).recip())
     }
 
     /// Its hyperbolic tangent.
@@ -178,13 +182,15 @@ impl<'g> Value<'g> {
         /// Below this, the difference in the formula for large values would cancel.
         const CROSSOVER: f64 = 0.625;
 
-        let (magnitude, square) = (self.abs(), self * self);
-        let highest = square * SERIES[4] + SERIES[3];
-        let series = SERIES[..3].iter().rfold(highest, |sum, &term| sum * square + term);
-        let small = self + self * square * series;
-        let large =
-            1.0 - 2.0 * ((magnitude * (2.0 * std::f64::consts::LOG2_E)).exp2() + 1.0).recip();
-        magnitude.lt(CROSSOVER).select(small, self.lt(0).select(-large, large))
+        self.applied("tanh", &[], &|| {
+            let (magnitude, square) = (self.abs(), self * self);
+            let highest = square * SERIES[4] + SERIES[3];
+            let series = SERIES[..3].iter().rfold(highest, |sum, &term| sum * square + term);
+            let small = self + self * square * series;
+            let large =
+                1.0 - 2.0 * ((magnitude * (2.0 * std::f64::consts::LOG2_E)).exp2() + 1.0).recip();
+            magnitude.lt(CROSSOVER).select(small, self.lt(0).select(-large, large))
+        })
     }
 
     /// Where this boolean holds, `then`; elsewhere, `otherwise`.
@@ -192,16 +198,18 @@ impl<'g> Value<'g> {
     pub fn select(self, then: impl IntoValue<'g>, otherwise: impl IntoValue<'g>) -> Self {
         let otherwise = otherwise.beside(then.into_value(self.builder));
         let then = then.beside(otherwise);
-        self.builder.build(|draft| {
-            if draft.ty(self.term) != Type::Bool {
-                return Err(GraphError::Type(format!(
-                    "`select` needs a boolean condition, not {}; compare it first",
-                    draft.ty(self.term)
-                )));
-            }
-            let [a, b] = draft.unified(then, otherwise)?;
-            let shape = common_shape(common_shape(a.shape, b.shape)?, self.shape())?;
-            Ok(Term { expr: draft.graph.exprs.select(self.term.expr, a.expr, b.expr), shape })
+        self.applied("select", &[then, otherwise], &|| {
+            self.builder.build(|draft| {
+                if draft.ty(self.term) != Type::Bool {
+                    return Err(GraphError::Type(format!(
+                        "`select` needs a boolean condition, not {}; compare it first",
+                        draft.ty(self.term)
+                    )));
+                }
+                let [a, b] = draft.unified(then, otherwise)?;
+                let shape = common_shape(common_shape(a.shape, b.shape)?, self.shape())?;
+                Ok(Term { expr: draft.graph.exprs.select(self.term.expr, a.expr, b.expr), shape })
+            })
         })
     }
 
@@ -210,19 +218,25 @@ impl<'g> Value<'g> {
     /// bits, as what overflows one is unspecified.
     #[must_use]
     pub fn cast(self, ty: DataType) -> Self {
-        self.builder.build(|draft| draft.cast(self.term, Type::Data(ty)))
+        self.builder.value_step(&|ids| Step::Cast(ids.of(self), ty), &|| {
+            self.builder.build(|draft| draft.cast(self.term, Type::Data(ty)))
+        })
     }
 
     /// A single row, column or scalar, repeated to fill `shape`.
     #[must_use]
     pub fn broadcast(self, shape: [u32; 2]) -> Self {
-        self.builder.build(|_| broadcast(self.term, shape))
+        self.builder.value_step(&|ids| Step::Broadcast(ids.of(self), shape), &|| {
+            self.builder.build(|_| broadcast(self.term, shape))
+        })
     }
 
     /// Lets the caller leave this argument out. An integer's default may use earlier arguments.
     #[must_use]
     pub fn default_to(self, default: impl IntoValue<'g>) -> Self {
         let default = default.beside(self);
+        self.applied("default_to", &[default], &|| {
+
         self.builder.build(|draft| {
             let default = draft.own(default)?.expr;
             let (exprs, parameters) = (&draft.graph.exprs, &mut draft.graph.parameters);
@@ -245,6 +259,7 @@ impl<'g> Value<'g> {
             };
             Ok(self.term)
         })
+})
     }
 
     pub(super) fn ty(self) -> Type {

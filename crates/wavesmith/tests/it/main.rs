@@ -10,3 +10,4 @@ mod launches;
 mod memory_order;
 mod random_graphs;
 mod schedulers;
+mod stored_graphs;

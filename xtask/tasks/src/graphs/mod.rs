@@ -76,6 +76,9 @@ fn agrees(seed: u64, shows_graph: bool) -> Result<bool> {
     let processor = Processor::ALL[rng.usize(..Processor::ALL.len())];
     let mapping = Mapping::new([1, 2, 4, 4][rng.usize(..4)]);
     let (graph, scalars) = describe(&program)?;
+    let loaded = Graph::from_json(&graph.to_json())?;
+    ensure!(loaded.to_json() == graph.to_json(), "the graph changes when it is saved and loaded");
+    let graph = if seed % 2 == 1 { loaded } else { graph };
     if shows_graph {
         println!("{processor}, {} waves, {scalars:?}\n{graph}", mapping.waves);
     }
