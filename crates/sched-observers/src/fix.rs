@@ -1,16 +1,15 @@
 //! Inserts missing waits and nops into assembly text.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use gpu_arch::{OpcodeClass, OpcodeFlags, Processor};
-use isa::{Instruction, Labels, Module, ParseError, ParseOptions, Program, SourceLocation, Value};
+use gpu_arch::{Counter, OpcodeClass, OpcodeFlags, Processor};
+use isa::{Instruction, Labels, Module, ParseError, ParseOptions, Program, SourceLocation, Value, WaitCount};
 
 use crate::{
-    check::assembly,
-    flow::{Graph, Pause, Strictness, Tracker},
-    hazard::{NopTracker, SgprTracker, has_sgpr_hazard},
-    settle::{decode, idle_valu},
-    waitcnt::{AssumeOverlap, WaitTracker},
+    check::{Analysis, CheckOptions, assembly},
+    flow::{Pause, Step},
+    lds::Race,
+    settle::idle_valu,
 };
 
 /// An insertion into a macro changes all its calls, so the text is read again after each round.
@@ -76,10 +75,16 @@ impl Insertion {
 
 /// Adds the loosest waits and the fewest nops that `text` lacks.
 ///
-/// LDS addresses are unknown, so LDS traffic is drained before every barrier. In a kernel without
-/// barriers, an LDS access waits for all loads to LDS instead. A statement inside a macro or a
-/// repetition gets what the neediest of its expansions needs.
-pub fn fix(text: &str, options: ParseOptions, strictness: Strictness) -> Result<Fixed, FixError> {
+/// It mends errors and warnings, but precautions only if it is to be cautious. Where LDS addresses
+/// cannot be decided, the access is awaited before the barrier, unless it is a load to LDS and the code
+/// counts those itself. A statement inside a macro or a repetition gets what the neediest of its
+/// expansions needs.
+pub fn fix(
+    text: &str,
+    options: ParseOptions,
+    rules: impl Into<CheckOptions>,
+) -> Result<Fixed, FixError> {
+    let rules = rules.into();
     let (mut text, mut waits, mut nops) = (text.to_owned(), 0, 0);
     let mut rounds = 0;
     loop {
@@ -87,7 +92,7 @@ pub fn fix(text: &str, options: ParseOptions, strictness: Strictness) -> Result<
         let processor = module.target.processor();
         let mut insertions = BTreeMap::new();
         for program in &module.programs {
-            plan(program, strictness, &mut insertions)?;
+            plan(program, &rules, &mut insertions)?;
         }
         let Some(first) = insertions.values().next() else {
             return Ok(Fixed { text, module, waits, nops });
@@ -110,28 +115,55 @@ pub fn fix(text: &str, options: ParseOptions, strictness: Strictness) -> Result<
     }
 }
 
-/// What each instruction of `program` lacks.
-fn lacks(program: &Program, strictness: Strictness) -> Vec<Pause> {
-    fn add(solver: &mut crate::flow::Solver, tracker: &impl Tracker) {
-        let needs = solver.solve(tracker).needs;
-        solver.add(0, &needs);
+/// What the instructions of `program` lack, by their index.
+fn lacks(program: &Program, options: &CheckOptions) -> BTreeMap<usize, Pause> {
+    let applies = |rule| options.applies(rule);
+    let mut analysis = Analysis::new(program);
+    let counted = counted_at_barriers(&analysis.steps, program.processor());
+    let has_barriers = analysis.steps.iter().any(|step| step.is(OpcodeFlags::BARRIER));
+    let is_mended = |race: &Race| match race.at_barrier {
+        _ if race.is_sure() || options.is_cautious() => true,
+        true => !counted.contains(&race.counter),
+        false => !has_barriers,
+    };
+    analysis.mend_waits(applies);
+    let races = analysis.lds_order().races(&analysis.steps, |r| applies(r.rule) && is_mended(r));
+    if !races.is_empty() {
+        // These waits may spare registers their own.
+        analysis.start_again();
+        for race in races {
+            analysis.add(race.instruction, &Pause { wait: race.wait(), ..Pause::default() });
+        }
+        analysis.mend_waits(applies);
     }
-    let processor = program.processor();
-    let has_barriers = program.instructions.iter().any(|each| each.is(OpcodeFlags::BARRIER));
-    let overlap = if has_barriers { AssumeOverlap::AtBarriers } else { AssumeOverlap::Everywhere };
-    let mut solver = decode(program, Graph::new(program)).0;
-    add(&mut solver, &WaitTracker::new(processor, strictness, overlap));
-    if has_sgpr_hazard(processor) {
-        add(&mut solver, &SgprTracker::default());
+    analysis.mend_hazards(applies);
+    if options.is_cautious() {
+        analysis.mend_precautions(false, applies);
     }
-    add(&mut solver, &NopTracker::new(program.target, strictness));
-    solver.added
+    analysis.added
+}
+
+/// The counters of moves between LDS and memory that the code waits on before some barrier, with a
+/// count that leaves moves in flight.
+fn counted_at_barriers(steps: &[Step], processor: Processor) -> BTreeSet<Counter> {
+    let (mut latest, mut counted) = (WaitCount::NONE, BTreeSet::new());
+    for step in steps {
+        latest.combine(step.pause.wait);
+        if step.is(OpcodeFlags::BARRIER) {
+            let partial = latest.iter().filter(|&(counter, count)| counter != Counter::Ds && count > 0);
+            counted.extend(partial.map(|(counter, _)| counter));
+        }
+        for count in step.event.iter().flat_map(|event| event.counts(processor.generation())) {
+            latest = latest.without(count.counter);
+        }
+    }
+    counted
 }
 
 /// Adds the insertions that `program` needs, by their byte offset in the text.
 fn plan(
     program: &Program,
-    strictness: Strictness,
+    rules: &CheckOptions,
     insertions: &mut BTreeMap<u32, Insertion>,
 ) -> Result<(), FixError> {
     let (instructions, processor) = (&program.instructions, program.processor());
@@ -142,7 +174,7 @@ fn plan(
     };
     let numbered_jump = instructions.iter().find(is_numbered_jump).and_then(Instruction::source);
     let fixed_entry = instructions.iter().position(Instruction::has_fixed_offset).unwrap_or(0);
-    for (index, pause) in lacks(program, strictness).into_iter().enumerate() {
+    for (index, pause) in lacks(program, rules) {
         let instruction = &instructions[index];
         let Some(location) = instruction.source().filter(|_| !pause.is_empty()) else { continue };
         let relative = instruction.srcs().iter().any(|s| matches!(s.value(), Value::Symbol(_)));

@@ -4,14 +4,14 @@
 use gpu_arch::{
     Opcode, OpcodeClass, OpcodeFlags, OperandInfo, OperandName, Processor, RegisterFile, Target,
 };
-use isa::{Instruction, InstructionStatus, Program};
+use isa::{Instruction, InstructionStatus, Program, Register, RegisterKind};
 
 use crate::{Observer, flow::Graph};
 
 const BANK_SIZE: u32 = 256;
 
 /// The first bit of the field that holds an operand's bank. Scales have none.
-pub(crate) fn bank_field(opcode: Opcode, operand: &OperandInfo) -> Option<u8> {
+fn bank_field(opcode: Opcode, operand: &OperandInfo) -> Option<u8> {
     const DESTINATION: u8 = 6;
     Some(match operand.name {
         OperandName::ScaleA | OperandName::ScaleB => return None,
@@ -22,6 +22,16 @@ pub(crate) fn bank_field(opcode: Opcode, operand: &OperandInfo) -> Option<u8> {
         OperandName::Src1 | OperandName::Data => 2,
         _ => 4,
     })
+}
+
+/// The register that an operand stands for while the bank fields are `banks`.
+#[inline]
+pub(crate) fn in_bank(register: Register, opcode: Opcode, info: &OperandInfo, banks: u8) -> Register {
+    if banks == 0 || register.kind() != RegisterKind::Vector || register.base() >= BANK_SIZE {
+        return register;
+    }
+    let bank = bank_field(opcode, info).map_or(0, |shift| banks >> shift & 3);
+    register.part(BANK_SIZE * u32::from(bank), register.count())
 }
 
 /// The values that some of the bank fields must have.

@@ -2,10 +2,14 @@
 
 use std::fmt;
 
-use gpu_arch::{Counter, Filler, Generation, Hazard, Processor};
-use isa::{Instruction, Labels, Program, WaitCount};
+use gpu_arch::{Counter, Filler, Generation, Grade, Hazard, Processor, Rule};
+use isa::{Instruction, Labels, Program};
 
-use crate::flow::{Awaited, Cause, Lack, Pause};
+use super::Breach;
+use crate::{
+    flow::{Awaited, Lack, Pause},
+    lds::{Race, Verdict},
+};
 
 /// How much a finding matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -13,7 +17,9 @@ use crate::flow::{Awaited, Cause, Lack, Pause};
 pub enum Severity {
     /// The kernel can compute a wrong result.
     Error,
-    /// Only running the kernel can tell.
+    /// The kernel breaks a rule that is not known to matter, or one that could not be decided.
+    Warning,
+    /// The code cannot be followed here.
     Note,
     /// The kernel waits longer than it must.
     Hint,
@@ -23,6 +29,7 @@ impl fmt::Display for Severity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Error => "error",
+            Self::Warning => "warning",
             Self::Note => "note",
             Self::Hint => "hint",
         })
@@ -49,6 +56,10 @@ pub enum FindingKind {
     },
     /// The answer depends on addresses or on the path taken.
     Undecided,
+    /// An instruction is reported to go wrong by itself.
+    SuspectInstruction,
+    /// A word of the code is no known instruction.
+    Undecodable,
     /// A wait could be looser, or go.
     NeedlessWait,
     /// Fewer nops would do.
@@ -62,6 +73,8 @@ impl FindingKind {
             Self::MissingWait { .. } => "missing-wait",
             Self::MissingNops { .. } => "missing-nops",
             Self::Undecided => "undecided",
+            Self::SuspectInstruction => "suspect-instruction",
+            Self::Undecodable => "undecodable",
             Self::NeedlessWait => "needless-wait",
             Self::NeedlessNops => "needless-nops",
         }
@@ -78,10 +91,15 @@ pub struct Finding {
     pub instruction: usize,
     /// The index of the earlier instruction involved.
     pub other: Option<usize>,
+    /// The index of the LDS access after a barrier that the earlier instruction races with.
+    pub later: Option<usize>,
+    /// The rule that is broken, with its evidence. Notes and hints have none.
+    pub rule: Option<Rule>,
     /// What is the matter.
     pub message: String,
     /// What to do about it.
     pub help: String,
+    pub(super) severity: Severity,
 }
 
 const CLAUSE_RULE: &str = "a replayed run of memory instructions changes its own inputs";
@@ -108,27 +126,46 @@ fn plural(count: u8, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+fn mnemonic(program: &Program, index: usize) -> &'static str {
+    program.instructions[index].opcode().map_or("", |opcode| opcode.mnemonic())
+}
+
 impl Finding {
     /// How much it matters.
     pub const fn severity(&self) -> Severity {
-        match self.kind {
-            FindingKind::MissingWait { .. } | FindingKind::MissingNops { .. } => Severity::Error,
-            FindingKind::Undecided => Severity::Note,
-            FindingKind::NeedlessWait | FindingKind::NeedlessNops => Severity::Hint,
-        }
+        self.severity
     }
 
-    pub(super) fn of_cause(program: &Program, instruction: usize, cause: &Cause) -> Self {
-        let (processor, other) = (program.processor(), cause.origin as usize);
-        let earlier = program.instructions[other].opcode().map_or("", |opcode| opcode.mnemonic());
+    fn new(
+        kind: FindingKind,
+        rule: Option<Rule>,
+        instruction: usize,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) -> Self {
+        let severity = match rule.map(Rule::grade) {
+            Some(Grade::Error) => Severity::Error,
+            Some(Grade::Warning) => Severity::Warning,
+            None if kind == FindingKind::Undecided => Severity::Note,
+            None => Severity::Hint,
+        };
+        let (message, help) = (message.into(), help.into());
+        Self { kind, instruction, other: None, later: None, rule, message, help, severity }
+    }
+
+    pub(super) fn of_breach(program: &Program, breach: &Breach) -> Self {
+        let Breach { instruction, cause, rule } = *breach;
+        let mut other = Some(cause.origin as usize);
+        let earlier = mnemonic(program, cause.origin as usize);
         let register = cause.span.and_then(|span| span.register());
         let mut cure = Pause::default();
-        cure.cure(cause);
-        let mut help = format!("insert {} before it", quoted(&cure, processor));
+        cure.cure(&cause);
+        let mut help = format!("insert {} before it", quoted(&cure, program.processor()));
         let nops = |missing: u8, rule| FindingKind::MissingNops { missing: missing.into(), rule };
         let (kind, message) = match cause.lack {
             Lack::Wait { counter, count, awaited } => {
                 let message = match (awaited, register) {
+                    _ if rule == Rule::LLVM_WAIT => format!("LLVM would wait here for `{earlier}`"),
                     (Awaited::Result, Some(register)) => {
                         format!("{register} is used while `{earlier}` may still be writing it")
                     }
@@ -146,8 +183,9 @@ impl Finding {
                 } else {
                     "VALU instruction"
                 };
+                let counter = if rule == Rule::LLVM_WAIT_STATES { "LLVM counts" } else { "has" };
                 let message = format!(
-                    "{}{subject}: needs {} after `{earlier}`, and has {}",
+                    "{}{subject}: needs {} after `{earlier}`, and {counter} {}",
                     hazard.name,
                     plural(needed, unit),
                     needed - missing
@@ -160,20 +198,56 @@ impl Finding {
             }
             Lack::ClauseBreak => (nops(1, CLAUSE_RULE), format!("with XNACK, {CLAUSE_RULE}")),
             Lack::IdleAlu => {
-                let kind = FindingKind::MissingWait { counter: Counter::VaVdst, count: 0 };
+                other = None;
                 let message = "this status register is read while arithmetic may be running".into();
-                return Self { kind, instruction, other: None, message, help };
-            }
-            Lack::Undecided { counter, count } => {
-                let wait = Pause { wait: WaitCount::of(counter, count.into()), ..Pause::default() };
-                help = format!(
-                    "if their LDS addresses can meet, insert {}; `wavesmith run` can tell",
-                    quoted(&wait, processor)
-                );
-                (FindingKind::Undecided, format!("undecided: `{earlier}` may still be using LDS"))
+                (FindingKind::MissingWait { counter: Counter::VaVdst, count: 0 }, message)
             }
         };
-        Self { kind, instruction, other: Some(other), message, help }
+        Self { other, ..Self::new(kind, Some(rule), instruction, message, help) }
+    }
+
+    pub(super) fn of_race(program: &Program, race: &Race) -> Self {
+        let wait = quoted(&Pause { wait: race.wait(), ..Pause::default() }, program.processor());
+        let earlier = mnemonic(program, race.earlier);
+        let rival = match race.later {
+            Some(later) => format!("`{}` after this barrier", mnemonic(program, later)),
+            None if race.at_barrier => "the code after this barrier, which cannot be seen".to_owned(),
+            None => "this access".to_owned(),
+        };
+        let (kind, message, help) = match &race.verdict {
+            Verdict::Overlap(bytes) => (
+                FindingKind::MissingWait { counter: race.counter, count: race.count.into() },
+                format!("`{earlier}` may still be using LDS bytes {bytes:?}, which {rival} uses too"),
+                format!("insert {wait} before it"),
+            ),
+            Verdict::UnknownAddress | Verdict::UnseenCode => (
+                FindingKind::Undecided,
+                format!("undecided: `{earlier}`, in flight, is assumed to use other LDS bytes than {rival}"),
+                format!("if their addresses can meet, insert {wait}; `wavesmith run` can tell"),
+            ),
+        };
+        let finding = Self::new(kind, Some(race.rule), race.instruction, message, help);
+        Self { other: Some(race.earlier), later: race.later, ..finding }
+    }
+
+    pub(super) fn dropped_product(instruction: usize) -> Self {
+        Self::new(
+            FindingKind::SuspectInstruction,
+            Some(Rule::PACKED_FMA_OP_SEL),
+            instruction,
+            "with this `op_sel`, the low half is reported to lose its product now and then",
+            "use two `v_fma_f32`",
+        )
+    }
+
+    pub(super) fn undecodable(instruction: usize) -> Self {
+        Self::new(
+            FindingKind::Undecodable,
+            Some(Rule::UNDECODABLE),
+            instruction,
+            "this word is no known instruction, and is assumed to use no register and wait for nothing",
+            "check that the file is for this GPU",
+        )
     }
 
     /// A hint that `enough` would do in place of the pause `written`.
@@ -193,7 +267,7 @@ impl Finding {
             let help = format!("{} is enough", quoted(enough, processor));
             (format!("this {what} is longer than needed"), help)
         };
-        Self { kind, instruction, other: None, message, help }
+        Self::new(kind, None, instruction, message, help)
     }
 
     pub(super) fn ambiguous_banks(instruction: usize) -> Self {
@@ -213,7 +287,6 @@ impl Finding {
     }
 
     fn undecided(instruction: usize, message: &str, help: &str) -> Self {
-        let (message, help) = (format!("undecided: {message}"), help.to_owned());
-        Self { kind: FindingKind::Undecided, instruction, other: None, message, help }
+        Self::new(FindingKind::Undecided, None, instruction, format!("undecided: {message}"), help)
     }
 }

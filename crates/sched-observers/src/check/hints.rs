@@ -6,13 +6,12 @@
 use std::ops::Range;
 
 use gpu_arch::{Counter, Kind, OpcodeFlags};
-use isa::Program;
 
-use super::Finding;
+use super::{Analysis, Finding};
 use crate::{
-    flow::{Cause, Pause, Solver, Step, Strictness, Tracker},
+    flow::{Cause, Pause, Step, Strictness, Tracker},
     hazard::NopTracker,
-    waitcnt::{AssumeOverlap, WaitTracker},
+    waitcnt::WaitTracker,
 };
 
 /// The instructions that one trial follows before it gives up.
@@ -52,26 +51,30 @@ impl Tracker for AsWritten {
     }
 }
 
-pub(super) fn report(program: &Program, mut solver: Solver, findings: &mut Vec<Finding>) {
+pub(super) fn find(analysis: &Analysis) -> Vec<Finding> {
+    let Analysis { program, steps, plain, .. } = analysis;
     let processor = program.processor();
     let start = AsWritten(
         [Strictness::Required, Strictness::Cautious]
-            .map(|strictness| WaitTracker::new(processor, strictness, AssumeOverlap::Nowhere)),
+            .map(|strictness| WaitTracker::new(processor, strictness)),
         NopTracker::new(program.target, Strictness::Cautious),
     );
-    let states = solver.solve(&start).states;
-    let Solver { graph, steps, .. } = solver;
-    let mut entered = vec![false; graph.blocks.len()];
-    (0..entered.len()).flat_map(|block| graph.successors(block)).for_each(|b| entered[b] = true);
-    for (number, (block, mut state)) in graph.blocks.iter().zip(states).enumerate() {
+    let states = plain.solve(&start, AsWritten::join, |node, state| {
+        for index in plain.nodes[node].steps.clone() {
+            state.advance(&steps[index], &Pause::default(), index as u32);
+        }
+    });
+    let (mut entered, mut findings) = (vec![false; plain.nodes.len()], Vec::new());
+    plain.nodes.iter().flat_map(|node| node.successors()).for_each(|node| entered[node] = true);
+    for (number, (block, mut state)) in plain.nodes.iter().zip(states).enumerate() {
         // What is in flight is unknown where nothing is seen to lead, and on entering a function.
-        let mut known = entered[number] || (number == 0 && program.kernel.is_some());
+        let mut known = entered[number] || (block.steps.start == 0 && program.kernel.is_some());
         for index in block.steps.clone() {
             let mut step = steps[index].clone();
             // gfx1250 kernels must open with a `v_nop` and a prefetch.
             let opening = steps.get(index + 1).is_some_and(|s| s.is(OpcodeFlags::CACHE_CONTROL));
             if known && step.opcode.is_none() && !step.is_fence && !opening {
-                let trial = Trial { state: &state, steps: &steps, rest: index..block.steps.end };
+                let trial = Trial { state: &state, steps, rest: index..block.steps.end };
                 let enough = trial.shortest_pause(processor);
                 if enough != step.pause {
                     findings.push(Finding::needless(processor, index, &step.pause, &enough));
@@ -82,6 +85,7 @@ pub(super) fn report(program: &Program, mut solver: Solver, findings: &mut Vec<F
             state.advance(&step, &Pause::default(), index as u32);
         }
     }
+    findings
 }
 
 struct Trial<'a> {

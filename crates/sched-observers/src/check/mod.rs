@@ -1,94 +1,86 @@
 //! Finds missing and needless waits and nops in finished code.
 
+mod analysis;
 mod finding;
 mod hints;
+mod options;
 
-use std::collections::HashSet;
-
-use gpu_arch::OpcodeFlags;
-use isa::Program;
-
+pub(crate) use analysis::Analysis;
+use analysis::{Breach, is_raw_word};
 pub(crate) use finding::assembly;
 pub use finding::{Finding, FindingKind, Severity};
+use gpu_arch::{Evidence, Grade, Modifier, Processor, Rule};
+use isa::{Instruction, Program};
+pub use options::CheckOptions;
 
-use crate::{
-    flow::{Cause, Graph, Lack, Pause, Solver, Strictness, Tracker},
-    hazard::{NopTracker, SgprTracker, has_sgpr_hazard},
-    settle::decode,
-    waitcnt::{AssumeOverlap, WaitTracker},
-};
+use crate::{flow::Pause, lds::Race};
 
-/// Everything wrong, undecided or needless about a program's waits and nops, in program order.
+/// Everything wrong, doubtful or needless about a program's waits and nops, in program order.
 ///
-/// Each error is reported once: what follows it is judged as if it had been mended.
-pub fn check(program: &Program, strictness: Strictness) -> Vec<Finding> {
-    examine(program, strictness, true)
+/// Each fault is reported once: what follows it is judged as if it had been mended. Errors are found
+/// first, so the mending of a warning hides none.
+pub fn check(program: &Program, options: impl Into<CheckOptions>) -> Vec<Finding> {
+    examine(program, &options.into(), true)
 }
 
-/// [`check`], without the search for needless waits and nops, which takes most of its time.
-pub fn check_without_hints(program: &Program, strictness: Strictness) -> Vec<Finding> {
-    examine(program, strictness, false)
+/// [`check`], without the search for needless waits and nops.
+pub fn check_without_hints(program: &Program, options: impl Into<CheckOptions>) -> Vec<Finding> {
+    examine(program, &options.into(), false)
 }
 
-fn examine(program: &Program, strictness: Strictness, with_hints: bool) -> Vec<Finding> {
-    let processor = program.processor();
-    let (mut solver, ambiguous) = decode(program, Graph::new(program));
-    let mut findings = Vec::new();
-    let waits = WaitTracker::new(processor, strictness, AssumeOverlap::Nowhere);
-    report_lacks(program, &mut solver, &waits, &mut findings);
-    if has_sgpr_hazard(processor) {
-        report_lacks(program, &mut solver, &SgprTracker::default(), &mut findings);
+fn examine(program: &Program, options: &CheckOptions, with_hints: bool) -> Vec<Finding> {
+    let mut analysis = Analysis::new(program);
+    let mut findings = if with_hints { hints::find(&analysis) } else { Vec::new() };
+    findings.extend(blind_spots(&analysis));
+    let suspects = (0..).zip(&program.instructions).filter(|(_, each)| may_drop_product(each));
+    findings.extend(suspects.map(|(index, _)| Finding::dropped_product(index)));
+
+    let is_error = |rule: Rule| rule.grade() == Grade::Error && options.applies(rule);
+    let mut breaches: Vec<Breach> = analysis.mend_waits(is_error);
+    let lds = analysis.lds_order();
+    let mut races = lds.races(&analysis.steps, |race| is_error(race.rule));
+    for race in &races {
+        analysis.add(race.instruction, &Pause { wait: race.wait(), ..Pause::default() });
     }
-    report_lacks(program, &mut solver, &NopTracker::new(program.target, strictness), &mut findings);
-    findings.extend(ambiguous.first().map(|&index| Finding::ambiguous_banks(index)));
-    let untargeted = solver.graph.blocks.iter().filter(|block| block.target.is_none());
-    let ends = untargeted.map(|block| block.steps.end - 1);
-    let jumps = ends.filter(|&index| program.instructions[index].is(OpcodeFlags::INDIRECT));
-    findings.extend(jumps.map(Finding::indirect_jump));
-    if with_hints {
-        hints::report(program, solver, &mut findings);
+    races.extend(lds.races(&analysis.steps, |race| race.rule.grade() == Grade::Warning));
+    breaches.extend(analysis.mend_hazards(is_error));
+    // What is allowed is mended unseen, or the same place would come back under a weaker rule.
+    if options.allows_any() {
+        analysis.mend_waits(|_| true);
+        analysis.mend_hazards(|rule| rule.grade() == Grade::Error);
+    }
+    breaches.extend(analysis.mend_hazards(|rule| rule.grade() == Grade::Warning));
+    breaches.extend(analysis.mend_precautions(!options.is_cautious(), |_| true));
+
+    findings.extend(breaches.iter().map(|breach| Finding::of_breach(program, breach)));
+    findings.extend(races.iter().map(|race: &Race| Finding::of_race(program, race)));
+    findings.retain(|finding| finding.rule.is_none_or(|rule| options.applies(rule)));
+    for finding in findings.iter_mut().filter(|_| options.is_cautious()) {
+        if finding.rule.is_some_and(|rule| rule.evidence != Evidence::Assumed) {
+            finding.severity = Severity::Error;
+        }
     }
     findings.sort_by_key(|finding| (finding.instruction, finding.severity()));
     findings
 }
 
-fn report_lacks<T: Tracker>(
-    program: &Program,
-    solver: &mut Solver,
-    start: &T,
-    findings: &mut Vec<Finding>,
-) {
-    let states = solver.solve(start).states;
-    let mut doubted = HashSet::new();
-    for (block, mut state) in solver.graph.blocks.iter().zip(states) {
-        for index in block.steps.clone() {
-            let step = &solver.steps[index];
-            let (mut need, mut worst) = (Pause::default(), Vec::<Cause>::new());
-            state.causes(step, |cause| {
-                need.cure(&cause);
-                match worst.iter_mut().find(|known| rank(known).0 == rank(&cause).0) {
-                    Some(known) if rank(known).1 >= rank(&cause).1 => {}
-                    Some(known) => *known = cause,
-                    None => worst.push(cause),
-                }
-            });
-            // One note for each earlier access is enough, however many follow it.
-            worst.retain(|cause| {
-                !matches!(cause.lack, Lack::Undecided { .. }) || doubted.insert(cause.origin)
-            });
-            findings.extend(worst.iter().map(|cause| Finding::of_cause(program, index, cause)));
-            state.advance(step, &need, index as u32);
-        }
+/// The places where the code cannot be followed.
+fn blind_spots(analysis: &Analysis) -> Vec<Finding> {
+    let Analysis { program, steps, banks, .. } = analysis;
+    let mut findings = Vec::from_iter(analysis.blind_jumps.iter().copied().map(Finding::indirect_jump));
+    let is_ambiguous =
+        |&index: &usize| banks[index].is_none() && steps[index].uses.iter().any(|used| used.is_vector());
+    findings.extend((0..steps.len()).find(is_ambiguous).map(Finding::ambiguous_banks));
+    for node in analysis.plain.live() {
+        let is_raw = |index: usize| is_raw_word(&program.instructions[index]);
+        let opens_run = |&index: &usize| is_raw(index) && (index == node.steps.start || !is_raw(index - 1));
+        findings.extend(node.steps.clone().filter(opens_run).map(Finding::undecodable));
     }
+    findings
 }
 
-/// What would cure a cause, and how much of that it takes.
-fn rank(cause: &Cause) -> (Option<(gpu_arch::Counter, bool)>, u8) {
-    match cause.lack {
-        Lack::Wait { counter, count, .. } => (Some((counter, true)), u8::MAX - count),
-        Lack::Undecided { counter, count } => (Some((counter, false)), u8::MAX - count),
-        Lack::States { missing, .. } => (None, missing),
-        Lack::ClauseBreak | Lack::IdleAlu => (None, 0),
-        Lack::IdleValu(_) => (None, u8::MAX),
-    }
+/// Whether it breaks [`Rule::PACKED_FMA_OP_SEL`].
+fn may_drop_product(instruction: &Instruction) -> bool {
+    instruction.modifier(Modifier::OpSel) == Some(0b010)
+        && instruction.opcode() == Processor::Gfx950.opcode("v_pk_fma_f32")
 }

@@ -12,17 +12,17 @@ use isa::WaitCount;
 
 pub(crate) use graph::Graph;
 pub(crate) use solve::Solver;
-pub(crate) use span::{Sketch, SlotSet, Span};
-pub(crate) use step::{Region, Step, Use};
+pub(crate) use span::{SLOTS, Sketch, SlotSet, Span};
+pub(crate) use step::{Region, Step, Use, decode};
 
-/// Whether to obey rules that only some sources ask for.
+/// How much is made of the rules that are not known to matter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Strictness {
-    /// Only what the hardware is known to need.
+    /// Each rule has its own grade, and `fix` leaves precautions alone.
     #[default]
     Required,
-    /// Also every precaution that LLVM 22 or one manual takes. Generated code obeys these.
+    /// Every rule must be obeyed on every path, counted as LLVM 22 counts. Generated code does so.
     Cautious,
 }
 
@@ -49,7 +49,6 @@ impl Pause {
             Lack::IdleValu(_) => self.idle_valu = true,
             Lack::ClauseBreak => self.nops = self.nops.max(1),
             Lack::IdleAlu => self.wait.combine(idle_alu()),
-            Lack::Undecided { .. } => {}
         }
     }
 
@@ -92,11 +91,6 @@ pub(crate) enum Lack {
     ClauseBreak,
     /// All arithmetic must be over, whatever came before: the cause has no origin.
     IdleAlu,
-    /// Two LDS accesses need this wait if their addresses overlap.
-    Undecided {
-        counter: Counter,
-        count: u8,
-    },
 }
 
 /// What a wait is for.

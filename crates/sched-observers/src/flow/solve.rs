@@ -15,14 +15,6 @@ pub(crate) struct Solver {
     pub(crate) on_entry: Vec<Pause>,
 }
 
-/// A tracker's fixed point.
-pub(crate) struct Solution<T> {
-    /// The state at the start of each block.
-    pub(crate) states: Vec<T>,
-    /// What each step needs.
-    pub(crate) needs: Vec<Pause>,
-}
-
 /// A fixed point in the making.
 struct Search<'a, T> {
     /// The state of a block that nothing flows into.
@@ -52,13 +44,6 @@ impl Solver {
         Self { graph, steps, added, on_entry }
     }
 
-    /// What every step needs, if each gets just that.
-    pub(crate) fn solve<T: Tracker>(&mut self, start: &T) -> Solution<T> {
-        let mut search = self.search(start);
-        self.visit(&mut search, 0..self.graph.blocks.len(), &[]);
-        Solution { states: search.states.into_iter().flatten().collect(), needs: search.needs }
-    }
-
     /// Adds what every step needs. An innermost loop gets what its steady state needs, and whatever
     /// more its first iteration would need goes in front of it.
     pub(crate) fn complete<T: Tracker>(&mut self, start: &T) {
@@ -75,7 +60,7 @@ impl Solver {
     }
 
     /// Adds `needs` to the steps from `first` on.
-    pub(crate) fn add(&mut self, first: usize, needs: &[Pause]) {
+    fn add(&mut self, first: usize, needs: &[Pause]) {
         for (index, need) in (first..).zip(needs).filter(|(_, need)| !need.is_empty()) {
             self.steps[index].pause.append(need);
             self.added[index].append(need);

@@ -8,7 +8,7 @@ const TRAP: u16 = 384;
 const HARDWARE: u16 = 448;
 const AGPR: u16 = 512;
 const VGPR: u16 = 768;
-const SLOTS: u16 = 1792;
+pub(crate) const SLOTS: u16 = 1792;
 
 /// A run of slots.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,6 +45,11 @@ impl Span {
                 (within(SPECIAL, TRAP), bank)
             }
         })
+    }
+
+    /// The first slot of a special register.
+    pub(crate) const fn special(register: Register) -> u16 {
+        SPECIAL + register.base() as u16
     }
 
     /// The slot of the register that `s_setreg` or `s_getreg` names in its immediate.

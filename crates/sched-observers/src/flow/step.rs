@@ -4,11 +4,11 @@ use gpu_arch::{
     Access, Bank, Counter, Event, Generation, Kind, Kinds, Modifier, Opcode, OpcodeClass,
     OpcodeFlags, OperandName, Processor,
 };
-use isa::{Instruction, Operand, Register, RegisterKind, Value, WaitCount};
+use isa::{Instruction, Operand, Program, Register, Value, WaitCount};
 use smallvec::SmallVec;
 
 use super::{Pause, Sketch, Span, traits::Traits};
-use crate::vgpr_indexing::bank_field;
+use crate::vgpr_indexing::in_bank;
 
 /// One use of a run of registers.
 #[derive(Clone, Copy, Debug)]
@@ -90,6 +90,17 @@ pub(crate) struct Step {
     pub(crate) fillers: u16,
     /// Whether it turns expert scheduling mode on or off.
     pub(crate) sets_expert_mode: Option<bool>,
+    /// Whether it may turn on gfx1250's replay of several accesses at once.
+    pub(crate) enables_replay: bool,
+}
+
+/// The steps of `program`, given the VGPR banks of each instruction. Unknown banks count as zero.
+pub(crate) fn decode(program: &Program, banks: &[Option<u8>]) -> Vec<Step> {
+    let mut steps = Vec::with_capacity(banks.len());
+    for (instruction, banks) in program.instructions.iter().zip(banks) {
+        steps.push_mut(Step::default()).decode(instruction, program.processor(), banks.unwrap_or(0));
+    }
+    steps
 }
 
 /// Whether it writes a register. A buffer or scalar atomic names its data as a destination always,
@@ -191,6 +202,8 @@ impl Step {
     }
 
     fn add_hardware_register(&mut self, instruction: &Instruction, opcode: Opcode) {
+        const MODE: i64 = 1;
+        const REPLAY_BIT: i64 = 25;
         const SCHED_MODE: i64 = 26;
         let Some(field) = instruction.operand(OperandName::Immediate).and_then(Operand::int) else {
             return;
@@ -198,14 +211,17 @@ impl Step {
         let sets = self.kinds.contains(Kind::SetReg);
         let access = if sets { Access::Write } else { Access::Read };
         self.push(Use { span: Span::hardware(field), access, bank: Bank::Hardware });
-        // The low 11 bits hold the register's id and the field's first bit.
-        if sets
-            && field & 0x7ff == SCHED_MODE
-            && opcode.processor().generation() != Generation::Gfx9
-        {
-            let value = instruction.operands().last().and_then(|value| value.int());
+        if !sets || opcode.processor().generation() == Generation::Gfx9 {
+            return;
+        }
+        let (id, first, width) = (field & 63, field >> 6 & 31, (field >> 11 & 31) + 1);
+        let value = instruction.operands().last().and_then(|value| value.int());
+        if id == SCHED_MODE && first == 0 {
             self.sets_expert_mode = Some(value.is_none_or(|value| value & 3 != 0));
         }
+        self.enables_replay = id == MODE
+            && (first..first + width).contains(&REPLAY_BIT)
+            && value.is_none_or(|value| value >> (REPLAY_BIT - first) & 1 != 0);
     }
 
     fn add_operands(
@@ -217,11 +233,8 @@ impl Step {
     ) {
         let (written, mut sketch) = (instruction.dsts().len(), traits.implicit_sketch);
         for (position, (operand, info)) in instruction.described_operands().enumerate() {
-            let Some(mut register) = operand.register() else { continue };
-            if banks != 0 && register.kind() == RegisterKind::Vector && register.base() < 256 {
-                let bank = bank_field(opcode, info).map_or(0, |shift| banks >> shift & 3);
-                register = register.part(256 * u32::from(bank), register.count());
-            }
+            let Some(register) = operand.register() else { continue };
+            let register = in_bank(register, opcode, info, banks);
             let Some((span, bank)) = Span::of(register) else { continue };
             sketch.add(Sketch::of(span));
             let mut read = traits.read_access(info);
@@ -298,6 +311,15 @@ impl Step {
             OpcodeClass::Flat | OpcodeClass::Tensor => true,
             _ => self.kinds.contains(Kind::ToLds) || opcode.is(OpcodeFlags::FROM_LDS),
         }
+    }
+
+    /// The part of LDS that it reads or writes, if any.
+    pub(crate) fn lds_region(&self) -> Option<&Region> {
+        self.regions.iter().find(|region| region.is_lds() && self.event.is_some() && !self.is_fence)
+    }
+
+    pub(crate) fn is_call(&self) -> bool {
+        self.class() == Some(OpcodeClass::Branch) && self.uses.iter().any(Use::writes)
     }
 
     pub(crate) fn is(&self, flags: OpcodeFlags) -> bool {

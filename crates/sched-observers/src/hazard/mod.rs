@@ -30,6 +30,12 @@ impl NopTracker {
         let clause = (replays && target.generation() == Generation::Gfx9).then(Clause::default);
         Self { rows: RowTracker::new(target.processor(), strictness), clause }
     }
+
+    /// Sets whether a scalar write of EXEC ends the hazards on it.
+    pub(crate) fn replacing_exec(mut self, replaces: bool) -> Self {
+        self.rows.replaces_exec = replaces;
+        self
+    }
 }
 
 impl Tracker for NopTracker {

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use gpu_arch::{
-    Access, Bank, Evidence, Filler, Generation, Hazard, Kind, Kinds, Opcode, Party, Processor,
+    Access, Bank, Evidence, Filler, Generation, Hazard, Kind, Kinds, Opcode, OpcodeFlags, Party, Processor,
     Relation,
 };
 use isa::Instruction;
@@ -71,6 +71,8 @@ struct Table {
     dormant: RowSet,
     /// The rows that hold between operands that are not chained, and between those that are.
     by_chaining: [RowSet; 2],
+    /// For producers of 2, 4, 8 and 16 passes, the rows that have each distance, longest first.
+    by_distance: [Vec<(u8, RowSet)>; 4],
 }
 
 impl Table {
@@ -84,7 +86,13 @@ impl Table {
             (0..).zip(&rows).map(|(row, hazard)| RowSet::from(pick(hazard)) << row).sum()
         };
         let by_filler = (0..).zip(FILLERS.map(|filler| set(&|hazard| hazard.filler == filler)));
+        let by_distance = [2, 4, 8, 16].map(|passes| {
+            let longest = rows.iter().map(|hazard| hazard.wait_states(passes)).max().unwrap_or(0);
+            let having = |distance| (distance, set(&|hazard| hazard.wait_states(passes) == distance));
+            (1..=longest).rev().map(having).filter(|&(_, rows)| rows != 0).collect()
+        });
         Self {
+            by_distance,
             producers: Side::new(&rows, |hazard| hazard.producer),
             consumers: Side::new(&rows, |hazard| hazard.consumer),
             by_filler: by_filler.filter(|&(_, rows)| rows != 0).collect(),
@@ -94,6 +102,13 @@ impl Table {
             by_chaining: [false, true].map(|chained| set(&|hazard| hazard.relation.holds(chained))),
             rows,
         }
+    }
+
+    /// The longest distance of `rows` after a producer of `passes`.
+    #[inline]
+    fn longest(&self, rows: RowSet, passes: u8) -> u8 {
+        let distances = &self.by_distance[[2, 4, 8].partition_point(|&most| most < passes)];
+        distances.iter().find(|(_, having)| having & rows != 0).map_or(0, |&(distance, _)| distance)
     }
 }
 
@@ -110,6 +125,23 @@ struct Exposure {
     reach: u8,
     /// The age at which its last row ends.
     lifetime: u8,
+    pipe: Option<Pipe>,
+}
+
+/// The matrix unit that an exposure's instruction, or the last MFMA since, holds.
+///
+/// An MFMA cannot issue until the one before it has had its passes. So after three MFMAs of four
+/// passes each, the first is eight wait states old, and not two.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Pipe {
+    unit: Kind,
+    /// The exposure's age when the unit is free.
+    free_at: u8,
+}
+
+/// The unit that an MFMA runs on.
+fn matrix_unit(kinds: Kinds) -> Option<Kind> {
+    [Kind::Xdl, Kind::Sgemm, Kind::Dgemm].into_iter().find(|&unit| kinds.contains(unit))
 }
 
 impl Exposure {
@@ -122,6 +154,11 @@ impl Exposure {
     #[inline]
     fn is_live(&self, now: &Time) -> bool {
         self.age(now) < self.lifetime.into()
+    }
+
+    /// The least age at which an instruction of these kinds can issue.
+    fn stalls_until(&self, kinds: Kinds) -> u8 {
+        self.pipe.filter(|pipe| kinds.contains(pipe.unit)).map_or(0, |pipe| pipe.free_at)
     }
 }
 
@@ -148,6 +185,9 @@ pub(super) struct RowTracker {
     vector_fillers: Kinds,
     /// On gfx908, LLVM 22 measures an MFMA's hazards by the longest MFMA from it on.
     spreads_passes: bool,
+    /// Whether an MFMA counts for the time that it holds its [`Pipe`]. LLVM counts it once.
+    counts_passes: bool,
+    pub(super) replaces_exec: bool,
     now: Time,
     exposures: Vec<Exposure>,
     /// How many exposures there may be before the expired ones are dropped.
@@ -167,6 +207,8 @@ impl RowTracker {
             obeyed,
             vector_fillers,
             spreads_passes,
+            counts_passes: !cautious && processor.generation() == Generation::Gfx9,
+            replaces_exec: !cautious,
             now: [0; _],
             exposures: Vec::new(),
             sweep_at: 0,
@@ -207,8 +249,10 @@ impl RowTracker {
                 let needed = hazard.wait_states(exposure.reach);
                 let elapsed = exposure.age(&self.now) + supplied;
                 let missing = u32::from(needed).saturating_sub(elapsed) as u8;
+                // The rows already allow for the stall behind the producer itself.
+                let is_stalled = exposure.stalls_until(step.kinds) >= needed.max(passes);
                 let lack = match hazard.filler {
-                    _ if missing == 0 => continue,
+                    _ if missing == 0 || is_stalled => continue,
                     Filler::WorkingVectorAlu => Lack::IdleValu(hazard),
                     _ => Lack::States { hazard, needed, missing },
                 };
@@ -243,6 +287,12 @@ impl RowTracker {
         if table.dormant != 0 {
             self.wake(step.kinds);
         }
+        let unit = if self.counts_passes { matrix_unit(step.kinds) } else { None };
+        let pipe = unit.map(|unit| self.hold_pipe(unit, step));
+        if self.replaces_exec && step.kinds.contains(Kind::Salu) {
+            let written = step.uses.iter().filter(|used| used.writes() && used.bank == Bank::Exec);
+            written.for_each(|used| self.replace_exec(used.span));
+        }
         let mut longest = step.passes;
         if self.spreads_passes && step.kinds.contains(Kind::Matrix) {
             self.exposures.iter_mut().for_each(|e| e.reach = e.reach.max(step.passes));
@@ -252,7 +302,7 @@ impl RowTracker {
         let mut expose = |span: Span, rows: RowSet| {
             for &(filler, filled) in table.by_filler.iter().filter(|(_, own)| own & rows != 0) {
                 let rows = rows & filled;
-                let distances = members(rows).map(|row| table.rows[row].wait_states(longest));
+                let lifetime = table.longest(rows, longest);
                 let (rows, dormant) = (rows & !table.dormant, rows & table.dormant);
                 self.exposures.push(Exposure {
                     guarded: Guarded { span, rows, dormant, opcode, passes: step.passes, filler },
@@ -260,7 +310,8 @@ impl RowTracker {
                     sketch: Sketch::of(span),
                     born: self.now[usize::from(filler)],
                     reach: step.passes,
-                    lifetime: distances.fold(0, u8::max),
+                    lifetime,
+                    pipe,
                 });
             }
         };
@@ -279,6 +330,33 @@ impl RowTracker {
         }
     }
 
+    /// Ages the exposures by the stall of an MFMA that has just issued. Returns its own pipe.
+    fn hold_pipe(&mut self, unit: Kind, step: &Step) -> Pipe {
+        for exposure in self.exposures.iter_mut().filter(|exposure| exposure.is_live(&self.now)) {
+            let age = exposure.age(&self.now) as u8;
+            let issued_at = exposure.stalls_until(step.kinds).max(age - 1);
+            exposure.born = self.now[0].wrapping_sub(u32::from(issued_at) + 1);
+            exposure.pipe = Some(Pipe { unit, free_at: issued_at + step.passes });
+        }
+        Pipe { unit, free_at: step.passes.saturating_sub(1) }
+    }
+
+    /// Ends the hazards on the part of EXEC that a scalar instruction writes.
+    fn replace_exec(&mut self, written: Span) {
+        let is_whole = u32::from(written.end - written.start) * 32 >= self.processor.limits().wave_size;
+        self.exposures.retain_mut(|Exposure { guarded: Guarded { span, opcode, .. }, .. }| {
+            if *span == Span::default() {
+                return !(is_whole && opcode.is(OpcodeFlags::CMPX));
+            }
+            if span.overlaps(written) && written.start <= span.start {
+                span.start = written.end;
+            } else if span.overlaps(written) {
+                span.end = written.start;
+            }
+            span.start < span.end
+        });
+    }
+
     /// Arms the rows that hold across an instruction of these kinds.
     fn wake(&mut self, kinds: Kinds) {
         let rows = &self.table.rows;
@@ -294,17 +372,23 @@ impl RowTracker {
         let mut changed = false;
         for exposure in other.exposures.iter().filter(|exposure| exposure.is_live(&other.now)) {
             let (age, now) = (exposure.age(&other.now), self.now);
-            let aged = |age: u32, reach: u8| {
+            let aged = |age: u32, reach: u8, pipe: Option<Pipe>| {
                 let born = now[usize::from(exposure.guarded.filler)].wrapping_sub(age);
-                Exposure { born, reach, ..*exposure }
+                Exposure { born, reach, pipe, ..*exposure }
             };
             // Of equal exposures, the last is the youngest.
             let equal = |own: &&mut Exposure| own.guarded == exposure.guarded && own.is_live(&now);
-            match self.exposures.iter_mut().rfind(equal) {
-                Some(own) if own.age(&now) <= age && own.reach >= exposure.reach => continue,
-                Some(own) => *own = aged(own.age(&now).min(age), own.reach.max(exposure.reach)),
-                None => self.exposures.push(aged(age, exposure.reach)),
+            let Some(own) = self.exposures.iter_mut().rfind(equal) else {
+                self.exposures.push(aged(age, exposure.reach, exposure.pipe));
+                changed = true;
+                continue;
+            };
+            let pipes = own.pipe.zip(exposure.pipe).filter(|(own, other)| own.unit == other.unit);
+            let pipe = pipes.map(|(own, other)| if own.free_at <= other.free_at { own } else { other });
+            if own.age(&now) <= age && own.reach >= exposure.reach && own.pipe == pipe {
+                continue;
             }
+            *own = aged(own.age(&now).min(age), own.reach.max(exposure.reach), pipe);
             changed = true;
         }
         changed

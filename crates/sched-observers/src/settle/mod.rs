@@ -6,10 +6,10 @@ use gpu_arch::Processor;
 use isa::{Instruction, Operand, Program};
 
 use crate::{
-    flow::{Graph, Solver, Step, Strictness},
+    flow::{Graph, Solver, Strictness, decode},
     hazard::{NopTracker, SgprTracker, has_sgpr_hazard},
     vgpr_indexing::{self, UNREACHABLE},
-    waitcnt::{AssumeOverlap, WaitTracker},
+    waitcnt::WaitTracker,
 };
 use merge::{Latencies, merge_waits};
 
@@ -79,8 +79,9 @@ pub fn settle_with(program: &mut Program, options: SettleOptions) -> Result<(), 
     let graph = Graph::new(program);
     vgpr_indexing::attach_modes(program, &graph)
         .map_err(|index| SettleError::UnreachableRegisters { index })?;
-    let mut solver = decode(program, graph).0;
-    solver.complete(&WaitTracker::new(processor, Strictness::Cautious, AssumeOverlap::Everywhere));
+    let steps = decode(program, &vgpr_indexing::modes_in_effect(program, &graph));
+    let mut solver = Solver::new(graph, steps);
+    solver.complete(&WaitTracker::new(processor, Strictness::Cautious));
     if let Some(latencies) = options.merge_after {
         merge_waits(&mut solver, processor, latencies);
     }
@@ -90,21 +91,6 @@ pub fn settle_with(program: &mut Program, options: SettleOptions) -> Result<(), 
     solver.complete(&NopTracker::new(target, Strictness::Cautious));
     attach(program, &solver);
     Ok(())
-}
-
-/// A solver for `program`, and the instructions whose VGPR banks depend on the path taken.
-pub(crate) fn decode(program: &Program, graph: Graph) -> (Solver, Vec<usize>) {
-    let modes = vgpr_indexing::modes_in_effect(program, &graph);
-    let mut ambiguous = Vec::new();
-    let mut steps = Vec::with_capacity(modes.len());
-    for (index, (instruction, mode)) in program.instructions.iter().zip(modes).enumerate() {
-        let step = steps.push_mut(Step::default());
-        step.decode(instruction, program.processor(), mode.unwrap_or(0));
-        if mode.is_none() && step.uses.iter().any(|operand| operand.is_vector()) {
-            ambiguous.push(index);
-        }
-    }
-    (Solver::new(graph, steps), ambiguous)
 }
 
 fn attach(program: &mut Program, solver: &Solver) {

@@ -6,7 +6,7 @@ mod tracker;
 use gpu_arch::{Processor, Target};
 use isa::{Instruction, InstructionStatus};
 
-pub(crate) use tracker::{AssumeOverlap, WaitTracker};
+pub(crate) use tracker::WaitTracker;
 
 use crate::{
     Observer,
@@ -28,7 +28,7 @@ impl WaitcntObserver {
     /// An observer with nothing in flight.
     pub fn new(target: Target) -> Self {
         let processor = target.processor();
-        let tracker = WaitTracker::new(processor, Strictness::Cautious, AssumeOverlap::Everywhere);
+        let tracker = WaitTracker::new(processor, Strictness::Cautious);
         Self { processor, tracker }
     }
 

@@ -50,8 +50,10 @@ pub(super) struct Queue {
     issued: u32,
     /// No two of these are equal: the younger says all that the older does.
     pub(super) registers: Vec<Held<Span>>,
+    /// What vector arithmetic may still be reading, in expert scheduling mode.
+    pub(super) sources: Vec<Held<Span>>,
     pub(super) regions: Vec<Held<Region>>,
-    /// Of `registers`, to answer most questions without a search.
+    /// Of `registers` and `sources`, to answer most questions without a search.
     pub(super) busy: Sketch,
 }
 
@@ -65,6 +67,7 @@ impl Queue {
             last_origin: 0,
             issued: 0,
             registers: Vec::new(),
+            sources: Vec::new(),
             regions: Vec::new(),
             busy: Sketch::default(),
         }
@@ -96,6 +99,12 @@ impl Queue {
         self.registers.push(Held { what: span, origin, issue: self.issued });
     }
 
+    pub(super) fn hold_source(&mut self, span: Span, origin: u32) {
+        self.sources.retain(|held| held.what != span);
+        self.busy.add(Sketch::of(span));
+        self.sources.push(Held { what: span, origin, issue: self.issued });
+    }
+
     pub(super) fn hold_region(&mut self, region: Region, origin: u32) {
         self.regions.retain(|held| held.what != region);
         self.regions.push(Held { what: region, origin, issue: self.issued });
@@ -107,12 +116,13 @@ impl Queue {
             return;
         }
         self.depth = self.depth.min(count);
-        let (issued, before) = (self.issued, self.registers.len());
+        let (issued, before) = (self.issued, self.registers.len() + self.sources.len());
         self.registers.retain(|held| issued.wrapping_sub(held.issue) < count.into());
         self.regions.retain(|held| issued.wrapping_sub(held.issue) < count.into());
-        if self.registers.len() != before {
+        self.sources.retain(|held| issued.wrapping_sub(held.issue) < count.into());
+        if self.registers.len() + self.sources.len() != before {
             self.busy = Sketch::default();
-            self.registers.iter().for_each(|held| self.busy.add(Sketch::of(held.what)));
+            self.registers.iter().chain(&self.sources).for_each(|held| self.busy.add(Sketch::of(held.what)));
         }
     }
 
@@ -136,7 +146,8 @@ impl Queue {
         self.busy.add(other.busy);
         let (issued, max) = (self.issued, self.max);
         let registers = join(&mut self.registers, issued, max, other, &other.registers);
-        join(&mut self.regions, issued, max, other, &other.regions) || registers || deeper
+        let sources = join(&mut self.sources, issued, max, other, &other.sources);
+        join(&mut self.regions, issued, max, other, &other.regions) || registers || sources || deeper
     }
 }
 
@@ -147,11 +158,14 @@ fn join<T: Copy + PartialEq>(
     queue: &Queue,
     others: &[Held<T>],
 ) -> bool {
-    let mut changed = false;
+    // Paths mostly hold the same things in the same order, so a search starts after the last match.
+    let (mut changed, mut next) = (false, 0);
     for other in others {
         let age = u32::from(queue.age(other));
         let joined = Held { issue: issued.wrapping_sub(age), ..*other };
-        match own.iter_mut().find(|held| held.what == other.what) {
+        let found = (next..own.len()).chain(0..next).find(|&at| own[at].what == other.what);
+        next = found.map_or(next, |at| at + 1);
+        match found.map(|at| &mut own[at]) {
             Some(held) if issued.wrapping_sub(held.issue).min(max.into()) <= age => continue,
             Some(held) => *held = joined,
             None => own.push(joined),

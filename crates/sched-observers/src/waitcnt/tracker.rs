@@ -7,19 +7,14 @@ use crate::flow::{
     Awaited, Cause, Lack, Pause, Region, Span, Step, Strictness, Tracker, Use, idle_alu,
 };
 
-/// Where LDS accesses at unknown addresses are taken to overlap. Elsewhere they are undecided.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum AssumeOverlap {
-    Nowhere,
-    AtBarriers,
-    Everywhere,
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct WaitTracker {
     processor: Processor,
     cautious: bool,
-    assume_overlap: AssumeOverlap,
+    /// Whether an LDS access that names no region counts as touching all of LDS.
+    orders_unknown_regions: bool,
+    /// Whether an access may read its sources again until its address is translated.
+    replays: bool,
     /// Whether the hardware may have stopped guarding VGPRs between VALU and memory instructions.
     expert_mode: bool,
     /// Whether no operation has issued since a wait for all arithmetic.
@@ -30,21 +25,27 @@ pub(crate) struct WaitTracker {
 }
 
 impl WaitTracker {
-    pub(crate) fn new(
-        processor: Processor,
-        strictness: Strictness,
-        overlap: AssumeOverlap,
-    ) -> Self {
-        let cautious = strictness == Strictness::Cautious;
+    pub(crate) fn new(processor: Processor, strictness: Strictness) -> Self {
         Self {
             processor,
-            cautious,
-            assume_overlap: overlap,
+            cautious: strictness == Strictness::Cautious,
+            orders_unknown_regions: true,
+            replays: Counter::X.max(processor).is_some(),
             expert_mode: false,
             alu_is_idle: false,
             wmma_shadow: 0,
             queues: Vec::new(),
         }
+    }
+
+    /// Asks for no wait between LDS accesses unless both name their regions.
+    pub(crate) fn without_unknown_regions(self) -> Self {
+        Self { orders_unknown_regions: false, ..self }
+    }
+
+    /// Asks for no `s_wait_xcnt` unless `replays`.
+    pub(crate) fn replaying(self, replays: bool) -> Self {
+        Self { replays: self.replays && replays, ..self }
     }
 
     /// An upper bound on the operations that `counter` counts.
@@ -117,11 +118,17 @@ impl WaitTracker {
     fn register_causes(&self, queue: &Queue, step: &Step, mut report: impl FnMut(Cause)) {
         for operand in step.uses.iter().filter(|operand| queue.may_hold(operand.span)) {
             let Some(awaited) = self.awaited(queue, step, operand) else { continue };
-            for held in queue.registers.iter().filter(|held| held.what.overlaps(operand.span)) {
-                let lack =
-                    Lack::Wait { counter: queue.counter, count: self.count(queue, held), awaited };
-                let span = Some(held.what.intersection(operand.span));
-                report(Cause { origin: held.origin, span, lack });
+            let mut against = |holds: &[Held<Span>], awaited| {
+                for held in holds.iter().filter(|held| held.what.overlaps(operand.span)) {
+                    let (counter, count) = (queue.counter, self.count(queue, held));
+                    let span = Some(held.what.intersection(operand.span));
+                    let lack = Lack::Wait { counter, count, awaited };
+                    report(Cause { origin: held.origin, span, lack });
+                }
+            };
+            against(&queue.registers, awaited);
+            if operand.writes() {
+                against(&queue.sources, Awaited::Sources);
             }
         }
     }
@@ -131,17 +138,11 @@ impl WaitTracker {
             queue.regions.iter().flat_map(|held| step.regions.iter().map(move |own| (held, own)))
         {
             let known = held.what.is_known() && region.is_known();
-            if !held.what.overlaps(region) || !(step.is_fence || races(&held.what, step, region)) {
+            if !(known || self.orders_unknown_regions) || !held.what.overlaps(region) || !(step.is_fence || races(&held.what, step, region)) {
                 continue;
             }
-            let from =
-                if step.is_fence { AssumeOverlap::AtBarriers } else { AssumeOverlap::Everywhere };
             let (counter, count) = (queue.counter, self.count(queue, held));
-            let lack = if known || self.assume_overlap >= from {
-                Lack::Wait { counter, count, awaited: Awaited::Access }
-            } else {
-                Lack::Undecided { counter, count }
-            };
+            let lack = Lack::Wait { counter, count, awaited: Awaited::Access };
             report(Cause { origin: held.origin, span: None, lack });
         }
     }
@@ -234,7 +235,11 @@ impl WaitTracker {
         if counter == Counter::VaVdst {
             self.order_results(unit, step, origin);
         }
-        self.start((counter, Order::Unit(unit)), step, origin, holds);
+        let queue = self.start((counter, Order::Unit(unit)), step, origin, holds);
+        if counter == Counter::VaVdst {
+            let sources = step.uses.iter().filter(|operand| operand.is_vector() && !operand.writes());
+            sources.for_each(|operand| queue.hold_source(operand.span, origin));
+        }
     }
 
     /// What a vector instruction proves about the results before it. Source: LLVM after 22.
@@ -350,9 +355,7 @@ impl Tracker for WaitTracker {
         let mut need = Pause::default();
         for queue in self.queues.iter().filter(|queue| queue.depth > 0) {
             let mut unless_met = |cause: Cause| {
-                let (Lack::Wait { count, .. } | Lack::Undecided { count, .. }) = cause.lack else {
-                    return;
-                };
+                let Lack::Wait { count, .. } = cause.lack else { return };
                 if !self.is_met(queue, count, step, &need) {
                     if !is_partial(queue) {
                         need.cure(&cause);
@@ -399,7 +402,7 @@ impl Tracker for WaitTracker {
     fn issue(&mut self, step: &Step, index: u32) {
         if let Some(event) = step.event {
             self.start_event(event, step, index);
-        } else if step.class() == Some(OpcodeClass::Branch) && step.uses.iter().any(Use::writes) {
+        } else if step.is_call() {
             // By the calling convention, a function starts by waiting for everything.
             self.queues.clear();
         }
@@ -407,7 +410,7 @@ impl Tracker for WaitTracker {
             return;
         }
         self.alu_is_idle &= step.opcode.is_none();
-        if self.processor == Processor::Gfx1250 {
+        if self.replays {
             self.track_translation(step, index);
         }
         self.expert_mode = step.sets_expert_mode.unwrap_or(self.expert_mode);
@@ -433,7 +436,8 @@ impl Tracker for WaitTracker {
         let Lack::Wait { counter, .. } = cause.lack else { return };
         let queues = self.queues.iter().filter(|queue| queue.counter == counter);
         let counts = queues.flat_map(|queue| {
-            let registers = queue.registers.iter().filter(|held| held.origin == cause.origin);
+            let registers = queue.registers.iter().chain(&queue.sources);
+            let registers = registers.filter(|held| held.origin == cause.origin);
             let regions = queue.regions.iter().filter(|held| held.origin == cause.origin);
             let registers = registers.map(|held| self.count(queue, held));
             registers.chain(regions.map(|held| self.count(queue, held)))

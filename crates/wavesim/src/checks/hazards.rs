@@ -1,7 +1,7 @@
 //! Wait states between the instructions that a wave really executes.
 
 use gpu_arch::{
-    Access, Bank, Evidence, Filler, Hazard, Kind, Kinds, Opcode, OpcodeFlags, OperandName,
+    Access, Bank, Evidence, Filler, Generation, Hazard, Kind, Kinds, Opcode, OpcodeFlags, OperandName,
     Relation, Role,
 };
 use isa::{Register, RegisterKind};
@@ -34,6 +34,11 @@ pub(crate) struct Profile {
     fills: [u32; 3],
     /// How long it matters as a producer, for each kind of filler.
     reach: [u32; 3],
+    /// For an MFMA, the unit that it holds for its passes.
+    unit: Option<Kind>,
+    /// A bit for each half of EXEC that it writes.
+    exec_halves: u8,
+    is_scalar: bool,
 }
 
 /// One processor's rows.
@@ -91,8 +96,13 @@ impl Rules {
         let as_producer = self.select(u64::MAX, |row| row.producer.fits(kinds));
         let as_consumer = self.select(u64::MAX, |row| row.consumer.fits(kinds));
         let mut uses = SmallVec::<[Use; 4]>::new();
+        let mut exec_halves = 0;
         let mut add = |access, found: Option<(Bank, Register)>| {
             let Some((bank, register)) = found else { return };
+            if access == Access::Write && bank == Bank::Exec {
+                exec_halves |= u8::from(register.overlaps(Register::EXEC_LO))
+                    | u8::from(register.overlaps(Register::EXEC_HI)) << 1;
+            }
             let produces = self.select(as_producer, |row| row.producer.fits_operand(access, bank));
             let consumes = self.select(as_consumer, |row| row.consumer.fits_operand(access, bank));
             if produces | consumes != 0 {
@@ -141,7 +151,12 @@ impl Rules {
             indices.fold(0, |set, index| set | 1 << (index / 2 % 128))
         };
         let (produced, consumed) = (coarse(|used| used.produces), coarse(|used| used.consumes));
+        let is_mfma = opcode.processor().generation() == Generation::Gfx9;
+        let units = [Kind::Xdl, Kind::Sgemm, Kind::Dgemm];
         Profile {
+            unit: units.into_iter().find(|&unit| is_mfma && kinds.contains(unit)),
+            exec_halves,
+            is_scalar: kinds.contains(Kind::Salu),
             opcode,
             passes,
             uses,
@@ -163,6 +178,11 @@ struct Open<'k> {
     elapsed: [u32; 3],
     /// The rows that apply, which grow as instructions of their `across` kind pass.
     rows: u64,
+    /// The unit of the latest MFMA from it on, and the wait states after it at which that is free.
+    unit: Option<Kind>,
+    unit_free_at: u32,
+    /// The halves of EXEC that it wrote, and that no scalar instruction has written since.
+    exec_halves: u8,
 }
 
 /// Two instructions that were too close.
@@ -173,12 +193,19 @@ pub(crate) struct TooClose {
     pub found: u32,
 }
 
+impl TooClose {
+    /// Errors come first, and then those that lack most.
+    fn rank(&self) -> impl Ord + use<> {
+        (self.rule.evidence.grade(), std::cmp::Reverse(self.needed - self.found))
+    }
+}
+
 /// One wave's recent producers, oldest first.
 #[derive(Default)]
 pub(crate) struct Window<'k>(Vec<Open<'k>>);
 
 impl<'k> Window<'k> {
-    /// Takes in the next instruction, and returns the rule that it breaks by most.
+    /// Takes in the next instruction, and returns the gravest rule that it breaks.
     #[inline]
     pub(crate) fn step(
         &mut self,
@@ -189,18 +216,30 @@ impl<'k> Window<'k> {
         let mut worst: Option<TooClose> = None;
         self.0.retain_mut(|open| {
             let rows = open.rows & profile.consumes;
+            let issues_at = if open.unit == profile.unit { open.unit_free_at } else { 0 };
             if rows & rules.always != 0
                 || rows != 0 && open.profile.produced & profile.consumed != 0
             {
-                for row in rows_of(rows & related(rules, open.profile, profile)) {
+                for row in rows_of(rows & related(rules, open, profile)) {
                     let rule = rules.rows[row];
-                    let needed = rule.wait_states(open.profile.passes).into();
+                    let needed = u32::from(rule.wait_states(open.profile.passes));
                     let found = open.elapsed[clock(rule.filler)];
-                    let lack = worst.as_ref().map_or(0, |worst| worst.needed - worst.found);
-                    if found + lack < needed {
-                        worst = Some(TooClose { producer: open.op, rule, needed, found });
+                    // A stall counts only behind an MFMA that lies between the two.
+                    if found < needed && issues_at < needed.max(open.profile.passes.into()) {
+                        let breach = TooClose { producer: open.op, rule, needed, found };
+                        if worst.as_ref().is_none_or(|worst| breach.rank() < worst.rank()) {
+                            worst = Some(breach);
+                        }
                     }
                 }
+            }
+            if profile.unit.is_some() {
+                open.elapsed[0] = open.elapsed[0].max(issues_at);
+                open.unit = profile.unit;
+                open.unit_free_at = open.elapsed[0] + u32::from(profile.passes);
+            }
+            if profile.is_scalar {
+                open.exec_halves &= !profile.exec_halves;
             }
             open.rows |= open.profile.produces & profile.crosses;
             open.elapsed = std::array::from_fn(|i| open.elapsed[i] + profile.fills[i]);
@@ -214,6 +253,9 @@ impl<'k> Window<'k> {
                 op,
                 elapsed: [0; 3],
                 rows: profile.produces & !rules.conditional,
+                unit: profile.unit,
+                unit_free_at: profile.unit.map_or(0, |_| profile.passes.saturating_sub(1).into()),
+                exec_halves: profile.exec_halves,
             });
         }
         worst
@@ -221,9 +263,11 @@ impl<'k> Window<'k> {
 }
 
 /// The rows whose condition on the operands holds between the two.
-fn related(rules: &Rules, producer: &Profile, consumer: &Profile) -> u64 {
+fn related(rules: &Rules, open: &Open, consumer: &Profile) -> u64 {
+    let producer = open.profile;
+    let exec_is_replaced = producer.exec_halves != 0 && open.exec_halves == 0;
     let alike = producer.opcode == consumer.opcode && producer.passes == consumer.passes;
-    let mut related = rules.always;
+    let mut related = if exec_is_replaced { 0 } else { rules.always };
     for earlier in producer.uses.iter().filter(|earlier| earlier.produces & consumer.consumes != 0)
     {
         for later in &consumer.uses {
@@ -231,6 +275,7 @@ fn related(rules: &Rules, producer: &Profile, consumer: &Profile) -> u64 {
             if rows != 0
                 && earlier.register.overlaps(later.register)
                 && earlier.hardware == later.hardware
+                && !(exec_is_replaced && earlier.register.overlaps(Register::EXEC))
             {
                 let chained = alike && earlier.register == later.register;
                 related |= rules.select(rows, |row| row.relation.holds(chained));
