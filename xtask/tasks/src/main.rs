@@ -5,6 +5,7 @@ mod conformance;
 mod graphs;
 mod hazards_page;
 mod mutate;
+mod survey;
 mod sweep;
 mod targets_page;
 mod tools;
@@ -32,6 +33,7 @@ enum Task {
     /// Compare the tuner with an exhaustive search on ten problems; it takes minutes
     TuneCheck,
     Mutate(mutate::Arguments),
+    Survey(survey::Arguments),
     /// Write docs/targets.md from what the generator accepts
     TargetsPage,
     /// Write the tables of docs/hazards.md from the hazard rows
@@ -51,6 +53,7 @@ fn main() -> Result<ExitCode> {
         Task::Graphs(arguments) => graphs::run(&arguments)?,
         Task::TuneCheck => tuning::check()?,
         Task::Mutate(arguments) => mutate::run(&arguments)?,
+        Task::Survey(arguments) => survey::run(&arguments)?,
         Task::TargetsPage => targets_page::write()?,
         Task::HazardsPage => hazards_page::write()?,
         Task::Opcodes => opcode_tables::update()?,

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use wavesmith::{
     code_object,
-    sched_observers::{Severity, fix},
+    sched_observers::{check_without_hints, fix},
 };
 
 use super::check::{Report, Rules, count};
@@ -35,21 +35,21 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
     // Decoding anything else would change bytes that must stay.
     let whole = str::from_utf8(&bytes).with_context(|| format!("save {name} as UTF-8 first"))?;
     let text = whole.trim_start_matches(BYTE_ORDER_MARK);
-    let fixed = rules.source.with_options(&file, |options| fix(text, options, rules.strictness()));
+    let fixed = rules.source.with_options(&file, |options| fix(text, options, rules.options()));
     let fixed = fixed.with_context(|| name.to_string())?;
-    let undecided =
-        Report::new(&output, &fixed.text, &fixed.module, rules.strictness(), |finding| {
-            finding.severity() == Severity::Note
-        })?;
+    let left = Report::new(&output, &fixed.text, &fixed.module, |program| {
+        check_without_hints(program, rules.options())
+    })?;
     files::allow_replacing(&file);
     files::write(&output, [&whole[..whole.len() - text.len()], &fixed.text].concat())?;
     let (waits, nops) = (count(fixed.waits, "wait"), count(fixed.nops, "nop"));
-    let text = format!("{}{}: inserted {waits} and {nops}\n", undecided.text, output.display());
+    let text = format!("{}{}: inserted {waits} and {nops}\n", left.grouped()?, output.display());
     let json = json!({
         "output": output.to_string_lossy(),
         "waits": fixed.waits,
         "nops": fixed.nops,
-        "findings": undecided.findings,
+        "rules": left.rules_as_json(),
+        "findings": left.each_as_json(),
     });
     Ok(Outcome::new(text, json))
 }

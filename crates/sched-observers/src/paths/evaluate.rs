@@ -175,7 +175,7 @@ impl<'t> Evaluator<'t> {
         let condition = self.value(condition);
         match condition.bounds() {
             [_, 0] => return self.value(no),
-            [1.., _] => return self.value(yes),
+            [least, _] if least > 0 => return self.value(yes),
             _ => {}
         }
         let (yes, no) = (self.value(yes), self.value(no));

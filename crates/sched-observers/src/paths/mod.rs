@@ -13,8 +13,7 @@ mod values;
 use std::{collections::BTreeSet, ops::Range};
 
 pub(crate) use evaluate::{Value, Workgroup};
-pub(crate) use terms::Term;
-pub(crate) use unfold::{Unfolded, Waves, unfold};
+pub(crate) use unfold::{Waves, unfold};
 pub(crate) use values::Values;
 
 use crate::flow::Graph;

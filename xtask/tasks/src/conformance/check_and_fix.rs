@@ -15,7 +15,7 @@ use super::{Corpus, corpus_runs::run_program};
 #[derive(Default)]
 struct Counts {
     /// By [`Severity`].
-    findings: [usize; 3],
+    findings: [usize; 4],
     stripped: usize,
     inserted: usize,
 }
@@ -27,9 +27,9 @@ pub(super) fn check(corpus: &Corpus) -> Result<String> {
         .filter_map(|(folder, outcome)| Some(format!("{}: {:#}", folder.display(), outcome.err()?)))
         .collect();
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
-    let Counts { findings: [_, notes, hints], stripped, inserted } = counts;
+    let Counts { findings: [_, warnings, notes, hints], stripped, inserted } = counts;
     Ok(format!(
-        "no error in {} kernels ({notes} undecided, {hints} hints); with {stripped} waits and nops \
+        "no error in {} kernels ({warnings} warnings, {notes} notes, {hints} hints); with {stripped} waits and nops \
          stripped, fix inserts {inserted} and all run",
         corpus.cases.len()
     ))

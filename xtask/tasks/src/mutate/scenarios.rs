@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use wavesmith::{
     gpu_arch::OpcodeFlags,
     isa::Program,
-    wavesim::{Case, CaseArg, FindingKind, Launch, Order},
+    wavesim::{Case, CaseArg, Finding, Launch, Order},
 };
 
 use super::paths::{self, Step, Waves};
@@ -70,11 +70,11 @@ impl Scenario {
     }
 
     /// What the simulator finds with `program` in place of the kernel.
-    pub(super) fn findings(&self, program: &Program, order: Order) -> Result<Vec<FindingKind>> {
+    pub(super) fn findings(&self, program: &Program, order: Order) -> Result<Vec<Finding>> {
         let mut prepared = self.case.prepare_with(&without(program, self.forced))?;
         let (launch, memory) = prepared.launch();
         let report = adjusted(launch).order(order).only(self.ids.clone()).run(memory)?;
-        Ok(report.findings.iter().map(|finding| finding.kind).collect())
+        Ok(report.findings)
     }
 }
 

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use wavesmith::{
-    gpu_arch::Counter,
+    gpu_arch::{Evidence, Grade, Rule},
     isa::Program,
-    sched_observers::{self, Severity, Strictness, check_without_hints},
+    sched_observers::{Severity, Strictness, check_without_hints},
     wavesim::{Case, FindingKind, Order},
 };
 
@@ -23,34 +23,52 @@ use super::{
 enum Fault {
     RegisterWait,
     WaitStates,
+    /// Wait states that only a warning asks for, where there is no error.
+    Warning,
 }
 
-/// The shared faults that `check` finds, and whether it finds any other error.
-fn checked(program: &Program) -> (BTreeSet<Fault>, bool) {
-    let (mut faults, mut others) = (BTreeSet::new(), false);
+fn gravest(mut faults: BTreeSet<Fault>) -> BTreeSet<Fault> {
+    if faults.len() > 1 {
+        faults.remove(&Fault::Warning);
+    }
+    faults
+}
+
+/// What `check` finds by default.
+#[derive(Default)]
+struct Checked {
+    shared: BTreeSet<Fault>,
+    lds_error: bool,
+    /// An error under a rule that the simulator lacks.
+    own_error: bool,
+    /// The warnings that are not among `shared`.
+    warnings: usize,
+}
+
+fn checked(program: &Program) -> Checked {
+    let mut found = Checked::default();
     for finding in check_without_hints(program, Strictness::Required) {
-        match finding.kind {
-            sched_observers::FindingKind::MissingWait { counter, .. }
-                if !counter.is_alu() && counter != Counter::X =>
-            {
-                faults.insert(Fault::RegisterWait);
+        let Some(rule) = finding.rule else { continue };
+        let is_row = || program.processor().hazards().any(|row| row.rule() == rule);
+        match (rule, rule.grade()) {
+            (Rule::PENDING_REGISTER, _) => found.shared.extend([Fault::RegisterWait]),
+            (Rule::PENDING_LDS | Rule::LDS_ACROSS_BARRIER, _) => found.lds_error = true,
+            (_, Grade::Error) if is_row() => found.shared.extend([Fault::WaitStates]),
+            (_, Grade::Error) => found.own_error = true,
+            _ if rule.evidence != Evidence::Precaution && is_row() => {
+                found.shared.extend([Fault::Warning]);
             }
-            sched_observers::FindingKind::MissingNops { rule, .. }
-                if program.processor().hazards().any(|row| row.name == rule) =>
-            {
-                faults.insert(Fault::WaitStates);
-            }
-            _ => others |= finding.severity() == Severity::Error,
+            _ => found.warnings += 1,
         }
     }
-    (faults, others)
+    Checked { shared: gravest(found.shared), ..found }
 }
 
 /// What `check` finds on the very paths that the waves take.
 fn checked_as_executed(program: &Program, scenario: &Scenario) -> BTreeSet<Fault> {
     let indices = |path: &[Step]| Vec::from_iter(path.iter().map(|step| step.index));
     let distinct: BTreeMap<_, _> = scenario.paths().map(|path| (indices(path), path)).collect();
-    distinct.values().flat_map(|path| checked(&paths::unrolled(program, path)).0).collect()
+    gravest(distinct.values().flat_map(|path| checked(&paths::unrolled(program, path)).shared).collect())
 }
 
 /// The shared faults that the simulator finds, and whether it finds anything else.
@@ -60,14 +78,17 @@ fn simulated(
     order: Order,
 ) -> Result<(BTreeSet<Fault>, bool)> {
     let (mut faults, mut others) = (BTreeSet::new(), false);
-    for kind in scenario.findings(program, order)? {
-        match kind {
+    for finding in scenario.findings(program, order)? {
+        match finding.kind {
+            FindingKind::WaitStates if finding.grade == Grade::Warning => {
+                faults.extend([Fault::Warning]);
+            }
             FindingKind::PendingRegister => faults.extend([Fault::RegisterWait]),
             FindingKind::WaitStates => faults.extend([Fault::WaitStates]),
             _ => others = true,
         }
     }
-    Ok((faults, others))
+    Ok((gravest(faults), others))
 }
 
 /// `check` judges what follows an error as if it were mended, so only the first need match.
@@ -97,13 +118,16 @@ pub(super) struct Subject {
     scenarios: Vec<Scenario>,
     /// What `check --cautious` finds in it already.
     precautions: usize,
+    /// The warnings that it has already.
+    warnings: usize,
 }
 
 impl Subject {
     /// From launches of one kernel. If there is only one, others are made from it.
     pub(super) fn new(cases: &[Case]) -> Result<Self> {
         let program = cases[0].program()?.expanded();
-        ensure!(checked(&program) == Default::default(), "`check` faults the kernel itself");
+        let Checked { shared, lds_error, own_error, warnings } = checked(&program);
+        ensure!(shared.is_empty() && !lds_error && !own_error, "`check` faults the kernel itself");
         let mut coverage = Coverage::new(&program);
         for case in cases {
             ensure!(case.source == cases[0].source, "the kernel changes with its problem");
@@ -114,12 +138,12 @@ impl Subject {
         }
         coverage.add_skipped()?;
         let scenarios = coverage.scenarios;
-        Ok(Self { precautions: precautions(&program), program, scenarios })
+        Ok(Self { precautions: precautions(&program), warnings, program, scenarios })
     }
 
     pub(super) fn judge(&self, mutant: &Mutant) -> Result<Verdict> {
         let program = mutant.apply(&self.program);
-        let (found, own_rule) = checked(&program);
+        let Checked { shared: found, lds_error, own_error, warnings } = checked(&program);
         let reaching = || self.scenarios.iter().filter(|scenario| scenario.executes(mutant.index));
         let mut out_of_order = false;
         for scenario in reaching() {
@@ -131,19 +155,25 @@ impl Subject {
                 }
             }
             if !simulated.is_empty() {
-                return Ok(Verdict::Both);
+                return Ok(if simulated.contains(&Fault::Warning) { Verdict::BothWarn } else { Verdict::Both });
             }
             out_of_order |= others;
-            if found.is_empty() && (out_of_order || own_rule) {
+            if found.is_empty() && (out_of_order || own_error) {
                 break;
             }
         }
-        Ok(if out_of_order {
+        Ok(if out_of_order && lds_error {
+            Verdict::BothLds
+        } else if out_of_order {
             Verdict::Simulator
         } else if !found.is_empty() {
             Verdict::CheckOffPath
-        } else if own_rule {
+        } else if own_error {
             Verdict::CheckOwnRule
+        } else if lds_error {
+            Verdict::CheckLds
+        } else if warnings > self.warnings {
+            Verdict::CheckWarns
         } else if precautions(&program) > self.precautions {
             Verdict::CheckCautious
         } else {

@@ -9,9 +9,13 @@ use super::mutants::Victim;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Verdict {
     Both,
+    BothLds,
+    BothWarn,
     Simulator,
     CheckOffPath,
     CheckOwnRule,
+    CheckLds,
+    CheckWarns,
     CheckCautious,
     Harmless,
     HarmlessOnWalks,
@@ -23,10 +27,14 @@ pub(super) enum Verdict {
 impl Verdict {
     fn describe(self) -> &'static str {
         match self {
-            Self::Both => "Caught by the simulator and by `check`",
-            Self::Simulator => "Caught by the simulator: the order of LDS or global memory",
+            Self::Both => "An error in the simulator and in `check`: a register or wait states",
+            Self::BothLds => "An error in both: the order of LDS",
+            Self::BothWarn => "A warning in both",
+            Self::Simulator => "An error in the simulator: the order of LDS or global memory",
             Self::CheckOffPath => "Caught by `check`, on a path that no launch takes",
             Self::CheckOwnRule => "Caught by `check`, under a rule that the simulator leaves to it",
+            Self::CheckLds => "Caught by `check`: an order of LDS that no launch shows to be wrong",
+            Self::CheckWarns => "A warning in `check`: a precaution, or undecided LDS",
             Self::CheckCautious => "Caught by `check --cautious`",
             Self::Harmless => "Harmless on the paths executed",
             Self::HarmlessOnWalks => "Never executed, and harmless on seeded paths",
