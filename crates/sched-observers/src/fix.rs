@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_arch::{Counter, OpcodeClass, OpcodeFlags, Processor};
-use isa::{Instruction, Labels, Module, ParseError, ParseOptions, Program, SourceLocation, Value, WaitCount};
+use isa::{
+    Instruction, Labels, Module, ParseError, ParseOptions, Program, SourceLocation, Value,
+    WaitCount,
+};
 
 use crate::{
     check::{Analysis, CheckOptions, assembly},
@@ -150,7 +153,8 @@ fn counted_at_barriers(steps: &[Step], processor: Processor) -> BTreeSet<Counter
     for step in steps {
         latest.combine(step.pause.wait);
         if step.is(OpcodeFlags::BARRIER) {
-            let partial = latest.iter().filter(|&(counter, count)| counter != Counter::Ds && count > 0);
+            let partial =
+                latest.iter().filter(|&(counter, count)| counter != Counter::Ds && count > 0);
             counted.extend(partial.map(|(counter, _)| counter));
         }
         for count in step.event.iter().flat_map(|event| event.counts(processor.generation())) {

@@ -26,7 +26,12 @@ fn bank_field(opcode: Opcode, operand: &OperandInfo) -> Option<u8> {
 
 /// The register that an operand stands for while the bank fields are `banks`.
 #[inline]
-pub(crate) fn in_bank(register: Register, opcode: Opcode, info: &OperandInfo, banks: u8) -> Register {
+pub(crate) fn in_bank(
+    register: Register,
+    opcode: Opcode,
+    info: &OperandInfo,
+    banks: u8,
+) -> Register {
     if banks == 0 || register.kind() != RegisterKind::Vector || register.base() >= BANK_SIZE {
         return register;
     }

@@ -184,7 +184,8 @@ impl<'p> Analysis<'p> {
         let mut breaches = self.breaches(&self.plain, start, &judge);
         // Most code is clean on every path, and then nobody needs to know which can happen.
         if only_feasible && !breaches.is_empty() && self.plain.nodes.len() > 1 {
-            let feasible = self.feasible.get_or_init(|| unfold(&self.plain, self.values(), None).paths);
+            let feasible =
+                self.feasible.get_or_init(|| unfold(&self.plain, self.values(), None).paths);
             breaches = self.breaches(feasible, start, &judge);
         }
         for same in breaches.chunk_by(|one, next| one.instruction == next.instruction) {

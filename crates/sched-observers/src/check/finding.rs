@@ -211,18 +211,24 @@ impl Finding {
         let earlier = mnemonic(program, race.earlier);
         let rival = match race.later {
             Some(later) => format!("`{}` after this barrier", mnemonic(program, later)),
-            None if race.at_barrier => "the code after this barrier, which cannot be seen".to_owned(),
+            None if race.at_barrier => {
+                "the code after this barrier, which cannot be seen".to_owned()
+            }
             None => "this access".to_owned(),
         };
         let (kind, message, help) = match &race.verdict {
             Verdict::Overlap(bytes) => (
                 FindingKind::MissingWait { counter: race.counter, count: race.count.into() },
-                format!("`{earlier}` may still be using LDS bytes {bytes:?}, which {rival} uses too"),
+                format!(
+                    "`{earlier}` may still be using LDS bytes {bytes:?}, which {rival} uses too"
+                ),
                 format!("insert {wait} before it"),
             ),
             Verdict::UnknownAddress | Verdict::UnseenCode => (
                 FindingKind::Undecided,
-                format!("undecided: `{earlier}`, in flight, is assumed to use other LDS bytes than {rival}"),
+                format!(
+                    "undecided: `{earlier}`, in flight, is assumed to use other LDS bytes than {rival}"
+                ),
                 format!("if their addresses can meet, insert {wait}; `wavesmith run` can tell"),
             ),
         };

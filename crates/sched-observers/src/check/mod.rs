@@ -67,13 +67,16 @@ fn examine(program: &Program, options: &CheckOptions, with_hints: bool) -> Vec<F
 /// The places where the code cannot be followed.
 fn blind_spots(analysis: &Analysis) -> Vec<Finding> {
     let Analysis { program, steps, banks, .. } = analysis;
-    let mut findings = Vec::from_iter(analysis.blind_jumps.iter().copied().map(Finding::indirect_jump));
-    let is_ambiguous =
-        |&index: &usize| banks[index].is_none() && steps[index].uses.iter().any(|used| used.is_vector());
+    let mut findings =
+        Vec::from_iter(analysis.blind_jumps.iter().copied().map(Finding::indirect_jump));
+    let is_ambiguous = |&index: &usize| {
+        banks[index].is_none() && steps[index].uses.iter().any(|used| used.is_vector())
+    };
     findings.extend((0..steps.len()).find(is_ambiguous).map(Finding::ambiguous_banks));
     for node in analysis.plain.live() {
         let is_raw = |index: usize| is_raw_word(&program.instructions[index]);
-        let opens_run = |&index: &usize| is_raw(index) && (index == node.steps.start || !is_raw(index - 1));
+        let opens_run =
+            |&index: &usize| is_raw(index) && (index == node.steps.start || !is_raw(index - 1));
         findings.extend(node.steps.clone().filter(opens_run).map(Finding::undecodable));
     }
     findings

@@ -98,7 +98,11 @@ pub(crate) struct Step {
 pub(crate) fn decode(program: &Program, banks: &[Option<u8>]) -> Vec<Step> {
     let mut steps = Vec::with_capacity(banks.len());
     for (instruction, banks) in program.instructions.iter().zip(banks) {
-        steps.push_mut(Step::default()).decode(instruction, program.processor(), banks.unwrap_or(0));
+        steps.push_mut(Step::default()).decode(
+            instruction,
+            program.processor(),
+            banks.unwrap_or(0),
+        );
     }
     steps
 }

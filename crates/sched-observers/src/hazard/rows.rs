@@ -3,8 +3,8 @@
 use std::sync::OnceLock;
 
 use gpu_arch::{
-    Access, Bank, Evidence, Filler, Generation, Hazard, Kind, Kinds, Opcode, OpcodeFlags, Party, Processor,
-    Relation,
+    Access, Bank, Evidence, Filler, Generation, Hazard, Kind, Kinds, Opcode, OpcodeFlags, Party,
+    Processor, Relation,
 };
 use isa::Instruction;
 
@@ -88,7 +88,8 @@ impl Table {
         let by_filler = (0..).zip(FILLERS.map(|filler| set(&|hazard| hazard.filler == filler)));
         let by_distance = [2, 4, 8, 16].map(|passes| {
             let longest = rows.iter().map(|hazard| hazard.wait_states(passes)).max().unwrap_or(0);
-            let having = |distance| (distance, set(&|hazard| hazard.wait_states(passes) == distance));
+            let having =
+                |distance| (distance, set(&|hazard| hazard.wait_states(passes) == distance));
             (1..=longest).rev().map(having).filter(|&(_, rows)| rows != 0).collect()
         });
         Self {
@@ -343,7 +344,8 @@ impl RowTracker {
 
     /// Ends the hazards on the part of EXEC that a scalar instruction writes.
     fn replace_exec(&mut self, written: Span) {
-        let is_whole = u32::from(written.end - written.start) * 32 >= self.processor.limits().wave_size;
+        let is_whole =
+            u32::from(written.end - written.start) * 32 >= self.processor.limits().wave_size;
         self.exposures.retain_mut(|Exposure { guarded: Guarded { span, opcode, .. }, .. }| {
             if *span == Span::default() {
                 return !(is_whole && opcode.is(OpcodeFlags::CMPX));
@@ -384,7 +386,8 @@ impl RowTracker {
                 continue;
             };
             let pipes = own.pipe.zip(exposure.pipe).filter(|(own, other)| own.unit == other.unit);
-            let pipe = pipes.map(|(own, other)| if own.free_at <= other.free_at { own } else { other });
+            let pipe =
+                pipes.map(|(own, other)| if own.free_at <= other.free_at { own } else { other });
             if own.age(&now) <= age && own.reach >= exposure.reach && own.pipe == pipe {
                 continue;
             }

@@ -37,7 +37,8 @@ impl Access {
     pub(super) fn of(step: &Step, instruction: usize, processor: Processor) -> Option<Self> {
         let (region, counts) = (step.lds_region()?, step.event?.counts(processor.generation()));
         // A flat access has two counters, and only one of them is for LDS.
-        let count = counts.iter().find(|count| counts.len() == 1 || count.counter == Counter::Ds)?;
+        let count =
+            counts.iter().find(|count| counts.len() == 1 || count.counter == Counter::Ds)?;
         let effect = match region.written {
             _ if step.is(OpcodeFlags::ATOMIC) => Effect::Atomic,
             true => Effect::Write,
@@ -88,9 +89,9 @@ fn add(list: &mut Vec<Flight>, mut flight: Flight) -> bool {
     let mut known = list.iter().position(|known| known.is_like(&flight));
     if known.is_none() && list.len() >= MAX_LISTED {
         (flight.access.footprint, flight.access.effect) = (ANYWHERE, Effect::Write);
-        known = list.iter().position(|known| {
-            known.is_like(&Flight { barrier: known.barrier, ..flight })
-        });
+        known = list
+            .iter()
+            .position(|known| known.is_like(&Flight { barrier: known.barrier, ..flight }));
     }
     match known {
         Some(known) if list[known].age <= flight.age => return false,
@@ -115,16 +116,20 @@ impl Flights {
     pub(super) fn wait(&mut self, wait: WaitCount) {
         if !wait.is_empty() {
             let outlasts = |flight: &Flight, count: u32| u32::from(flight.age) < count;
-            self.flying.retain(|f| wait.get(f.access.counter).is_none_or(|count| outlasts(f, count)));
+            self.flying
+                .retain(|f| wait.get(f.access.counter).is_none_or(|count| outlasts(f, count)));
         }
     }
 
     /// Starts an operation, with its LDS access if it has one.
     pub(super) fn start(&mut self, event: Event, access: Option<Access>, processor: Processor) {
-        for count in event.counts(processor.generation()).iter().filter(|c| c.in_order_with.is_some()) {
+        for count in
+            event.counts(processor.generation()).iter().filter(|c| c.in_order_with.is_some())
+        {
             let full = count.counter.max(processor).unwrap_or(1);
             self.flying.retain_mut(|Flight { access, age, .. }| {
-                let follows = (access.counter, access.order) == (count.counter, count.in_order_with);
+                let follows =
+                    (access.counter, access.order) == (count.counter, count.in_order_with);
                 *age += u8::from(follows);
                 !follows || *age < full
             });

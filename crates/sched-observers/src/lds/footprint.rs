@@ -16,7 +16,10 @@ use crate::{
 pub(crate) enum Base {
     Operand(OperandName),
     /// These bits of M0, plus a stride for each lane.
-    M0 { mask: u32, lane_stride: u32 },
+    M0 {
+        mask: u32,
+        lane_stride: u32,
+    },
 }
 
 /// How an instruction addresses LDS.
@@ -37,7 +40,9 @@ impl Addressing {
         let bytes = if name.contains("_pk_") { 4 } else { bytes };
         let offset = |key| instruction.modifier(key).unwrap_or(0) as u32;
         let base = match opcode.class() {
-            OpcodeClass::Lds if name.contains("addtid") => Base::M0 { mask: 0xffff, lane_stride: 4 },
+            OpcodeClass::Lds if name.contains("addtid") => {
+                Base::M0 { mask: 0xffff, lane_stride: 4 }
+            }
             OpcodeClass::Lds => Base::Operand(OperandName::Address),
             _ if opcode.is(OpcodeFlags::ASYNC) => Base::Operand(OperandName::Data),
             _ if step.kinds.contains(Kind::ToLds) => {
@@ -47,8 +52,12 @@ impl Addressing {
             _ => return None,
         };
         let offsets = if opcode.is(OpcodeFlags::TWO_ADDRESSES) {
-            let unit = if name.contains("st64") || name.contains("stride64") { 64 * bytes } else { bytes };
-            [Modifier::Offset0, Modifier::Offset1].into_iter().map(|key| offset(key) * unit).collect()
+            let unit =
+                if name.contains("st64") || name.contains("stride64") { 64 * bytes } else { bytes };
+            [Modifier::Offset0, Modifier::Offset1]
+                .into_iter()
+                .map(|key| offset(key) * unit)
+                .collect()
         } else {
             smallvec![offset(Modifier::Offset)]
         };
@@ -124,7 +133,10 @@ impl Footprint {
     /// Any of `bytes`, in each of `waves`.
     pub(super) fn somewhere(bytes: Range<u32>, waves: Waves) -> Self {
         let each = (0..32).filter(|wave| waves >> wave & 1 != 0);
-        Self::of_runs(each.map(|wave| Run { start: bytes.start, end: bytes.end, wave }).collect(), 0)
+        Self::of_runs(
+            each.map(|wave| Run { start: bytes.start, end: bytes.end, wave }).collect(),
+            0,
+        )
     }
 
     /// The bytes below `limit` that the `active` threads of `waves` touch.

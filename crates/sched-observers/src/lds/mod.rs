@@ -111,7 +111,8 @@ impl<'a> LdsOrder<'a> {
             let (mut value, waves) = (unfolded.values_in(number), self.waves[number]);
             for index in node.steps.clone() {
                 let addressing = Addressing::of(&self.program.instructions[index], &steps[index]);
-                let Some((pointer, addressing)) = values.pointers.get(&index).zip(addressing) else {
+                let Some((pointer, addressing)) = values.pointers.get(&index).zip(addressing)
+                else {
                     continue;
                 };
                 let key = (addressing, [pointer.address, pointer.active].map(&mut value), waves);
@@ -152,7 +153,10 @@ impl<'a> LdsOrder<'a> {
                 if is_barrier && step.is_fence {
                     state.signal(index);
                 }
-                if step.opcode.is_some_and(|o| matches!(o.mnemonic(), "s_barrier" | "s_barrier_wait")) {
+                if step
+                    .opcode
+                    .is_some_and(|o| matches!(o.mnemonic(), "s_barrier" | "s_barrier_wait"))
+                {
                     state.pass_barrier();
                 }
                 if let Some(event) = step.event {
@@ -185,7 +189,8 @@ impl<'a> LdsOrder<'a> {
                     }
                     _ => Rule::LDS_ACROSS_BARRIER,
                 };
-                let (instruction, counter) = (flight.barrier.unwrap_or(index), flight.access.counter);
+                let (instruction, counter) =
+                    (flight.barrier.unwrap_or(index), flight.access.counter);
                 let key = (instruction, counter, !is_sure);
                 if races.get(&key).is_none_or(|known| flight.age < known.count) {
                     let at_barrier = flight.barrier.is_some();
@@ -204,9 +209,13 @@ impl<'a> LdsOrder<'a> {
             };
             if let Some(access) = access {
                 let passed = state.flying.iter().filter(|flight| access.may_pass(&flight.access));
-                for flight in passed.chain(&state.crossed).filter(|f| access.depends_on(&f.access)) {
-                    let between =
-                        if flight.barrier.is_some() { Between::OtherWaves } else { Between::SameWave };
+                for flight in passed.chain(&state.crossed).filter(|f| access.depends_on(&f.access))
+                {
+                    let between = if flight.barrier.is_some() {
+                        Between::OtherWaves
+                    } else {
+                        Between::SameWave
+                    };
                     let [own, earlier] = [access.footprint, flight.access.footprint];
                     let overlap = overlaps.entry((own, earlier, between)).or_insert_with(|| {
                         self.footprints[own].overlap(&self.footprints[earlier], between)
@@ -214,7 +223,9 @@ impl<'a> LdsOrder<'a> {
                     // Without addresses, a load to LDS is taken to fill a buffer that is free.
                     let is_doubted = any_order || flight.barrier.is_some() || !access.is_transfer();
                     match overlap.clone() {
-                        Overlap::Sure(bytes) => report(flight, Some(&access), Verdict::Overlap(bytes)),
+                        Overlap::Sure(bytes) => {
+                            report(flight, Some(&access), Verdict::Overlap(bytes))
+                        }
                         Overlap::Possible if is_doubted => {
                             report(flight, Some(&access), Verdict::UnknownAddress);
                         }
@@ -223,9 +234,11 @@ impl<'a> LdsOrder<'a> {
                 }
             }
             let (step, waves) = (&steps[index], self.waves[node]);
-            let is_own = |flight: &&Flight| self.footprints[flight.access.footprint].waves & waves != 0;
+            let is_own =
+                |flight: &&Flight| self.footprints[flight.access.footprint].waves & waves != 0;
             let leaves = self.leaves_sight(node, index, step);
-            if step.is(OpcodeFlags::BARRIER) && (leaves || waves != self.all_waves) && step.is_fence {
+            if step.is(OpcodeFlags::BARRIER) && (leaves || waves != self.all_waves) && step.is_fence
+            {
                 for flight in state.flying.iter().filter(is_own) {
                     report(&Flight { barrier: Some(index), ..*flight }, None, Verdict::UnseenCode);
                 }
@@ -253,15 +266,23 @@ impl<'a> LdsOrder<'a> {
             return Vec::new();
         }
         let mut added = FxHashMap::<usize, WaitCount>::default();
-        races.iter().for_each(|race| added.entry(race.instruction).or_default().combine(race.wait()));
+        races
+            .iter()
+            .for_each(|race| added.entry(race.instruction).or_default().combine(race.wait()));
         let mut is_left = vec![false; races.len()];
         self.follow(steps, &added, |_, index, _, state| {
             let first = races.partition_point(|race| race.instruction < index);
-            for (position, race) in (first..).zip(&races[first..]).take_while(|r| r.1.instruction == index) {
+            for (position, race) in
+                (first..).zip(&races[first..]).take_while(|r| r.1.instruction == index)
+            {
                 let ends = |f: &Flight| f.access.counter == race.counter && f.age >= race.count;
                 is_left[position] |= state.flying.iter().any(ends);
             }
         });
-        races.into_iter().zip(is_left).filter_map(|(race, left)| left.then(|| race.clone())).collect()
+        races
+            .into_iter()
+            .zip(is_left)
+            .filter_map(|(race, left)| left.then(|| race.clone()))
+            .collect()
     }
 }

@@ -100,8 +100,9 @@ impl Workgroup {
     }
 
     fn given(&self, given: Given) -> Value {
-        let each =
-            |of: &dyn Fn(usize) -> usize| Value::of_threads((0..self.threads).map(|t| of(t) as u32));
+        let each = |of: &dyn Fn(usize) -> usize| {
+            Value::of_threads((0..self.threads).map(|t| of(t) as u32))
+        };
         let [x, y] = self.shape.unwrap_or([self.threads, 1]);
         let id = |thread: usize, axis: usize| [thread % x, thread / x % y, thread / (x * y)][axis];
         match given {

@@ -66,7 +66,11 @@ impl<'a> Translator<'a> {
         Some(if jumps_if_zero { self.terms.not(tested) } else { self.terms.is_set(tested) })
     }
 
-    pub(super) fn pointer(&mut self, instruction: &Instruction, addressing: &Addressing) -> Pointer {
+    pub(super) fn pointer(
+        &mut self,
+        instruction: &Instruction,
+        addressing: &Addressing,
+    ) -> Pointer {
         let address = match addressing.base {
             Base::Operand(name) => self.operand(instruction, name).map(|[low, _]| low),
             Base::M0 { mask, lane_stride } => {
@@ -133,7 +137,8 @@ impl<'a> Translator<'a> {
     /// Each lane's own bit of a mask.
     fn lane_bit(&mut self, [low, high]: Pair) -> Term {
         let high = if self.mask_dwords == 1 { low } else { high };
-        let is_full = |half| half == Term::ALL_ONES || self.terms.form(half) == Form::Given(Given::Exec);
+        let is_full =
+            |half| half == Term::ALL_ONES || self.terms.form(half) == Form::Given(Given::Exec);
         if is_full(low) && is_full(high) {
             return Term::ONE;
         }
@@ -170,7 +175,8 @@ impl<'a> Translator<'a> {
         if let Some(value) = operand.int() {
             // Whether a literal is extended by its sign depends on the instruction.
             let is_plain = (-16..=i32::MAX.into()).contains(&value);
-            let high = if is_plain { self.terms.constant((value >> 32) as u32) } else { self.opaque() };
+            let high =
+                if is_plain { self.terms.constant((value >> 32) as u32) } else { self.opaque() };
             return Some([self.terms.constant(value as u32), high]);
         }
         if let isa::Value::Float(value) = operand.value() {
@@ -181,7 +187,8 @@ impl<'a> Translator<'a> {
             return Some([Term::ZERO; 2]);
         }
         let span = self.place(opcode, name, operand).filter(|span| span.end > span.start)?;
-        let dwords = [span.start, (span.start + 1).min(span.end - 1)].map(|s| self.registers.get(s));
+        let dwords =
+            [span.start, (span.start + 1).min(span.end - 1)].map(|s| self.registers.get(s));
         if !operand.register()?.is_vector() || opcode.mnemonic() == "v_readlane_b32" {
             return Some(dwords);
         }
@@ -216,8 +223,10 @@ impl<'a> Translator<'a> {
             *source = self.read(opcode, info.name, operand)?;
         }
         let stem = name.strip_prefix("v_dual_").unwrap_or(&name[2..]);
-        let destination = instruction.described_operands().next().filter(|_| !instruction.dsts().is_empty());
-        let destination = destination.and_then(|(operand, info)| self.place(opcode, info.name, operand));
+        let destination =
+            instruction.described_operands().next().filter(|_| !instruction.dsts().is_empty());
+        let destination =
+            destination.and_then(|(operand, info)| self.place(opcode, info.name, operand));
         if opcode.is(OpcodeFlags::COMPARE) || stem.starts_with("bitcmp") {
             let holds = self.compare(opcode, stem, sources)?;
             return Some(match is_scalar {
@@ -347,7 +356,12 @@ impl<'a> Translator<'a> {
     }
 
     /// The low dword of a vector instruction's result.
-    fn vector(&mut self, instruction: &Instruction, stem: &str, sources: [Pair; 3]) -> Option<Term> {
+    fn vector(
+        &mut self,
+        instruction: &Instruction,
+        stem: &str,
+        sources: [Pair; 3],
+    ) -> Option<Term> {
         let [a, b, c] = sources.map(|[low, _]| low);
         let (operation, ty) = stem.rsplit_once('_')?;
         match stem {
@@ -356,7 +370,8 @@ impl<'a> Translator<'a> {
                 return Some(self.terms.intern(Form::FirstLane(a, active)));
             }
             "cndmask_b32" => {
-                let mask = if instruction.srcs().len() > 2 { sources[2] } else { self.mask_at(VCC) };
+                let mask =
+                    if instruction.srcs().len() > 2 { sources[2] } else { self.mask_at(VCC) };
                 let picked = self.lane_bit(mask);
                 return Some(self.terms.select(picked, b, a));
             }
@@ -378,7 +393,9 @@ impl<'a> Translator<'a> {
             "add_lshl_u32" => then(Op::Add, Op::Shl),
             "lshl_add_u32" => then(Op::Shl, Op::Add),
             "lshl_or_b32" => then(Op::Shl, Op::Or),
-            "mad_u32" | "mad_u64_u32" | "mad_co_u64_u32" | "mad_nc_u64_u32" => then(Op::Mul, Op::Add),
+            "mad_u32" | "mad_u64_u32" | "mad_co_u64_u32" | "mad_nc_u64_u32" => {
+                then(Op::Mul, Op::Add)
+            }
             "mul_u32_u24" | "mad_u32_u24" | "mul_i32_i24" | "mad_i32_i24" => {
                 let [a, b] = [a, b].map(|factor| match ty {
                     "u24" => terms.with(Op::And, factor, low_bits(24)),
@@ -406,7 +423,8 @@ impl<'a> Translator<'a> {
             }
             "mbcnt_lo_u32_b32" | "mbcnt_hi_u32_b32" => {
                 let own_bit = terms.binary(Op::Shl, Term::ONE, lane);
-                let (below, is_low) = (terms.with(Op::Sub, own_bit, 1), terms.with(Op::Less, lane, 32));
+                let (below, is_low) =
+                    (terms.with(Op::Sub, own_bit, 1), terms.with(Op::Less, lane, 32));
                 let counted = match stem {
                     "mbcnt_lo_u32_b32" => terms.select(is_low, below, Term::ALL_ONES),
                     _ => terms.select(is_low, Term::ZERO, below),
@@ -483,7 +501,8 @@ fn truth_table(terms: &mut Terms, table: u32, inputs: &[Term]) -> Term {
     let [first, rest @ ..] = inputs else {
         return if table & 1 == 0 { Term::ZERO } else { Term::ALL_ONES };
     };
-    let [clear, set] = [table, table >> (1 << rest.len())].map(|half| truth_table(terms, half, rest));
+    let [clear, set] =
+        [table, table >> (1 << rest.len())].map(|half| truth_table(terms, half, rest));
     let difference = terms.binary(Op::Xor, clear, set);
     let flipped = terms.binary(Op::And, *first, difference);
     terms.binary(Op::Xor, clear, flipped)

@@ -142,16 +142,19 @@ impl Unfolder<'_, '_> {
         let waves_by_knowledge = loop {
             let mut merged = FxHashMap::<&Knowledge, Waves>::default();
             arrivals.iter().for_each(|a| *merged.entry(&a.knowledge).or_default() |= a.waves);
-            let new = merged.iter().filter(|(known, waves)| self.copy(node, known, **waves).is_none());
+            let new =
+                merged.iter().filter(|(known, waves)| self.copy(node, known, **waves).is_none());
             let fits = new.count() <= if is_full { 0 } else { room };
             if fits || merged.keys().all(|knowledge| **knowledge == Knowledge::default()) {
                 break arrivals.iter().map(|a| merged[&a.knowledge]).collect::<Vec<_>>();
             }
             self.forget_something(node, &mut arrivals);
         };
-        for (Arrival { from, knowledge, .. }, waves) in arrivals.into_iter().zip(waves_by_knowledge) {
+        for (Arrival { from, knowledge, .. }, waves) in arrivals.into_iter().zip(waves_by_knowledge)
+        {
             let copy = self.copy(node, &knowledge, waves).unwrap_or_else(|| {
-                let (steps, copy) = (self.plain.nodes[node].steps.clone(), self.result.origins.len());
+                let (steps, copy) =
+                    (self.plain.nodes[node].steps.clone(), self.result.origins.len());
                 // A full block's last copy must serve every wave.
                 let waves = if is_full { self.result.origins[0].waves } else { waves };
                 self.result.paths.nodes.push(Node { steps, exits: [None; 2] });
@@ -188,7 +191,9 @@ impl Unfolder<'_, '_> {
         if let Some(first) = cutoff(all().flat_map(|k| &k.outcomes).map(next_test).collect()) {
             let is_kept = |outcome: &Outcome| next_test(outcome) < first;
             arrivals.iter_mut().for_each(|arrival| arrival.knowledge.outcomes.retain(is_kept));
-        } else if let Some(first) = cutoff(all().flat_map(|k| &k.phis).map(|p| p.0.index()).collect()) {
+        } else if let Some(first) =
+            cutoff(all().flat_map(|k| &k.phis).map(|p| p.0.index()).collect())
+        {
             let is_kept = |(phi, _): &(Term, Value)| phi.index() < first;
             arrivals.iter_mut().for_each(|arrival| arrival.knowledge.phis.retain(is_kept));
         }
@@ -200,11 +205,13 @@ impl Unfolder<'_, '_> {
         let (known, values) = (knowledge.clone(), self.values);
         self.result.evaluator.move_to(&known.phis);
         let condition = values.nodes[node].condition;
-        let takers = condition.map_or([waves; 2], |condition| self.takers(condition, &known, waves));
+        let takers =
+            condition.map_or([waves; 2], |condition| self.takers(condition, &known, waves));
         for (exit, next) in self.plain.nodes[node].exits.into_iter().enumerate() {
             let Some(next) = next.filter(|_| takers[exit] != 0) else { continue };
             let mut knowledge = known.clone();
-            if let Some(Condition { test, jumps_if }) = condition.filter(|_| takers[1 - exit] != 0) {
+            if let Some(Condition { test, jumps_if }) = condition.filter(|_| takers[1 - exit] != 0)
+            {
                 let outcome = Outcome { test, holds: jumps_if == (exit == 1) };
                 if let Err(position) = knowledge.outcomes.binary_search(&outcome) {
                     knowledge.outcomes.insert(position, outcome);
@@ -248,7 +255,8 @@ impl Unfolder<'_, '_> {
     /// The phis of `node` that are worth knowing and known, if it is entered with these registers.
     fn entering_phis(&mut self, node: usize, input: impl Fn(u16) -> Term) -> Vec<(Term, Value)> {
         let (values, mut known) = (self.values, Vec::new());
-        for &phi in values.nodes[node].phis.iter().filter(|&&phi| self.uses.is_read_from(phi, node)) {
+        for &phi in values.nodes[node].phis.iter().filter(|&&phi| self.uses.is_read_from(phi, node))
+        {
             let Form::Phi { slot, .. } = values.terms.form(phi) else { continue };
             if !self.uses.follows(phi, input(slot), &values.terms) {
                 continue;
@@ -292,10 +300,13 @@ fn implied(terms: &Terms, outcomes: &[Outcome], test: Term) -> Option<bool> {
         op.apply(a, b) != 0
     };
     let tests = related.clone().map(|outcome| outcome.test).chain([test]);
-    let constants = tests.flat_map(|test| terms.form(test).operands()).filter_map(|o| terms.as_constant(o));
+    let constants =
+        tests.flat_map(|test| terms.form(test).operands()).filter_map(|o| terms.as_constant(o));
     let mut results = (constants.chain([0, 1 << 31]))
         .flat_map(|constant| [constant.wrapping_sub(1), constant, constant.wrapping_add(1)])
-        .filter(|&value| related.clone().all(|outcome| holds_at(outcome.test, value) == outcome.holds))
+        .filter(|&value| {
+            related.clone().all(|outcome| holds_at(outcome.test, value) == outcome.holds)
+        })
         .map(|value| holds_at(test, value));
     let first = results.next()?;
     results.all(|other| other == first).then_some(first)
@@ -433,6 +444,8 @@ impl Loops {
     fn extend(&self, until: usize, term: Term, terms: &Terms) -> usize {
         let around = std::iter::successors(self.around[until - 1], |&inner| self.all[inner].outer);
         let around = around.take(MAX_NESTING).map(|index| &self.all[index]);
-        around.filter(|each| terms.predates(term, each.header)).fold(until, |end, each| end.max(each.end))
+        around
+            .filter(|each| terms.predates(term, each.header))
+            .fold(until, |end, each| end.max(each.end))
     }
 }

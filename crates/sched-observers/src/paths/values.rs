@@ -104,8 +104,11 @@ impl Values {
             let mut is_complete = true;
             for (header, at_header) in at_headers {
                 let latches = values.predecessors[header].iter().filter(|&&from| from >= header);
-                for slot in latches.flat_map(|&latch| at_header.differences(&values.nodes[latch].at_exit)) {
-                    let has_phi = values.terms.form(at_header.get(slot)) == Form::Phi { node: header, slot };
+                for slot in
+                    latches.flat_map(|&latch| at_header.differences(&values.nodes[latch].at_exit))
+                {
+                    let has_phi =
+                        values.terms.form(at_header.get(slot)) == Form::Phi { node: header, slot };
                     if !has_phi && carried[header].insert(slot) {
                         is_complete = false;
                     }

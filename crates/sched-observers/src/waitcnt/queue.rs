@@ -122,7 +122,10 @@ impl Queue {
         self.sources.retain(|held| issued.wrapping_sub(held.issue) < count.into());
         if self.registers.len() + self.sources.len() != before {
             self.busy = Sketch::default();
-            self.registers.iter().chain(&self.sources).for_each(|held| self.busy.add(Sketch::of(held.what)));
+            self.registers
+                .iter()
+                .chain(&self.sources)
+                .for_each(|held| self.busy.add(Sketch::of(held.what)));
         }
     }
 
@@ -147,7 +150,10 @@ impl Queue {
         let (issued, max) = (self.issued, self.max);
         let registers = join(&mut self.registers, issued, max, other, &other.registers);
         let sources = join(&mut self.sources, issued, max, other, &other.sources);
-        join(&mut self.regions, issued, max, other, &other.regions) || registers || sources || deeper
+        join(&mut self.regions, issued, max, other, &other.regions)
+            || registers
+            || sources
+            || deeper
     }
 }
 

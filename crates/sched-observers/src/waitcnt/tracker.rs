@@ -138,7 +138,10 @@ impl WaitTracker {
             queue.regions.iter().flat_map(|held| step.regions.iter().map(move |own| (held, own)))
         {
             let known = held.what.is_known() && region.is_known();
-            if !(known || self.orders_unknown_regions) || !held.what.overlaps(region) || !(step.is_fence || races(&held.what, step, region)) {
+            if !(known || self.orders_unknown_regions)
+                || !held.what.overlaps(region)
+                || !(step.is_fence || races(&held.what, step, region))
+            {
                 continue;
             }
             let (counter, count) = (queue.counter, self.count(queue, held));
@@ -237,7 +240,8 @@ impl WaitTracker {
         }
         let queue = self.start((counter, Order::Unit(unit)), step, origin, holds);
         if counter == Counter::VaVdst {
-            let sources = step.uses.iter().filter(|operand| operand.is_vector() && !operand.writes());
+            let sources =
+                step.uses.iter().filter(|operand| operand.is_vector() && !operand.writes());
             sources.for_each(|operand| queue.hold_source(operand.span, origin));
         }
     }

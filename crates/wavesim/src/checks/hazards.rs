@@ -1,8 +1,8 @@
 //! Wait states between the instructions that a wave really executes.
 
 use gpu_arch::{
-    Access, Bank, Evidence, Filler, Generation, Hazard, Kind, Kinds, Opcode, OpcodeFlags, OperandName,
-    Relation, Role,
+    Access, Bank, Evidence, Filler, Generation, Hazard, Kind, Kinds, Opcode, OpcodeFlags,
+    OperandName, Relation, Role,
 };
 use isa::{Register, RegisterKind};
 use smallvec::SmallVec;

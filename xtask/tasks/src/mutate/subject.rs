@@ -68,7 +68,12 @@ fn checked(program: &Program) -> Checked {
 fn checked_as_executed(program: &Program, scenario: &Scenario) -> BTreeSet<Fault> {
     let indices = |path: &[Step]| Vec::from_iter(path.iter().map(|step| step.index));
     let distinct: BTreeMap<_, _> = scenario.paths().map(|path| (indices(path), path)).collect();
-    gravest(distinct.values().flat_map(|path| checked(&paths::unrolled(program, path)).shared).collect())
+    gravest(
+        distinct
+            .values()
+            .flat_map(|path| checked(&paths::unrolled(program, path)).shared)
+            .collect(),
+    )
 }
 
 /// The shared faults that the simulator finds, and whether it finds anything else.
@@ -155,7 +160,11 @@ impl Subject {
                 }
             }
             if !simulated.is_empty() {
-                return Ok(if simulated.contains(&Fault::Warning) { Verdict::BothWarn } else { Verdict::Both });
+                return Ok(if simulated.contains(&Fault::Warning) {
+                    Verdict::BothWarn
+                } else {
+                    Verdict::Both
+                });
             }
             out_of_order |= others;
             if found.is_empty() && (out_of_order || own_error) {

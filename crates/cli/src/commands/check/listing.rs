@@ -45,11 +45,7 @@ impl Listing<'_> {
         let written = self.text.get(source.span.start as usize..source.span.end as usize);
         // A comment within the statement must not steer the terminal.
         let written = written.map(|text| text.replace(|c: char| c.is_control() && c != '\t', " "));
-        writeln!(
-            out,
-            "{place}: {message}\n    {}",
-            written.as_ref().unwrap_or(&instruction)
-        )?;
+        writeln!(out, "{place}: {message}\n    {}", written.as_ref().unwrap_or(&instruction))?;
         if let Some(body) = &source.body {
             let holder = body.file.as_deref().map(|name| self.file.with_file_name(name));
             let holder = holder.as_deref().unwrap_or(self.file).display();

@@ -120,7 +120,8 @@ impl<'a> Report<'a> {
             let mut object = json!({ "count": group.len() });
             classify(&group[0].finding, &mut object);
             let first = group.iter().take(PLACES);
-            object["first"] = first.map(|each| each.listing.describe(each.finding.instruction)).collect();
+            object["first"] =
+                first.map(|each| each.listing.describe(each.finding.instruction)).collect();
             object
         };
         self.groups().into_iter().map(describe).collect()
@@ -184,7 +185,10 @@ impl Located<'_> {
             listing.quote(text, later, "note: the later access is here")?;
         }
         writeln!(text, "    = help: {}", finding.help)?;
-        finding.rule.iter().try_for_each(|&rule| writeln!(text, "    = evidence: {}", evidence(rule)))
+        finding
+            .rule
+            .iter()
+            .try_for_each(|&rule| writeln!(text, "    = evidence: {}", evidence(rule)))
     }
 
     fn as_json(&self) -> Value {
