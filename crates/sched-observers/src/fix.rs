@@ -134,9 +134,7 @@ fn lacks(program: &Program, options: &CheckOptions) -> BTreeMap<usize, Pause> {
     if !races.is_empty() {
         // These waits may spare registers their own.
         analysis.start_again();
-        for race in races {
-            analysis.add(race.instruction, &Pause { wait: race.wait(), ..Pause::default() });
-        }
+        analysis.add_waits(&races);
         analysis.mend_waits(applies);
     }
     analysis.mend_hazards(applies);

@@ -23,19 +23,20 @@ fn findings_read_like_a_compilers() {
     assert_eq!(
         String::from_utf8(output.stdout).unwrap(),
         "\
-a.s:5: error: v1 is used while `ds_read_b32` may still be writing it
+a.s:5: error: v1 is used while `ds_read_b32` may still be writing it [pending-register]
     v_mov_b32 v2, v1
 a.s:4: note: the earlier instruction is here
     fetch v1
 a.s:2: note: expanded from here
     ds_read_b32 v1, v0
     = help: insert `s_waitcnt lgkmcnt(0)` before it
+    = evidence: the manual requires it (every manual, Data Dependency Resolution)
 
 a.s:6: hint: this nop is not needed
     s_nop 3
     = help: remove it
 
-a.s: 1 error, 0 undecided, 1 hint
+a.s: 1 error, 1 hint
 "
     );
 }
@@ -124,6 +125,65 @@ fn findings_past_the_limit_are_only_counted() {
         (&report["errors"], report["findings"].as_array().unwrap().len()),
         (&1001.into(), 1000)
     );
+}
+
+#[test]
+fn warnings_exit_with_zero_and_can_be_allowed() {
+    let folder = tempfile::tempdir().unwrap();
+    let text = "v_cmp_lt_u32 vcc, v0, v1\nv_cndmask_b32 v2, v3, v4, vcc\n";
+    fs::write(folder.path().join("a.s"), text).unwrap();
+    let run = |line: &str| json_in(folder.path(), &format!("{line} --arch gfx942"));
+    let (status, report) = run("check a.s");
+    assert_eq!((status, &report["errors"], &report["warnings"]), (0, &0.into(), &1.into()));
+    assert_eq!(report["findings"][0]["evidence"], "only LLVM keeps it (LLVM 22)");
+    let rule = report["findings"][0]["rule"].as_str().unwrap();
+    assert_eq!(run(&format!("check a.s --allow {rule}")).1["warnings"], 0);
+    assert_eq!(run("check a.s --cautious").0, 1);
+    assert_eq!(run("fix a.s -o b.s").1["nops"], 1);
+    assert_eq!(run(&format!("fix a.s -o b.s --allow {rule}")).1["nops"], 0);
+    let (status, report) = run("check a.s --allow mask");
+    assert!(status == 2 && report["error"].as_str().unwrap().contains("no rule is called `mask`"));
+}
+
+#[test]
+fn a_long_kernels_findings_fit_a_screen() {
+    let folder = tempfile::tempdir().unwrap();
+    let faults = "ds_read_b32 v1, v0\nv_readlane_b32 s3, v1, 5\nv_add_u32 v2, s3, v2
+                  v_mov_b32_dpp v3, v2 row_shr:1 row_mask:0xf bank_mask:0xf
+                  v_cmp_lt_u32 vcc, v0, v1\nv_cndmask_b32 v2, v3, v4, vcc\n";
+    fs::write(folder.path().join("a.s"), faults.repeat(500)).unwrap();
+    let text = |flags: &[&str]| {
+        let output =
+            wavesmith_in(folder.path(), &[&["check", "a.s", "--arch=gfx942"], flags].concat());
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let grouped = text(&[]);
+    assert!(grouped.lines().count() < 40, "{grouped}");
+    assert!(grouped.contains("= 500 places: line 2, line 8, line 14, line 20, ...\n"), "{grouped}");
+    assert!(grouped.ends_with("a.s: 1000 errors, 1000 warnings\n"), "{grouped}");
+    assert_eq!(text(&["--all"]).matches("[pending-register]").count(), 500);
+}
+
+#[test]
+fn generated_kernels_break_no_rule_and_fix_leaves_them_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |line: &str| json_in(folder.path(), line);
+    let kernels = [
+        "gemm --arch gfx950 --tile 256x256x64",
+        "gemm --arch gfx950 --type fp4 --mx",
+        "gemm --arch gfx908 --tile 64x64x32 --split-k 3",
+        "gemm --arch gfx1201 --layout NN",
+        "gemm --arch gfx1250",
+        "attention --arch gfx942 --head-dim 64 --causal",
+    ];
+    for kernel in kernels {
+        assert_eq!(run(&format!("{kernel} -o .")).0, 0, "{kernel}");
+        let (_, report) = run("fix kernel.s -o fixed.s");
+        assert_eq!(report["findings"], serde_json::json!([]), "{kernel}");
+        let [before, after] =
+            ["kernel.s", "fixed.s"].map(|name| fs::read(folder.path().join(name)));
+        assert!(before.unwrap() == after.unwrap(), "{kernel}");
+    }
 }
 
 #[test]

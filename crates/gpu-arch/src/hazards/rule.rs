@@ -86,12 +86,12 @@ macro_rules! rules {
 rules! {
     /// A register is used before the wait for the operation that writes it.
     PENDING_REGISTER = "pending register", Manual, "every manual, Data Dependency Resolution";
-    /// LDS bytes are accessed while a move between them and memory may be in flight.
-    PENDING_LDS = "pending LDS", Manual, "every manual, Data Dependency Resolution";
-    /// A `ds_` access is in flight at a barrier, after which another wave uses its bytes.
-    LDS_ACROSS_BARRIER = "LDS across barrier", Manual, "every manual, `s_barrier`";
+    /// LDS bytes are read while a write to them may be in flight.
+    PENDING_LDS = "pending LDS", Manual, "every manual, Data Dependency Resolution and `s_barrier`";
+    /// LDS bytes are written while an earlier access to them may be in flight.
+    LDS_OVERWRITTEN = "LDS overwritten", Disputed, "every manual, Data Dependency Resolution and `s_barrier`";
     /// As the two before, where the addresses are not known.
-    UNDECIDED_LDS = "undecided LDS", Assumed, "the addresses depend on the launch";
+    UNDECIDED_LDS = "undecided LDS", Assumed, "an address, or the path of other waves, is not known";
     /// LLVM trusts a counter less than the manuals do.
     LLVM_WAIT = "LLVM wait", Precaution, "LLVM 22, against the manuals";
     /// LLVM counts fewer wait states between two instructions than go by.

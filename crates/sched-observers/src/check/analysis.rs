@@ -1,6 +1,6 @@
 //! One program, in which `check` and `fix` find and mend one kind of breach after another.
 
-use std::{cell::OnceCell, collections::BTreeMap};
+use std::{cell::OnceCell, cmp::Reverse, collections::BTreeMap};
 
 use gpu_arch::{Counter, Evidence, OpcodeFlags, Rule};
 use isa::{Directive, Instruction, Program};
@@ -8,7 +8,7 @@ use isa::{Directive, Instruction, Program};
 use crate::{
     flow::{Awaited, Cause, Graph, Lack, Pause, Step, Strictness, Tracker, decode},
     hazard::{NopTracker, SgprTracker, has_sgpr_hazard},
-    lds::LdsOrder,
+    lds::{LdsOrder, Race},
     paths::{Paths, Values, unfold},
     vgpr_indexing::modes_in_effect,
     waitcnt::WaitTracker,
@@ -20,6 +20,12 @@ pub(crate) struct Breach {
     pub(crate) instruction: usize,
     pub(crate) cause: Cause,
     pub(crate) rule: Rule,
+}
+
+impl Breach {
+    pub(super) fn place_and_cure(&self) -> impl Ord + use<> {
+        (self.instruction, cure(&self.cause).0)
+    }
 }
 
 /// What mends a cause.
@@ -118,7 +124,13 @@ impl<'p> Analysis<'p> {
         }
     }
 
-    pub(crate) fn add(&mut self, instruction: usize, pause: &Pause) {
+    pub(crate) fn add_waits<'r>(&mut self, races: impl IntoIterator<Item = &'r Race>) {
+        for race in races {
+            self.add(race.instruction, &Pause { wait: race.wait(), ..Pause::default() });
+        }
+    }
+
+    fn add(&mut self, instruction: usize, pause: &Pause) {
         self.steps[instruction].pause.append(pause);
         self.added.entry(instruction).or_default().append(pause);
     }
@@ -153,7 +165,10 @@ impl<'p> Analysis<'p> {
         chosen: impl Fn(Rule) -> bool,
     ) -> Vec<Breach> {
         let judge = |cause: &Cause| {
-            Some(precaution_of(cause)).filter(|&rule| chosen(rule) && chosen(rule_of(cause)))
+            let (rule, precaution) = (rule_of(cause), precaution_of(cause));
+            // In expert mode LLVM trusts the counts of mixed operations, and only we may not.
+            let is_ours = exact && rule == Rule::EXPERT_MODE;
+            (chosen(rule) && chosen(precaution) && !is_ours).then_some(precaution)
         };
         let (target, processor) = (self.program.target, self.program.processor());
         let waits = WaitTracker::new(processor, Strictness::Cautious).without_unknown_regions();
@@ -220,11 +235,8 @@ impl<'p> Analysis<'p> {
             }
         });
         let mut breaches = found.concat();
-        breaches.sort_by_key(|breach| {
-            let (cure, amount) = cure(&breach.cause);
-            (breach.instruction, cure, std::cmp::Reverse(amount))
-        });
-        breaches.dedup_by_key(|breach| (breach.instruction, cure(&breach.cause).0));
+        breaches.sort_by_key(|breach| (breach.place_and_cure(), Reverse(cure(&breach.cause).1)));
+        breaches.dedup_by_key(|breach| breach.place_and_cure());
         breaches
     }
 }

@@ -211,9 +211,7 @@ impl Finding {
         let earlier = mnemonic(program, race.earlier);
         let rival = match race.later {
             Some(later) => format!("`{}` after this barrier", mnemonic(program, later)),
-            None if race.at_barrier => {
-                "the code after this barrier, which cannot be seen".to_owned()
-            }
+            None if race.at_barrier => "other waves do after this barrier".to_owned(),
             None => "this access".to_owned(),
         };
         let (kind, message, help) = match &race.verdict {

@@ -13,8 +13,6 @@ use gpu_arch::{Evidence, Grade, Modifier, Processor, Rule};
 use isa::{Instruction, Program};
 pub use options::CheckOptions;
 
-use crate::{flow::Pause, lds::Race};
-
 /// Everything wrong, doubtful or needless about a program's waits and nops, in program order.
 ///
 /// Each fault is reported once: what follows it is judged as if it had been mended. Errors are found
@@ -39,11 +37,14 @@ fn examine(program: &Program, options: &CheckOptions, with_hints: bool) -> Vec<F
     let mut breaches: Vec<Breach> = analysis.mend_waits(is_error);
     let lds = analysis.lds_order();
     let mut races = lds.races(&analysis.steps, |race| is_error(race.rule));
-    for race in &races {
-        analysis.add(race.instruction, &Pause { wait: race.wait(), ..Pause::default() });
-    }
-    races.extend(lds.races(&analysis.steps, |race| race.rule.grade() == Grade::Warning));
+    analysis.add_waits(&races);
     breaches.extend(analysis.mend_hazards(is_error));
+    // A sure race is not hidden behind the wait that an undecided one might need.
+    for evidence in [Evidence::Disputed, Evidence::Assumed] {
+        let found = lds.races(&analysis.steps, |race| race.rule.evidence == evidence);
+        analysis.add_waits(found.iter().filter(|race| race.is_sure()));
+        races.extend(found);
+    }
     // What is allowed is mended unseen, or the same place would come back under a weaker rule.
     if options.allows_any() {
         analysis.mend_waits(|_| true);
@@ -51,9 +52,14 @@ fn examine(program: &Program, options: &CheckOptions, with_hints: bool) -> Vec<F
     }
     breaches.extend(analysis.mend_hazards(|rule| rule.grade() == Grade::Warning));
     breaches.extend(analysis.mend_precautions(!options.is_cautious(), |_| true));
+    if !options.is_cautious() {
+        // Where a graver rule asks for the same cure, a warning that wants more of it is noise.
+        breaches.sort_by_key(Breach::place_and_cure);
+        breaches.dedup_by_key(|breach| breach.place_and_cure());
+    }
 
     findings.extend(breaches.iter().map(|breach| Finding::of_breach(program, breach)));
-    findings.extend(races.iter().map(|race: &Race| Finding::of_race(program, race)));
+    findings.extend(races.iter().map(|race| Finding::of_race(program, race)));
     findings.retain(|finding| finding.rule.is_none_or(|rule| options.applies(rule)));
     for finding in findings.iter_mut().filter(|_| options.is_cautious()) {
         if finding.rule.is_some_and(|rule| rule.evidence != Evidence::Assumed) {

@@ -9,7 +9,7 @@ use crate::flow::Step;
 const MAX_LISTED: usize = 128;
 
 /// An index into the table of footprints.
-pub(super) type FootprintId = usize;
+pub(super) type FootprintId = u32;
 /// The footprint of an access whose addresses are not known.
 pub(super) const ANYWHERE: FootprintId = 0;
 
@@ -23,7 +23,7 @@ pub(super) enum Effect {
 /// One execution of an instruction that touches LDS.
 #[derive(Clone, Copy)]
 pub(super) struct Access {
-    pub(super) instruction: usize,
+    pub(super) instruction: u32,
     pub(super) footprint: FootprintId,
     pub(super) effect: Effect,
     /// The counter that tells when it is over.
@@ -45,7 +45,7 @@ impl Access {
             false => Effect::Read,
         };
         let (counter, order) = (count.counter, count.in_order_with);
-        Some(Self { instruction, footprint: ANYWHERE, effect, counter, order })
+        Some(Self { instruction: instruction as u32, footprint: ANYWHERE, effect, counter, order })
     }
 
     /// Whether it moves data between LDS and memory.
@@ -71,7 +71,7 @@ pub(super) struct Flight {
     /// The operations that are sure to finish after it: the loosest wait that ends it.
     pub(super) age: u8,
     /// The barrier at which it had that age, if it is on record for one.
-    pub(super) barrier: Option<usize>,
+    pub(super) barrier: Option<u32>,
 }
 
 impl Flight {
@@ -140,7 +140,7 @@ impl Flights {
     }
 
     pub(super) fn signal(&mut self, barrier: usize) {
-        let at_barrier = |flight: &Flight| Flight { barrier: Some(barrier), ..*flight };
+        let at_barrier = |flight: &Flight| Flight { barrier: Some(barrier as u32), ..*flight };
         self.signalled = self.flying.iter().map(at_barrier).collect();
     }
 

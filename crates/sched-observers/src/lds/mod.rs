@@ -12,11 +12,11 @@ mod footprint;
 
 use std::{collections::BTreeMap, ops::Range};
 
-use flights::{ANYWHERE, Access, Flight, Flights, FootprintId};
+use flights::{ANYWHERE, Access, Effect, Flight, Flights, FootprintId};
 pub(crate) use footprint::{Addressing, Base};
 use footprint::{Between, Footprint, Overlap};
 use gpu_arch::{Counter, OpcodeClass, OpcodeFlags, Rule};
-use isa::{Program, WaitCount};
+use isa::{Instruction, Program, WaitCount};
 use rustc_hash::FxHashMap;
 
 use crate::{
@@ -119,7 +119,7 @@ impl<'a> LdsOrder<'a> {
                 let id = ids.entry(key).or_insert_with_key(|(addressing, lanes, _)| {
                     let footprint = Footprint::new(addressing, lanes, (workgroup, waves), limit);
                     self.footprints.push(footprint);
-                    self.footprints.len() - 1
+                    self.footprints.len() as FootprintId - 1
                 });
                 self.known.insert((number, index), *id);
             }
@@ -139,7 +139,7 @@ impl<'a> LdsOrder<'a> {
             for index in self.paths.nodes[node].steps.clone() {
                 let step = &steps[index];
                 state.wait(step.pause.wait);
-                let is_barrier = step.is(OpcodeFlags::BARRIER);
+                let is_barrier = is_workgroup_barrier(&self.program.instructions[index]);
                 let is_last = index + 1 == self.paths.nodes[node].steps.end;
                 if step.event.is_none() && !is_barrier && !is_last {
                     continue;
@@ -153,10 +153,7 @@ impl<'a> LdsOrder<'a> {
                 if is_barrier && step.is_fence {
                     state.signal(index);
                 }
-                if step
-                    .opcode
-                    .is_some_and(|o| matches!(o.mnemonic(), "s_barrier" | "s_barrier_wait"))
-                {
+                if is_barrier && step.opcode.is_some_and(|o| !o.mnemonic().contains("signal")) {
                     state.pass_barrier();
                 }
                 if let Some(event) = step.event {
@@ -174,32 +171,31 @@ impl<'a> LdsOrder<'a> {
         }
     }
 
-    /// For each instruction and counter, the sure and the undecided race that need the strictest
-    /// wait. With `any_order`, pairs count that are left alone unless they are sure to overlap.
-    fn find_races(&self, steps: &[Step], any_order: bool) -> Vec<Race> {
+    /// For each instruction, counter and rule, the race that needs the strictest wait. A `first_look`,
+    /// without addresses, finds some race if addresses could show any.
+    fn find_races(&self, steps: &[Step], first_look: bool) -> Vec<Race> {
         let mut races = BTreeMap::<_, Race>::new();
         let mut overlaps = FxHashMap::default();
+        let is_staggered = first_look || self.is_staggered();
         self.follow(steps, &FxHashMap::default(), |node, index, access, state| {
             let mut report = |flight: &Flight, later: Option<&Access>, verdict: Verdict| {
                 let is_sure = matches!(verdict, Verdict::Overlap(_));
                 let rule = match later {
                     _ if !is_sure => Rule::UNDECIDED_LDS,
-                    Some(later) if later.is_transfer() || flight.access.is_transfer() => {
-                        Rule::PENDING_LDS
-                    }
-                    _ => Rule::LDS_ACROSS_BARRIER,
+                    Some(later) if later.effect == Effect::Write => Rule::LDS_OVERWRITTEN,
+                    _ => Rule::PENDING_LDS,
                 };
                 let (instruction, counter) =
-                    (flight.barrier.unwrap_or(index), flight.access.counter);
-                let key = (instruction, counter, !is_sure);
+                    (flight.barrier.map_or(index, |at| at as usize), flight.access.counter);
+                let key = (instruction, counter, rule.name);
                 if races.get(&key).is_none_or(|known| flight.age < known.count) {
                     let at_barrier = flight.barrier.is_some();
                     let race = Race {
                         instruction,
                         counter,
                         count: flight.age,
-                        earlier: flight.access.instruction,
-                        later: later.filter(|_| at_barrier).map(|later| later.instruction),
+                        earlier: flight.access.instruction as usize,
+                        later: later.filter(|_| at_barrier).map(|later| later.instruction as usize),
                         at_barrier,
                         verdict,
                         rule,
@@ -218,11 +214,18 @@ impl<'a> LdsOrder<'a> {
                     };
                     let [own, earlier] = [access.footprint, flight.access.footprint];
                     let overlap = overlaps.entry((own, earlier, between)).or_insert_with(|| {
-                        self.footprints[own].overlap(&self.footprints[earlier], between)
+                        self.footprints[own as usize]
+                            .overlap(&self.footprints[earlier as usize], between)
                     });
                     // Without addresses, a load to LDS is taken to fill a buffer that is free.
-                    let is_doubted = any_order || flight.barrier.is_some() || !access.is_transfer();
+                    let is_doubted =
+                        first_look || flight.barrier.is_some() || !access.is_transfer();
+                    // Waves that share this path may then be a barrier apart.
+                    let is_skewed = is_staggered
+                        && between == Between::OtherWaves
+                        && self.waves[node] == self.all_waves;
                     match overlap.clone() {
+                        _ if is_skewed => {}
                         Overlap::Sure(bytes) => {
                             report(flight, Some(&access), Verdict::Overlap(bytes))
                         }
@@ -234,19 +237,35 @@ impl<'a> LdsOrder<'a> {
                 }
             }
             let (step, waves) = (&steps[index], self.waves[node]);
-            let is_own =
-                |flight: &&Flight| self.footprints[flight.access.footprint].waves & waves != 0;
+            let is_own = |flight: &&Flight| {
+                self.footprints[flight.access.footprint as usize].waves & waves != 0
+            };
             let leaves = self.leaves_sight(node, index, step);
-            if step.is(OpcodeFlags::BARRIER) && (leaves || waves != self.all_waves) && step.is_fence
+            if is_workgroup_barrier(&self.program.instructions[index])
+                && (leaves || is_staggered)
+                && step.is_fence
             {
                 for flight in state.flying.iter().filter(is_own) {
-                    report(&Flight { barrier: Some(index), ..*flight }, None, Verdict::UnseenCode);
+                    report(
+                        &Flight { barrier: Some(index as u32), ..*flight },
+                        None,
+                        Verdict::UnseenCode,
+                    );
                 }
             } else if leaves {
                 state.at_barriers().for_each(|flight| report(flight, None, Verdict::UnseenCode));
             }
         });
         races.into_values().collect()
+    }
+
+    /// Whether only some waves take some barrier. The others then meet it with another one, so what
+    /// they do after a barrier need not be what follows it in the code.
+    fn is_staggered(&self) -> bool {
+        let partial =
+            self.paths.nodes.iter().zip(&self.waves).filter(|(_, w)| **w != self.all_waves);
+        let code = &self.program.instructions;
+        partial.flat_map(|(node, _)| &code[node.steps.clone()]).any(is_workgroup_barrier)
     }
 
     /// Whether the wave goes on after this instruction in code that is not followed.
@@ -285,4 +304,13 @@ impl<'a> LdsOrder<'a> {
             .filter_map(|(race, left)| left.then(|| race.clone()))
             .collect()
     }
+}
+
+/// Whether it is a barrier of the workgroup, or a half of one. gfx12's numbers below -1 are those of
+/// the trap handler and the cluster.
+fn is_workgroup_barrier(instruction: &Instruction) -> bool {
+    let name = instruction.opcode().filter(|o| o.is(OpcodeFlags::BARRIER)).map(|o| o.mnemonic());
+    let number = instruction.srcs().first().and_then(|id| id.int()).map_or(-1, |id| id as i16);
+    let halves = ["s_barrier_signal", "s_barrier_signal_isfirst", "s_barrier_wait"];
+    number >= -1 && name.is_some_and(|name| name == "s_barrier" || halves.contains(&name))
 }

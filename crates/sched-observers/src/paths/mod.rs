@@ -4,10 +4,12 @@
 //! only with certain things known, which leaves out paths that cannot happen and gives each copy its
 //! own LDS addresses.
 
+mod arithmetic;
 mod evaluate;
 mod terms;
 mod translate;
 mod unfold;
+mod uses;
 mod values;
 
 use std::{collections::BTreeSet, ops::Range};

@@ -105,6 +105,11 @@ impl Queue {
         self.sources.push(Held { what: span, origin, issue: self.issued });
     }
 
+    /// Stops holding the sources that lie within `span`.
+    pub(super) fn release_source(&mut self, span: Span) {
+        self.sources.retain(|held| held.what.intersection(span) != held.what);
+    }
+
     pub(super) fn hold_region(&mut self, region: Region, origin: u32) {
         self.regions.retain(|held| held.what != region);
         self.regions.push(Held { what: region, origin, issue: self.issued });

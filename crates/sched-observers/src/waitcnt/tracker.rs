@@ -251,10 +251,15 @@ impl WaitTracker {
         // A scaled WMMA counts twice.
         let extra = usize::from(step.is(OpcodeFlags::SCALED));
         // The CDNA5 manual lets arithmetic read any WMMA's result once eight others have passed.
+        const SHADOW: u8 = 9;
         self.wmma_shadow =
-            if unit == Unit::Matrix { 9 } else { self.wmma_shadow.saturating_sub(1) };
-        if self.wmma_shadow == 0 && self.processor == Processor::Gfx1250 {
-            self.queue(Counter::VaVdst, Order::Unit(Unit::Matrix)).retire(0);
+            if unit == Unit::Matrix { SHADOW } else { self.wmma_shadow.saturating_sub(1) };
+        if self.processor == Processor::Gfx1250 {
+            let is_plain_wmma = unit == Unit::Matrix && extra == 0 && !self.cautious;
+            let left =
+                if self.wmma_shadow == 0 { Some(0) } else { is_plain_wmma.then_some(SHADOW) };
+            let wmmas = self.queue(Counter::VaVdst, Order::Unit(Unit::Matrix));
+            left.into_iter().for_each(|left| wmmas.retire(left));
         }
         for queue in self.queues.iter_mut().filter(|queue| queue.counter == Counter::VaVdst) {
             let own = queue.order == Order::Unit(unit);
@@ -262,6 +267,11 @@ impl WaitTracker {
                 // The hardware still orders one vector instruction after another that it depends on.
                 queue.retire_holders(step.uses.iter());
             }
+            // A load must wait for this write, which comes after the earlier reads.
+            step.uses
+                .iter()
+                .filter(|used| used.writes())
+                .for_each(|used| queue.release_source(used.span));
             if unit == Unit::Matrix {
                 // A WMMA finishes after everything before it.
                 (0..extra + usize::from(!own)).for_each(|_| queue.start(origin));

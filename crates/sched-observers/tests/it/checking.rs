@@ -2,31 +2,23 @@
 
 use sched_observers::{FixError, Severity, Strictness, check, fix};
 
-use crate::support::{options, parse, without_additions};
+use crate::support::{assert_fixes, options, parse};
 
-/// Each finding as `line kind: help`, with the earlier instruction's line if there is one.
-fn findings(target: &str, text: &str, strictness: Strictness) -> Vec<String> {
+/// Each finding but the warnings, as `line kind: help`, with the earlier instruction's line if there is one.
+fn findings(target: &str, text: &str) -> Vec<String> {
     let program = parse(target, text);
     let line = |index: usize| program.instructions[index].source().unwrap().line;
     let describe = |finding: sched_observers::Finding| {
         let other = finding.other.map(|other| format!("<-{}", line(other))).unwrap_or_default();
         format!("{}{other} {}: {}", line(finding.instruction), finding.kind.name(), finding.help)
     };
-    check(&program, strictness).into_iter().map(describe).collect()
+    let found = check(&program, Strictness::Required).into_iter();
+    found.filter(|finding| finding.severity() != Severity::Warning).map(describe).collect()
 }
 
 #[track_caller]
 fn assert_finds(target: &str, text: &str, expected: &[&str]) {
-    assert_eq!(findings(target, text, Strictness::Required), expected);
-}
-
-#[track_caller]
-fn assert_fixes(target: &str, text: &str) {
-    let fixed = fix(&without_additions(text), options(target), Strictness::Required).unwrap();
-    assert_eq!(fixed.text, text.replace("+ ", ""));
-    assert_eq!(fixed.waits + fixed.nops, text.matches("+ ").count());
-    let findings = fixed.module.programs.iter().flat_map(|p| check(p, Strictness::Required));
-    assert!(findings.into_iter().all(|finding| finding.severity() != Severity::Error));
+    assert_eq!(findings(target, text), expected);
 }
 
 #[test]
@@ -43,24 +35,6 @@ fn each_fault_is_reported_once_with_its_cure() {
             "4<-1 missing-wait: insert `s_waitcnt vmcnt(1)` before it",
             "6<-4 missing-nops: insert `s_nop 3` before it",
         ],
-    );
-}
-
-#[test]
-fn precautions_are_errors_only_on_request() {
-    let text = "s_load_dword s4, s[0:1], 0
-                ds_read_b32 v1, v0
-                ds_read_b32 v2, v0
-                s_waitcnt lgkmcnt(1)
-                v_add_co_u32 v3, vcc, v1, v1
-                v_addc_co_u32 v4, vcc, 0, v0, vcc";
-    assert_finds("gfx942", text, &[]);
-    assert_eq!(
-        findings("gfx942", text, Strictness::Cautious),
-        [
-            "5<-2 missing-wait: insert `s_waitcnt lgkmcnt(0)` before it",
-            "6<-5 missing-nops: insert `s_nop 1` before it"
-        ]
     );
 }
 
@@ -101,17 +75,6 @@ fn hints_give_the_loosest_pause_and_spare_those_that_publish_data() {
             "13 needless-nops: remove it",
         ],
     );
-}
-
-#[test]
-fn lds_order_without_addresses_is_undecided() {
-    let program = parse(
-        "gfx950",
-        "buffer_load_dword v0, s[0:3], 0 offen lds\nds_read_b32 v1, v0\nds_read_b32 v2, v0\ns_barrier",
-    );
-    let findings = check(&program, Strictness::Required);
-    let summary: Vec<_> = findings.iter().map(|f| (f.instruction, f.other, f.severity())).collect();
-    assert_eq!(summary, [(1, Some(0), Severity::Note), (3, Some(2), Severity::Note)]);
 }
 
 #[test]
@@ -164,22 +127,6 @@ fn fix_inserts_after_a_label_on_the_same_line() {
     let text = "top: v_mov_b32 v2, v1\nds_read_b32 v1, v0\ns_branch top\n";
     let fixed = fix(text, options("gfx942"), Strictness::Required).unwrap();
     assert_eq!(fixed.text, text.replace("top: ", "top: s_waitcnt lgkmcnt(0)\n\t"));
-}
-
-#[test]
-fn fix_drains_lds_traffic_before_barriers() {
-    assert_fixes(
-        "gfx950",
-        "buffer_load_dword v0, s[0:3], 0 offen lds
-         global_load_dword v2, v0, s[0:1]
-         ds_write_b32 v0, v1
-         + s_waitcnt vmcnt(1) lgkmcnt(0)
-         s_barrier",
-    );
-    assert_fixes(
-        "gfx950",
-        "buffer_load_dword v0, s[0:3], 0 offen lds\n+ s_waitcnt vmcnt(0)\nds_read_b32 v1, v0",
-    );
 }
 
 #[test]

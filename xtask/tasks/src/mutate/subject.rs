@@ -38,7 +38,7 @@ fn gravest(mut faults: BTreeSet<Fault>) -> BTreeSet<Fault> {
 #[derive(Default)]
 struct Checked {
     shared: BTreeSet<Fault>,
-    lds_error: bool,
+    lds_race: bool,
     /// An error under a rule that the simulator lacks.
     own_error: bool,
     /// The warnings that are not among `shared`.
@@ -52,7 +52,7 @@ fn checked(program: &Program) -> Checked {
         let is_row = || program.processor().hazards().any(|row| row.rule() == rule);
         match (rule, rule.grade()) {
             (Rule::PENDING_REGISTER, _) => found.shared.extend([Fault::RegisterWait]),
-            (Rule::PENDING_LDS | Rule::LDS_ACROSS_BARRIER, _) => found.lds_error = true,
+            (Rule::PENDING_LDS | Rule::LDS_OVERWRITTEN, _) => found.lds_race = true,
             (_, Grade::Error) if is_row() => found.shared.extend([Fault::WaitStates]),
             (_, Grade::Error) => found.own_error = true,
             _ if rule.evidence != Evidence::Precaution && is_row() => {
@@ -131,8 +131,8 @@ impl Subject {
     /// From launches of one kernel. If there is only one, others are made from it.
     pub(super) fn new(cases: &[Case]) -> Result<Self> {
         let program = cases[0].program()?.expanded();
-        let Checked { shared, lds_error, own_error, warnings } = checked(&program);
-        ensure!(shared.is_empty() && !lds_error && !own_error, "`check` faults the kernel itself");
+        let Checked { shared, lds_race, own_error, warnings } = checked(&program);
+        ensure!(shared.is_empty() && !lds_race && !own_error, "`check` faults the kernel itself");
         let mut coverage = Coverage::new(&program);
         for case in cases {
             ensure!(case.source == cases[0].source, "the kernel changes with its problem");
@@ -148,7 +148,7 @@ impl Subject {
 
     pub(super) fn judge(&self, mutant: &Mutant) -> Result<Verdict> {
         let program = mutant.apply(&self.program);
-        let Checked { shared: found, lds_error, own_error, warnings } = checked(&program);
+        let Checked { shared: found, lds_race, own_error, warnings } = checked(&program);
         let reaching = || self.scenarios.iter().filter(|scenario| scenario.executes(mutant.index));
         let mut out_of_order = false;
         for scenario in reaching() {
@@ -171,7 +171,7 @@ impl Subject {
                 break;
             }
         }
-        Ok(if out_of_order && lds_error {
+        Ok(if out_of_order && lds_race {
             Verdict::BothLds
         } else if out_of_order {
             Verdict::Simulator
@@ -179,7 +179,7 @@ impl Subject {
             Verdict::CheckOffPath
         } else if own_error {
             Verdict::CheckOwnRule
-        } else if lds_error {
+        } else if lds_race {
             Verdict::CheckLds
         } else if warnings > self.warnings {
             Verdict::CheckWarns

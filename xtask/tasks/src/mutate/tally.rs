@@ -28,9 +28,9 @@ impl Verdict {
     fn describe(self) -> &'static str {
         match self {
             Self::Both => "An error in the simulator and in `check`: a register or wait states",
-            Self::BothLds => "An error in both: the order of LDS",
+            Self::BothLds => "An error in the simulator, and an LDS race that `check` decides",
             Self::BothWarn => "A warning in both",
-            Self::Simulator => "An error in the simulator: the order of LDS or global memory",
+            Self::Simulator => "An error in the simulator: another order of LDS or global memory",
             Self::CheckOffPath => "Caught by `check`, on a path that no launch takes",
             Self::CheckOwnRule => "Caught by `check`, under a rule that the simulator leaves to it",
             Self::CheckLds => "Caught by `check`: an order of LDS that no launch shows to be wrong",
