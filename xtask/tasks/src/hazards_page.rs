@@ -19,9 +19,14 @@ fn path() -> PathBuf {
 fn page(stored: &str) -> Result<String> {
     let (prose, _) = stored.split_once(MARKER).context("docs/hazards.md has lost its marker")?;
     let reasons: String = reasons_to_wait_more().map(|reason| format!("- {reason}\n")).collect();
+    let others: String = Rule::WITHOUT_ROW
+        .iter()
+        .map(|&rule| format!("| `{}` | {} |\n", rule.id(), evidence(rule)))
+        .collect();
     let rows: String = Hazard::all().map(row).collect();
     Ok(format!(
-        "{prose}{MARKER}\n### Where we wait more\n\n{reasons}\n## The rows\n\n\
+        "{prose}{MARKER}\n### Where we wait more\n\n{reasons}\n## Grades of the rules that are not rows\n\n\
+         | Rule | Grade | Evidence | Source |\n|---|---|---|---|\n{others}\n## The rows\n\n\
          | Rule | gfx | First | Second | Wait states | Grade | Evidence | Source |\n|---|---|---|---|---|---|---|---|\n{rows}"
     ))
 }

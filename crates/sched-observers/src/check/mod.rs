@@ -5,6 +5,8 @@ mod finding;
 mod hints;
 mod options;
 
+use std::cell::Cell;
+
 pub(crate) use analysis::Analysis;
 use analysis::{Breach, is_raw_word};
 pub(crate) use finding::assembly;
@@ -38,7 +40,11 @@ fn examine(program: &Program, options: &CheckOptions, with_hints: bool) -> Vec<F
     let lds = analysis.lds_order();
     let mut races = lds.races(&analysis.steps, |race| is_error(race.rule));
     analysis.add_waits(&races);
-    breaches.extend(analysis.mend_hazards(is_error));
+    let has_warnings = Cell::new(false);
+    breaches.extend(analysis.mend_hazards(|rule| {
+        has_warnings.set(has_warnings.get() || rule.grade() == Grade::Warning);
+        is_error(rule)
+    }));
     // A sure race is not hidden behind the wait that an undecided one might need.
     for evidence in [Evidence::Disputed, Evidence::Assumed] {
         let found = lds.races(&analysis.steps, |race| race.rule.evidence == evidence);
@@ -50,7 +56,9 @@ fn examine(program: &Program, options: &CheckOptions, with_hints: bool) -> Vec<F
         analysis.mend_waits(|_| true);
         analysis.mend_hazards(|rule| rule.grade() == Grade::Error);
     }
-    breaches.extend(analysis.mend_hazards(|rule| rule.grade() == Grade::Warning));
+    if has_warnings.get() {
+        breaches.extend(analysis.mend_hazards(|rule| rule.grade() == Grade::Warning));
+    }
     breaches.extend(analysis.mend_precautions(!options.is_cautious(), |_| true));
     if !options.is_cautious() {
         // Where a graver rule asks for the same cure, a warning that wants more of it is noise.

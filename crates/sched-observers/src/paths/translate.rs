@@ -413,7 +413,7 @@ impl<'a> Translator<'a> {
                     _ => sign_extended(terms, shifted, width),
                 })
             }
-            "bitop3_b32" => {
+            "bitop2_b32" | "bitop3_b32" => {
                 let table = instruction.modifier(Modifier::Bitop3).unwrap_or(0);
                 Some(truth_table(terms, table as u32, &[a, b, c]))
             }
