@@ -22,7 +22,9 @@ enum {
     WAVESMITH_BAD_CALL = 1,   /* a null pointer, bad text, a short buffer or a bad index */
     WAVESMITH_BAD_SPEC = 2,   /* the spec is malformed, or names a kernel that cannot be made */
     WAVESMITH_BAD_VALUES = 3, /* a value is missing, unknown or outside what the kernel allows */
-    WAVESMITH_INTERNAL = 4    /* a fault in wavesmith; please report it */
+    WAVESMITH_INTERNAL = 4,   /* a fault in wavesmith; please report it */
+    WAVESMITH_BAD_LIBRARY = 5, /* the library is absent, empty, damaged or too new */
+    WAVESMITH_NO_KERNEL = 6   /* none of the library's kernels can be launched on the problem */
 };
 
 /* A generated kernel. Pointers that it hands out are valid until it is freed. */
@@ -112,6 +114,26 @@ wavesmith_status wavesmith_kernel_pack(const wavesmith_kernel *kernel,
                                        const wavesmith_value *values, size_t value_count,
                                        void *kernarg, size_t kernarg_capacity,
                                        wavesmith_launch *launch);
+
+/* The GEMM kernels that `wavesmith tune` wrote for several sizes. Threads may share it. */
+typedef struct wavesmith_library wavesmith_library;
+
+/* Reads and checks the library in a folder. On failure *library is NULL. */
+wavesmith_status wavesmith_library_open(const char *folder, wavesmith_library **library);
+
+/* Frees a library and its kernels. NULL is allowed. */
+void wavesmith_library_free(wavesmith_library *library);
+
+/* The number of its kernels, or 0 for a NULL library. */
+size_t wavesmith_library_kernel_count(const wavesmith_library *library);
+
+/* Kernel `index`, or NULL if there is none. The library owns it: do not free it. */
+const wavesmith_kernel *wavesmith_library_kernel(const wavesmith_library *library, size_t index);
+
+/* Writes the index of the best kernel for these sizes. It is quick enough to call before each
+ * launch. On failure nothing is written. */
+wavesmith_status wavesmith_library_select(const wavesmith_library *library, int64_t m, int64_t n,
+                                          int64_t k, int64_t batch, size_t *index);
 
 #ifdef __cplusplus
 }

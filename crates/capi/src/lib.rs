@@ -17,6 +17,7 @@
 
 #![allow(unsafe_code, reason = "this crate is a C boundary")]
 
+mod library;
 mod status;
 mod values;
 
@@ -26,6 +27,10 @@ use std::{
     ptr,
 };
 
+pub use library::{
+    Library, wavesmith_library_free, wavesmith_library_kernel, wavesmith_library_kernel_count,
+    wavesmith_library_open, wavesmith_library_select,
+};
 pub use status::{Status, wavesmith_last_error};
 pub use values::Value;
 use wavesmith::{Settings, isa::ScratchPolicy};
@@ -41,6 +46,20 @@ pub struct Kernel {
     name: CString,
     manifest: CString,
     workspace_parameters: Vec<CString>,
+}
+
+impl Kernel {
+    fn new(kernel: wavesmith::Kernel) -> Self {
+        let workspaces = kernel.description().launch.iter().flat_map(|rule| &rule.workspaces);
+        Self {
+            name: c_string(&kernel.description().name),
+            manifest: c_string(&kernel.manifest()),
+            workspace_parameters: workspaces
+                .map(|workspace| c_string(&workspace.parameter))
+                .collect(),
+            kernel,
+        }
+    }
 }
 
 /// `wavesmith_launch`.
@@ -92,17 +111,8 @@ pub unsafe extern "C" fn wavesmith_generate(
             true => Status::Internal.because(error),
             false => Status::BadSpec.because(error),
         })?;
-        let workspaces = kernel.description().launch.iter().flat_map(|rule| &rule.workspaces);
-        let kernel = Kernel {
-            name: c_string(&kernel.description().name),
-            manifest: c_string(&kernel.manifest()),
-            workspace_parameters: workspaces
-                .map(|workspace| c_string(&workspace.parameter))
-                .collect(),
-            kernel,
-        };
         // SAFETY: as above.
-        unsafe { result.write(Box::into_raw(Box::new(kernel))) };
+        unsafe { result.write(Box::into_raw(Box::new(Kernel::new(kernel)))) };
         Ok(())
     })
 }

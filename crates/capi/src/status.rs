@@ -22,6 +22,10 @@ pub enum Status {
     BadValues = 3,
     /// A fault in wavesmith.
     Internal = 4,
+    /// The library is absent, empty, damaged or too new.
+    BadLibrary = 5,
+    /// None of the library's kernels can be launched on the problem.
+    NoKernel = 6,
 }
 
 pub(crate) struct Failure(Status, String);

@@ -30,7 +30,7 @@ pub(crate) struct Actions {
     /// Verify only this workgroup, so that a huge problem is cheap; may be repeated
     #[arg(long, value_name = "XxYxZ", requires = "verify")]
     workgroup: Vec<Extents<3>>,
-    /// Show simulated cycles and stalls on one compute unit
+    /// Show the launch's simulated time, what bounds it, and where its waves stall
     #[arg(long)]
     pub(crate) time: bool,
     /// Write a page with resources, timeline, liveness, LDS banks and the listing with stalls

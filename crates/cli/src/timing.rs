@@ -13,7 +13,7 @@ use wavesmith::{
     kernels::Extents,
     wavesim::{
         Case, Launch,
-        timing::{InstructionTime, Profile, Timing},
+        timing::{InstructionTime, LaunchTime, Limit, Profile, Timing},
     },
 };
 
@@ -21,6 +21,7 @@ use crate::{
     files,
     output::{Outcome, Status, heading, note},
     report,
+    summary::Row,
 };
 
 /// Instructions listed in each table.
@@ -30,7 +31,7 @@ const ROWS: usize = 10;
 #[group(id = "timing")]
 #[command(next_help_heading = "Timing", group = clap::ArgGroup::new("timed").multiple(true))]
 pub(crate) struct Flags {
-    /// Also model one compute unit cycle by cycle, and show where the waves stall
+    /// Also show the launch's simulated time, what bounds it, and where its waves stall
     #[arg(long, group = "timed", conflicts_with = "init")]
     time: bool,
     /// As --time, but quickly: without checks, matrix arithmetic or comparing outputs
@@ -104,18 +105,62 @@ pub(crate) fn add(outcome: &mut Outcome, timing: &Timing, program: &Program) -> 
         (&mut outcome.json, serde_json::to_value(timing)?)
     {
         all.extend(figures);
+        if let Some(launch) = &timing.launch {
+            all.insert("microseconds".to_owned(), launch.microseconds.into());
+            all.insert("limit".to_owned(), launch.limit.to_string().into());
+        }
     }
     Ok(())
+}
+
+/// The launch's time, and what bounds it.
+pub(crate) fn headline(launch: &LaunchTime) -> String {
+    let bound = match launch.limit {
+        Limit::Memory => "memory bandwidth",
+        Limit::Latency => "memory latency",
+        Limit::Launch => "the cost of a launch",
+        _ => "the compute units",
+    };
+    format!("{:.1} µs on the {}, bound by {bound}", launch.microseconds, launch.gpu)
+}
+
+/// The parts of the launch's time.
+pub(crate) fn launch_rows(launch: &LaunchTime) -> [Row; 3] {
+    let LaunchTime { rounds, traffic, clock_mhz, .. } = launch;
+    let megabytes = |bytes: f64| format!("{:.1} MB", bytes / 1e6);
+    let compute = format!(
+        "{:.1} µs at {clock_mhz:.0} MHz; workgroups {}, at once on a unit {}, rounds {}",
+        launch.compute_microseconds,
+        rounds.workgroups,
+        rounds.resident,
+        rounds.count().ceil()
+    );
+    let memory = format!(
+        "{:.1} µs to read {} and write {}; the L2s are asked for {} and miss {}",
+        launch.memory_microseconds,
+        megabytes(traffic.from_memory),
+        megabytes(traffic.written),
+        megabytes(traffic.read),
+        megabytes(traffic.l2_misses)
+    );
+    let overhead = format!("{:.1} µs", launch.overhead_microseconds);
+    [("launch overhead", overhead), ("compute units", compute), ("memory", memory)]
 }
 
 fn describe(timing: &Timing, program: &Program) -> Result<String, fmt::Error> {
     let Timing { cycles, matrix_floor, workgroups, waves, .. } = timing;
     let mut text = String::new();
     let plural = |count: &u32| if *count == 1 { "" } else { "s" };
+    if let Some(launch) = &timing.launch {
+        writeln!(text, "{} {}", heading("simulated time:"), headline(launch))?;
+        launch_rows(launch)
+            .iter()
+            .try_for_each(|(label, value)| writeln!(text, "  {label}: {value}"))?;
+    }
     writeln!(
         text,
-        "{} {cycles} cycles for {workgroups} workgroup{} ({waves} wave{}) on one compute unit",
-        heading("simulated time:"),
+        "{} {cycles} cycles for {workgroups} workgroup{} ({waves} wave{}), with its data in the cache",
+        heading("one compute unit:"),
         plural(workgroups),
         plural(waves),
     )?;

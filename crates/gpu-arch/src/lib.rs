@@ -56,4 +56,4 @@ pub use opcodes::{
 };
 pub use products::Product;
 pub use target::{Generation, Processor, Target, TargetError};
-pub use timing::{Allowances, Timings};
+pub use timing::{Allowances, LaunchTimings, Timings};

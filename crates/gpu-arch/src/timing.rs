@@ -66,6 +66,8 @@ pub struct Timings {
     pub scalar_latency: u32,
     /// A hit in the L1 (RRZE-HPC/gpu-benches).
     pub hit_latency: u32,
+    /// A miss that the L2 serves (RRZE-HPC/gpu-benches).
+    pub l2_latency: u32,
     /// A miss that the last cache before memory serves (RRZE-HPC/gpu-benches).
     pub cache_latency: u32,
     /// A miss that memory serves, on an otherwise idle GPU (RRZE-HPC/gpu-benches).
@@ -81,7 +83,43 @@ pub struct Timings {
     pub memory_queue: u32,
     /// What the generator allows for, where it cannot know the state of a queue.
     pub allowances: Allowances,
+    /// What decides the time of a whole launch.
+    pub launch: LaunchTimings,
 }
+
+/// The constants of the whole GPU. On gfx942 and gfx950 `cargo xtask launch-times --fit` fits them to
+/// published GEMM times, most of them from ROCm/aiter. Elsewhere they are assumed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct LaunchTimings {
+    /// What a profiler counts for a launch before its first instruction and after its last.
+    pub overhead_microseconds: f64,
+    /// The latency of a load that no cache has, in a kernel that streams its data.
+    pub memory_nanoseconds: f64,
+    /// The share of memory's peak bandwidth that a kernel can reach. Only gfx950 has measurements
+    /// that reach it, so the others have its figure.
+    pub bandwidth_share: f64,
+    /// The power limit lowers the clock. This is the time that it adds to each cycle of matrix work,
+    /// in cycles of the peak clock.
+    pub matrix_power: f64,
+    /// The same for each byte that a compute unit reads from the L2.
+    pub read_power: f64,
+    /// How many times `matrix_power` an instruction of more than 16 rows costs. It is set so that
+    /// a dense 32x32 loop runs at a 10% lower clock than a 16x16 one, as it did on an MI300X
+    /// (ROCm/gfx950-gluon-tutorials).
+    pub wide_matrix_power: f64,
+}
+
+impl LaunchTimings {
+    /// How many times [`Self::matrix_power`] a matrix instruction of so many rows costs.
+    pub const fn power_of(&self, rows: u32) -> f64 {
+        if rows > 16 { self.wide_matrix_power } else { 1.0 }
+    }
+}
+
+/// For a GPU with no published times: the peak clock, and gfx950's overhead and latency.
+const UNFITTED: LaunchTimings =
+    LaunchTimings { matrix_power: 0.0, read_power: 0.0, wide_matrix_power: 1.0, ..GFX950.launch };
 
 /// The times that a schedule leaves for operations that queue, in cycles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,6 +164,7 @@ const GFX942: Timings = Timings {
     memory_issue: 8,
     scalar_latency: 48,
     hit_latency: 119,
+    l2_latency: 213,
     cache_latency: 455,
     memory_latency: 885,
     line_bytes: 128,
@@ -139,6 +178,14 @@ const GFX942: Timings = Timings {
         lds_latency: 80,
         lds_queue: 4,
     },
+    launch: LaunchTimings {
+        overhead_microseconds: 0.97,
+        memory_nanoseconds: 936.0,
+        bandwidth_share: 0.79,
+        matrix_power: 0.05,
+        read_power: 0.0464,
+        wide_matrix_power: 5.0,
+    },
 };
 
 const GFX950: Timings = Timings {
@@ -146,6 +193,14 @@ const GFX950: Timings = Timings {
     vector_into_matrix: Some(8),
     matrix_scales: 4,
     allowances: Allowances { lds_latency: 380, lds_queue: 3, ..GFX942.allowances },
+    launch: LaunchTimings {
+        overhead_microseconds: 1.93,
+        memory_nanoseconds: 509.0,
+        bandwidth_share: 0.79,
+        matrix_power: 0.22,
+        read_power: 0.0111,
+        wide_matrix_power: 1.8,
+    },
     ..GFX942
 };
 
@@ -154,10 +209,12 @@ const GFX90A: Timings = Timings {
     f32_matrix_blocks_vector: false,
     scalar_latency: 53,
     hit_latency: 128,
+    l2_latency: 250,
     cache_latency: 250,
     memory_latency: 640,
     line_bytes: 64,
     l1_bytes: 16 << 10,
+    launch: UNFITTED,
     ..GFX942
 };
 
@@ -166,6 +223,7 @@ const GFX908: Timings = Timings {
     vector_into_matrix: Some(8),
     scalar_latency: 50,
     hit_latency: 134,
+    l2_latency: 265,
     cache_latency: 265,
     memory_latency: 580,
     ..GFX90A
@@ -191,6 +249,7 @@ const GFX120X: Timings = Timings {
     memory_issue: 1,
     l1_bytes: 64 << 10,
     l1_rate: 128,
+    launch: UNFITTED,
     ..GFX942
 };
 

@@ -111,6 +111,18 @@ impl Spec {
         }
     }
 
+    /// The same kernel for another GPU.
+    #[must_use]
+    pub fn with_target(mut self, target: Target) -> Self {
+        match &mut self {
+            Self::Gemm(spec) => spec.target = target,
+            Self::Attention(spec) => spec.target = target,
+            Self::Softmax(spec) => spec.target = target,
+            Self::RmsNorm(spec) => spec.target = target,
+        }
+        self
+    }
+
     /// This spec with the generator's choices filled in. It generates the same kernel.
     pub fn resolved(&self) -> Result<Self, Error> {
         Ok(self.fitting()?.0.resolved)

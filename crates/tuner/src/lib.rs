@@ -1,4 +1,5 @@
-//! Chooses a GEMM's tile, waves, instruction, pipeline depth and split for one problem on one GPU.
+//! Chooses a kernel's tile, waves and other open choices for one problem on one GPU, and the best of a
+//! library's kernels for any problem.
 //!
 //! ```
 //! use gpu_arch::{DataType, Product};
@@ -17,17 +18,25 @@
 //!
 //! Every figure is an estimate from the timing model.
 
-mod bound;
-mod clock;
-mod estimate;
+mod guess;
+mod launch;
+mod others;
+mod pace;
 mod probe;
 mod ranking;
 mod search;
+mod select;
 mod space;
+mod trials;
 
 use gpu_arch::{Processor, Product};
-use kernels::{GemmProblem, GemmSpec};
-pub use ranking::{Candidate, Limit, Ranking};
+use kernels::{GemmProblem, GemmSpec, Problem, Spec};
+pub use launch::Simulated;
+pub use pace::Pace;
+pub use ranking::{Candidate, Ranking};
+pub use select::{Selection, Selector};
+pub use wavesim::timing::Limit;
+use wavesim::timing::{Gpu, TimingError};
 
 /// Why no kernel could be chosen.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -51,45 +60,48 @@ pub enum Error {
     #[error(transparent)]
     Launch(#[from] isa::LaunchError),
     /// A kernel was generated, but the simulator could not time it.
-    #[error("cannot time a {tile} tile on {waves} waves: {source}")]
-    Timing {
-        /// The kernel's tile.
-        tile: kernels::Extents<3>,
-        /// Its waves.
-        waves: u32,
-        /// What went wrong.
-        source: Box<wavesim::timing::TimingError>,
-    },
+    #[error(transparent)]
+    Timing(Box<TimingError>),
+}
+
+impl From<TimingError> for Error {
+    fn from(error: TimingError) -> Self {
+        Self::Timing(error.into())
+    }
 }
 
 impl Error {
     /// Whether it rules out one candidate, rather than showing a fault.
     fn is_refusal(&self) -> bool {
-        !matches!(self, Self::Generate(kernels::Error::Internal(_)) | Self::Timing { .. })
+        match self {
+            Self::Generate(kernels::Error::Internal(_)) => false,
+            Self::Timing(error) => matches!(**error, TimingError::TooLong(_)),
+            _ => true,
+        }
     }
 }
 
 /// Searches kernel choices for problems on one GPU.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuner {
-    gpu: &'static Product,
-    clock_mhz: u32,
+    gpu: Gpu,
     exhaustive: bool,
 }
 
 impl Tuner {
-    /// A tuner for `gpu`, at the clock that it is known to sustain in a large GEMM.
+    /// A tuner for `gpu`, at the clock that its power limit leaves each kernel.
     pub fn new(gpu: &'static Product) -> Self {
-        Self { gpu, clock_mhz: clock::sustained_mhz(gpu), exhaustive: false }
+        Self { gpu: Gpu::new(gpu), exhaustive: false }
     }
 
     /// Assumes this shader clock instead.
     #[must_use]
-    pub fn with_clock_mhz(self, clock_mhz: std::num::NonZeroU32) -> Self {
-        Self { clock_mhz: clock_mhz.get(), ..self }
+    pub fn with_clock_mhz(mut self, clock_mhz: std::num::NonZeroU32) -> Self {
+        self.gpu.clock_mhz = Some(clock_mhz);
+        self
     }
 
-    /// Whether to time every candidate, rather than the few that pruning leaves.
+    /// Whether to time every candidate that has a chance, rather than the most promising few.
     #[must_use]
     pub fn with_exhaustive(self, exhaustive: bool) -> Self {
         Self { exhaustive, ..self }
@@ -97,28 +109,26 @@ impl Tuner {
 
     /// The fastest ways to fill in the open choices of `spec` for `problem`. It uses every core.
     pub fn tune(&self, spec: &GemmSpec, problem: &GemmProblem) -> Result<Ranking, Error> {
-        let processor = spec.target.processor();
-        if processor != self.gpu.processor {
-            return Err(Error::WrongGpu { gpu: self.gpu.name, processor });
-        }
+        let ranking = self.tune_any(&spec.clone().into(), &problem.clone().into())?;
+        Ok(ranking.map(|spec| match spec {
+            Spec::Gemm(spec) => spec,
+            _ => unreachable!("a GEMM's candidates are GEMMs"),
+        }))
+    }
+
+    /// [`Self::tune`] for any built-in kernel.
+    pub fn tune_any(&self, spec: &Spec, problem: &Problem) -> Result<Ranking<Spec>, Error> {
+        let (gpu, processor) = (self.gpu.product, spec.target().processor());
+        let target = spec.target().with_product(gpu);
+        let spec =
+            spec.clone().with_target(target.ok_or(Error::WrongGpu { gpu: gpu.name, processor })?);
+        let (Spec::Gemm(spec), Problem::Gemm(problem)) = (&spec, problem) else {
+            return others::run(self, &spec, problem);
+        };
         let sizes = [problem.m, problem.n, problem.k, problem.batch];
         if !sizes.iter().all(|size| (1..=i32::MAX as u32).contains(size)) {
             return Err(Error::Size);
         }
-        let mut spec = spec.clone();
-        spec.target = spec.target.with_product(self.gpu).expect("the processors agree");
-        let spec = &spec;
-        search::run(
-            &Task { gpu: self.gpu, clock_mhz: self.clock_mhz, spec, problem },
-            self.exhaustive,
-        )
+        search::run(self, spec, problem)
     }
-}
-
-/// One call of [`Tuner::tune`].
-struct Task<'a> {
-    gpu: &'static Product,
-    clock_mhz: u32,
-    spec: &'a GemmSpec,
-    problem: &'a GemmProblem,
 }

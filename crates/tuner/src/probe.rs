@@ -1,106 +1,94 @@
-//! Generates a shape, and times its first workgroup over a few K tiles.
+//! Measures a GEMM kernel's pace in the timing model, on a few small problems.
 
-use std::collections::BTreeMap;
-
-use isa::{ArgType, ArgValues, PackedLaunch, Program};
-use kernels::{GemmProblem, Split};
-use wavesim::{
-    Buffer, Kernel, Launch, Memory,
-    timing::{Recording, Timing, TimingError},
-};
+use isa::Program;
+use kernels::{GemmProblem, GemmSpec, Spec, Split};
+use wavesim::timing::{Cycles, Gpu, Sample};
 
 use crate::{
-    Error, Task,
-    estimate::{Estimate, Pace},
-    space::Shape,
+    Error, Pace,
+    launch::Simulated,
+    pace::{Round, Tiling},
 };
 
-/// K tiles that are run: enough for a few iterations of an unrolled loop, after its prologue.
-const PROBED_STEPS: u32 = 12;
-/// Sizes keep their remainder by this, on which the width of accesses may depend.
-const ALIGNMENT: u32 = 16;
-/// Memory is sparse, so buffers can be larger than any probe needs.
-const BUFFER_BYTES: u64 = 1 << 32;
+/// The K steps of a short problem, which fill any pipeline, and of a long one.
+const SHORT: u32 = 6;
+const LONG: u32 = 48;
+/// Rows this far apart are beyond a buffer's reach.
+const FAR_APART: u32 = 1 << 29;
+/// Stream-K's finishing is measured for so many shares.
+const SHARES: [u32; 2] = [2, 16];
 
-/// The arguments of `program` for a densely packed `problem`, with buffers of zeros in `memory`.
-pub(crate) fn pack(
-    program: &Program,
-    problem: &GemmProblem,
-    memory: &mut Memory,
-) -> Result<PackedLaunch, Error> {
-    let kernel = program.kernel.as_ref().expect("a generated program has a kernel");
-    let mut values = ArgValues::new();
-    for parameter in kernel.launch.iter().flat_map(|rule| &rule.parameters) {
-        let name = parameter.name.as_str();
-        match name {
-            _ if parameter.ty == ArgType::Pointer => {
-                let buffer = memory.allocate(Buffer::new(name, BUFFER_BYTES));
-                values = values.with_pointer(name, buffer.expect("a kernel has few pointers"));
-            }
-            "m" => values.set(name, problem.m),
-            "n" => values.set(name, problem.n),
-            "k" => values.set(name, problem.k),
-            "batch" => values.set(name, problem.batch),
-            "beta" => values.set(name, u32::from(problem.beta != 0.0)),
-            _ => {}
+impl Pace {
+    /// The pace of `program`, which is the kernel of `spec`, on the product that `spec` names.
+    pub fn measure(program: &Program, spec: &GemmSpec) -> Result<Self, Error> {
+        let tile @ [m, n, k] = spec.tile.map_or_else(|| resolved_tile(spec), |tile| Ok(tile.0))?;
+        let (gpu, any_spec) = (Gpu::new(spec.target.product()), Spec::from(spec.clone()));
+        let kernel = Simulated::new(program, &any_spec)?;
+        let sample = |problem: GemmProblem| kernel.sample(&problem.into());
+        // Every workgroup of these problems has `steps` K steps of one tile.
+        let (parts, batch) = match spec.split {
+            Split::SplitK(parts) => (parts, 1),
+            Split::StreamK(workgroups) => (1, workgroups.unwrap_or(gpu.product.units)),
+            _ => (1, 1),
+        };
+        let problem = |[m, n]: [u32; 2], depth: u32| {
+            let shared_inputs = [Some(0), Some(0), None, None];
+            GemmProblem::new(m, n, depth).with_batch(batch).with_strides(shared_inputs)
+        };
+        let [short, long] = [SHORT, LONG].map(|steps| parts * steps * k);
+        let granules = spec.size_granules();
+        let Tiling { bits, .. } = Tiling::new(spec, tile);
+        let vector = 128 / bits[0].min(bits[1]).next_power_of_two();
+        let least = [0, 1].map(|side| vector.next_multiple_of(granules[side]).min(tile[side]));
+
+        let (few, many) = (sample(problem([m, n], short))?, sample(problem([m, n], long))?);
+        let empty = sample(problem(least, long))?;
+        let round = |resident: u32| {
+            let [few, many, empty] = [&few, &many, &empty].map(|it| it.round(&gpu, resident));
+            let step = (many - few) * f64::from(LONG - SHORT).recip();
+            let fixed = few - step * SHORT.into();
+            let empty_step = (empty - fixed) * f64::from(LONG).recip();
+            Round { resident, fixed, step, empty_step }
+        };
+        let occupancy = few.occupancy();
+        let one = round(1);
+        let two = if occupancy > 1 { round(2) } else { one };
+        let rounds = [one, two, if occupancy > 2 { round(occupancy) } else { two }];
+
+        let whole = |sample: &Sample| sample.workload(&gpu).cycles;
+        let usual = whole(&few);
+        let extra = |problem| Ok::<_, Error>(whole(&sample(problem)?) - usual);
+        let shifted = long + vector.next_multiple_of(granules[2]);
+        let misaligned = problem([m, n], long).with_leading(match spec.layout {
+            kernels::Layout::TN => [Some(shifted), Some(shifted), None, None],
+            _ => [None; 4],
+        });
+        let misaligned = sample(misaligned)?.round(&gpu, 1) - (one.fixed + one.step * LONG.into());
+        let far_apart = [Some(FAR_APART), Some(FAR_APART), None, None];
+        let slow = extra(problem([m, n], short).with_leading(far_apart))?;
+        let mut pace = Self {
+            rounds,
+            misaligned_step: misaligned * f64::from(LONG).recip(),
+            slow_step: one.step + slow * f64::from(SHORT).recip(),
+            short_k: extra(problem([m, n], (short - k / 2).next_multiple_of(granules[2])))?,
+            cut_k: extra(problem([m, n], short - granules[2]))?,
+            cut_store: extra(problem([m - granules[0], n], short))?.max(Cycles::default()),
+            finish: few.finishing(),
+            ..Self::default()
+        };
+        if matches!(spec.split, Split::StreamK(_)) {
+            // One tile alone is shared out two K steps at a time.
+            let [two, more] = SHARES.map(|shares| sample(GemmProblem::new(m, n, 2 * shares * k)));
+            let (two, more) = (two?, more?);
+            pace.hand_over = (two.round(&gpu, 1) - one.fixed - one.step * 2.0).cached;
+            pace.finish_share =
+                (more.finishing() - two.finishing()) / f64::from(SHARES[1] - SHARES[0]);
+            pace.finish = two.finishing() - pace.finish_share * f64::from(SHARES[0]);
         }
-    }
-    Ok(kernel.pack(&values)?)
-}
-
-impl Task<'_> {
-    /// Each split of `shape`, by the timing model. All share the main loop of the unsplit kernel.
-    pub(crate) fn probe(&self, shape: &Shape) -> Result<Vec<Estimate>, Error> {
-        let program = shape.apply(self.spec, Split::None).try_generate()?;
-        let all_steps = self.steps(shape);
-        let mut steps = PROBED_STEPS.min(all_steps);
-        let from_memory = self.share_from_memory(shape);
-        let (recording, alone) = loop {
-            let recording = self.record(&program, shape, steps)?;
-            let alone = recording.time(1, from_memory);
-            // A much unrolled loop needs more K tiles to repeat.
-            if loop_share(&alone).is_some() || steps >= all_steps.min(4 * PROBED_STEPS) {
-                break (recording, alone);
-            }
-            steps = (2 * steps).min(all_steps);
-        };
-        let mut paces = BTreeMap::from([(1, self.pace(shape, steps, &alone))]);
-        let mut pace = |resident| {
-            let time = || self.pace(shape, steps, &recording.time(resident, from_memory));
-            *paces.entry(resident).or_insert_with(time)
-        };
-        Ok(self.estimates(shape, recording.occupancy(), &mut pace))
-    }
-
-    fn record(&self, program: &Program, shape: &Shape, steps: u32) -> Result<Recording, Error> {
-        let GemmProblem { m, n, k, beta, .. } = *self.problem;
-        let [rows, columns, depth] = shape.tile;
-        let problem = GemmProblem::new(
-            m.min(rows + m % ALIGNMENT),
-            n.min(columns + n % ALIGNMENT),
-            k - (self.steps(shape) - steps) * depth,
-        );
-        let mut memory = Memory::new();
-        let packed = pack(program, &problem.with_beta(beta), &mut memory)?;
-        let mut record = || -> Result<_, TimingError> {
-            let kernel = Kernel::new(program)?;
-            Launch::new(&kernel, packed.grid, &packed.kernarg).record(&mut memory, [0; 3])
-        };
-        let (tile, waves) = (shape.tile.into(), shape.waves);
-        record().map_err(|source| Error::Timing { tile, waves, source: source.into() })
-    }
-
-    fn pace(&self, shape: &Shape, steps: u32, timing: &Timing) -> Pace {
-        let (cycles, steps) = (timing.cycles as f64, f64::from(steps));
-        let at_peak = self.peak_cycles(shape) * f64::from(timing.workgroups);
-        // Without a loop to go by, all the time counts as that of the K tiles.
-        let per_step = loop_share(timing).map_or(cycles / steps, |busy| at_peak / busy);
-        let per_step = per_step.min(cycles / steps);
-        Pace { fixed: cycles - steps * per_step, per_step }
+        Ok(pace)
     }
 }
 
-/// The main loop's share of the peak rate, if it is the loop over K.
-fn loop_share(timing: &Timing) -> Option<f64> {
-    timing.main_loop.as_ref().map(|main| main.mfma_busy).filter(|&busy| busy > 0.0)
+pub(crate) fn resolved_tile(spec: &GemmSpec) -> Result<[u32; 3], Error> {
+    Ok(spec.resolved()?.tile.expect("a resolved spec has a tile").0)
 }

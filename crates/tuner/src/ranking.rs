@@ -2,29 +2,19 @@
 
 use kernels::GemmSpec;
 use serde::Serialize;
-
-/// What holds a kernel back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Limit {
-    /// The busiest compute unit.
-    Compute,
-    /// The bandwidth of memory.
-    Memory,
-}
+use wavesim::timing::Limit;
 
 /// One kernel, and its estimated speed on the problem.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
-pub struct Candidate {
+pub struct Candidate<S = GemmSpec> {
     /// The spec, with the searched choices filled in.
-    pub spec: GemmSpec,
-    /// Its time, without that of the launch.
+    pub spec: S,
+    /// The time of its launch.
     pub microseconds: f64,
     /// The problem's operations over that time.
     pub tflops: f64,
-    /// The clock assumed for it, which is lower for 32x32 instructions.
+    /// The shader clock under its load.
     pub clock_mhz: u32,
     /// The share of the matrix unit's peak rate in its main loop: 0 to 1.
     pub mfma_busy: f64,
@@ -36,24 +26,35 @@ pub struct Candidate {
 
 /// The fastest kernels for a problem.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Ranking {
-    pub(crate) candidates: Vec<Candidate>,
+pub struct Ranking<S = GemmSpec> {
+    pub(crate) candidates: Vec<Candidate<S>>,
     pub(crate) considered: usize,
     pub(crate) timed: usize,
 }
 
-impl Ranking {
+impl<S> Ranking<S> {
+    pub(crate) fn map<T>(self, convert: impl Fn(S) -> T) -> Ranking<T> {
+        let candidate = |it: Candidate<S>| {
+            let Candidate { spec, microseconds, tflops, clock_mhz, mfma_busy, workgroups, limit } =
+                it;
+            let spec = convert(spec);
+            Candidate { spec, microseconds, tflops, clock_mhz, mfma_busy, workgroups, limit }
+        };
+        let Self { candidates, considered, timed } = self;
+        Ranking { candidates: candidates.into_iter().map(candidate).collect(), considered, timed }
+    }
+
     /// The fastest.
-    pub fn best(&self) -> &Candidate {
+    pub fn best(&self) -> &Candidate<S> {
         &self.candidates[0]
     }
 
     /// The few fastest, in order. Each has been generated, and its launch rule accepts the problem.
-    pub fn candidates(&self) -> &[Candidate] {
+    pub fn candidates(&self) -> &[Candidate<S>] {
         &self.candidates
     }
 
-    /// How many kernels were considered, each with every split.
+    /// How many kernels were considered.
     pub fn considered(&self) -> usize {
         self.considered
     }

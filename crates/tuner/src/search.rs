@@ -1,121 +1,163 @@
-//! Which shapes get timed, and the ranking of what was found.
+//! Which GEMM kernels get timed.
+//!
+//! Arithmetic guesses every candidate's time. The most promising are timed a few at a time, and each
+//! result corrects the guesses for the candidates that resemble it.
 
-use rayon::prelude::*;
+use kernels::{GemmProblem, GemmSpec, Problem, Spec, Split};
 
-use crate::{Error, Ranking, Task, estimate::Estimate, probe, space::Shape};
+use crate::{
+    Error, Ranking, Tuner, guess,
+    pace::Tiling,
+    space::{Shape, Space},
+    trials::Trials,
+};
 
-/// The [`effort`] that a pruned search spends on timing.
-const BUDGET: f64 = 1000.0;
-/// The most shapes of one tile that are timed, so that other tiles get their turn.
-const SHAPES_PER_TILE: usize = 5;
-/// Kernels in a ranking.
-const LISTED: usize = 5;
+/// The [`effort`](Guess::effort) that a pruned search spends on timing.
+const BUDGET: f64 = 640.0;
+/// Until this share of it is spent, each tile is timed once.
+const EXPLORING: f64 = 0.5;
+/// Candidates that are timed between corrections. It does not follow the number of cores, so that
+/// the result does not.
+const BATCH: usize = 4;
+/// The splits of each shape that are candidates.
+const SPLITS_KEPT: usize = 3;
+/// A candidate whose guess is this many times the best one's is not considered.
+const HOPELESS: f64 = 1.5;
+/// Of two candidates with the same guess, the one that is simpler in any way goes first by this much.
+const SIMPLER: f64 = 1.002;
 
-pub(crate) fn run(task: &Task<'_>, exhaustive: bool) -> Result<Ranking, Error> {
-    task.spec.validate()?;
-    let mut bounds: Vec<_> = task.shapes().iter().filter_map(|shape| task.bound(shape)).collect();
-    bounds.sort_by(Estimate::order);
-    let considered = bounds.len();
-    let mut search = Search {
-        task,
-        open: bounds.iter().map(|b| b.shape).collect(),
-        found: Vec::new(),
-        timed: Vec::new(),
-    };
-    if exhaustive {
-        search.time(|_| true)?;
-    } else {
-        search.prune(SHAPES_PER_TILE)?;
-        // With few tiles to choose from, some of the budget is left.
-        search.prune(usize::MAX)?;
+#[derive(Clone, Copy)]
+struct Guess {
+    shape: Shape,
+    split: Split,
+    microseconds: f64,
+    /// Roughly the milliseconds that it takes to generate and time. Counting these instead of
+    /// watching the clock makes the search repeatable.
+    effort: f64,
+}
+
+impl Guess {
+    /// How much the error of this guess says about that of `other`.
+    fn resemblance(&self, other: &Self) -> f64 {
+        let (a, b) = (self.shape, other.shape);
+        let traits = [
+            (a.tile[..2] == b.tile[..2], 4.0),
+            (a.tile[2] == b.tile[2], 2.0),
+            (a.waves == b.waves, 2.0),
+            (a.instruction == b.instruction, 2.0),
+            (a.stages == b.stages, 2.0),
+            (rank_of_split(self.split) == rank_of_split(other.split), 3.0),
+        ];
+        traits.iter().filter(|(is_shared, _)| *is_shared).map(|(_, weight)| weight).product()
     }
-    search.rank(considered)
 }
 
-struct Search<'a> {
-    task: &'a Task<'a>,
-    /// Shapes not yet tried, most promising first.
-    open: Vec<Shape>,
-    /// The estimates of those that were timed, fastest first.
-    found: Vec<Estimate>,
-    timed: Vec<Shape>,
-}
-
-/// Roughly the milliseconds that it takes to generate and time `shape`. Counting these instead of
-/// watching the clock makes the search repeatable.
-fn effort(task: &Task<'_>, shape: &Shape) -> f64 {
-    let [m, n, k] = shape.tile;
-    20.0 + f64::from(m * n) / 1024.0 + task.operand_bytes([m, n], k) / 2048.0
-}
-
-impl Search<'_> {
-    /// Times the open shapes that `choose` accepts, and gives their number.
-    fn time(&mut self, choose: impl FnMut(&mut Shape) -> bool) -> Result<usize, Error> {
-        let chosen: Vec<_> = self.open.extract_if(.., choose).collect();
-        let probes = chosen.par_iter().with_max_len(1).map(|shape| self.task.probe(shape));
-        for (shape, probe) in chosen.iter().zip(probes.collect::<Vec<_>>()) {
-            match probe {
-                Ok(estimates) => {
-                    self.found.extend(estimates);
-                    self.timed.push(*shape);
-                }
-                Err(error) if error.is_refusal() => {}
-                Err(error) => return Err(error),
-            }
-        }
-        self.found.sort_by(Estimate::order);
-        Ok(chosen.len())
+/// No split, split-K or Stream-K, in order of the code that they need.
+fn rank_of_split(split: Split) -> i32 {
+    match split {
+        Split::SplitK(2..) => 1,
+        Split::StreamK(_) => 2,
+        _ => 0,
     }
+}
 
-    /// Times the most promising shapes. Where the generator refuses one, the next takes its place.
-    fn prune(&mut self, shapes_per_tile: usize) -> Result<(), Error> {
-        let task = self.task;
-        loop {
-            let mut planned = self.timed.clone();
-            let mut spent: f64 = planned.iter().map(|shape| effort(task, shape)).sum();
-            let affordable = |shape: &mut Shape| {
-                let alike = planned.iter().filter(|other| other.tile == shape.tile).count();
-                let is_chosen = spent < BUDGET && alike < shapes_per_tile;
-                if is_chosen {
-                    planned.push(*shape);
-                    spent += effort(task, shape);
-                }
-                is_chosen
+fn guesses(tuner: &Tuner, space: &Space<'_>) -> Vec<Guess> {
+    let (gpu, mut all) = (&tuner.gpu, Vec::new());
+    for tile in space.tiles() {
+        let tiling = Tiling::new(space.spec, tile);
+        let splits = space.splits(&tiling);
+        let [rows, columns, _] = tiling.counts(space.problem).map(f64::from);
+        let tiles = rows * columns * f64::from(space.problem.batch);
+        let size =
+            f64::from(tile[0] * tile[1]) / 1024.0 + tiling.step_bytes([tile[0], tile[1]]) / 4096.0;
+        for shape in space.shapes(tile) {
+            let Some(pace) = guess::pace(gpu, space.spec, &shape, &tiling) else { continue };
+            let guess = |&split: &Split| {
+                let mut tiling = tiling;
+                tiling.split = split;
+                let mut workload = tiling.workload(&pace, gpu.product, space.problem);
+                workload.matrix_cycles *= gpu.timings.power_of(shape.instruction[0]);
+                let complexity = rank_of_split(split) + shape.stages as i32;
+                let microseconds = gpu.time(&workload).microseconds * SIMPLER.powi(complexity);
+                // A split is recorded again as its last share, and Stream-K for several tiles.
+                let recorded = match rank_of_split(split) {
+                    2 => 3.0 * (tiles / f64::from(gpu.product.units)).clamp(1.0, 4.0),
+                    rank => f64::from(1 + rank),
+                };
+                let effort = 20.0 + size * recorded / 2.0;
+                Guess { shape, split, microseconds, effort }
             };
-            if self.time(affordable)? == 0 {
-                return Ok(());
-            }
+            let mut own: Vec<_> = splits.iter().map(guess).collect();
+            own.sort_by(|a, b| a.microseconds.total_cmp(&b.microseconds));
+            all.extend(own.into_iter().take(SPLITS_KEPT));
         }
     }
+    all.sort_by(|a, b| a.microseconds.total_cmp(&b.microseconds));
+    all
+}
 
-    /// The fastest estimates whose own kernels, split included, can be generated and launched.
-    fn rank(self, considered: usize) -> Result<Ranking, Error> {
-        let task = self.task;
-        let confirm = |estimate: &Estimate| {
-            let candidate = task.candidate(estimate);
-            probe::pack(
-                &candidate.spec.try_generate()?,
-                task.problem,
-                &mut wavesim::Memory::new(),
-            )?;
-            Ok::<_, Error>(candidate)
-        };
-        let (mut candidates, mut refusal) = (Vec::new(), None);
-        for batch in self.found.chunks(LISTED) {
-            for confirmed in batch.par_iter().map(confirm).collect::<Vec<_>>() {
-                match confirmed {
-                    Ok(candidate) => candidates.push(candidate),
-                    Err(error) if error.is_refusal() => refusal = refusal.or(Some(error)),
-                    Err(error) => return Err(error),
+pub(crate) fn run(
+    tuner: &Tuner,
+    spec: &GemmSpec,
+    problem: &GemmProblem,
+) -> Result<Ranking<Spec>, Error> {
+    spec.validate()?;
+    let mut all = guesses(tuner, &Space { spec, problem });
+    let (considered, any_problem) = (all.len(), Problem::from(problem.clone()));
+    let mut trials = Trials::new(tuner, &any_problem);
+    let mut timed: Vec<(Guess, f64)> = Vec::new();
+    let mut spent = 0.0;
+    // Only if the generator refuses all the promising candidates do the next ones get their turn.
+    while timed.is_empty() && !all.is_empty() && spent < BUDGET {
+        let limit = HOPELESS * all[0].microseconds;
+        let mut open: Vec<_> = all.extract_if(.., |guess| guess.microseconds <= limit).collect();
+        while !open.is_empty() && (tuner.exhaustive || spent < BUDGET) {
+            let count = if tuner.exhaustive { 16 * BATCH } else { BATCH };
+            let batch = next(&mut open, &timed, count, spent < EXPLORING * BUDGET);
+            let specs = batch.iter().map(|guess| guess.shape.apply(spec, guess.split).into());
+            for (guess, time) in batch.iter().zip(trials.time(specs.collect())?) {
+                spent += if time.is_some() { guess.effort } else { guess.effort / 8.0 };
+                match time {
+                    Some(microseconds) => timed.push((*guess, microseconds)),
+                    // A split only adds to what the generator could not fit.
+                    None => open.retain(|other| {
+                        other.shape != guess.shape
+                            || rank_of_split(other.split) < rank_of_split(guess.split)
+                    }),
                 }
             }
-            if !candidates.is_empty() {
-                return Ok(Ranking { candidates, considered, timed: self.timed.len() });
-            }
         }
-        // The generator says best why the spec cannot be built, and what could be.
-        let nothing =
-            || kernels::Error::unsupported("no tile suits these choices; pin fewer of them");
-        Err(refusal.unwrap_or_else(|| task.spec.generate().err().unwrap_or_else(nothing).into()))
     }
+    trials.ranking(&spec.clone().into(), considered)
+}
+
+/// Takes the `count` candidates with the best corrected guesses out of `open`.
+fn next(
+    open: &mut Vec<Guess>,
+    timed: &[(Guess, f64)],
+    count: usize,
+    exploring: bool,
+) -> Vec<Guess> {
+    let corrected = |guess: &Guess| {
+        let (mut errors, mut weights) = (0.0, f64::MIN_POSITIVE);
+        for (known, microseconds) in timed.iter().take(64) {
+            let weight = known.resemblance(guess);
+            errors += weight * microseconds / known.microseconds;
+            weights += weight;
+        }
+        guess.microseconds * if timed.is_empty() { 1.0 } else { errors / weights }
+    };
+    let mut scores: Vec<_> = open.iter().map(corrected).collect();
+    let mut batch: Vec<Guess> = Vec::new();
+    while batch.len() < count && !open.is_empty() {
+        let is_repeat = |guess: &Guess| {
+            let mut earlier = timed.iter().map(|(known, _)| known).chain(&batch);
+            exploring && earlier.any(|known| known.shape.tile[..2] == guess.shape.tile[..2])
+        };
+        let order = |&at: &usize| (is_repeat(&open[at]), scores[at].to_bits());
+        let best = (0..open.len()).min_by_key(order).expect("some are open");
+        scores.remove(best);
+        batch.push(open.remove(best));
+    }
+    batch
 }

@@ -1,16 +1,18 @@
-//! The choices that are searched.
+//! The choices of a GEMM that are searched.
 
 use gpu_arch::MatrixInstruction;
-use kernels::{GemmSpec, Split};
+use kernels::{GemmProblem, GemmSpec, Split};
 
-use crate::Task;
+use crate::pace::Tiling;
 
-const SIDES: [u32; 5] = [16, 32, 64, 128, 256];
-/// Bytes of each row of A and B in one K tile.
+const SIDES: [u32; 12] = [16, 32, 48, 64, 96, 128, 160, 192, 224, 256, 384, 512];
+/// Bytes of each row of A and B in one K step.
 const ROW_BYTES: [u32; 4] = [64, 128, 256, 512];
 const WAVES: [u32; 4] = [1, 2, 4, 8];
 const STAGES: [u32; 4] = [1, 2, 3, 4];
-const PARTS: [u32; 9] = [2, 3, 4, 6, 8, 12, 16, 24, 32];
+const PARTS: [u32; 7] = [2, 3, 4, 6, 8, 12, 16];
+/// The most parts that a spec allows.
+const MOST_PARTS: u64 = 1024;
 
 /// A kernel, apart from how its workgroups share K.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,62 +32,71 @@ impl Shape {
 }
 
 /// The pinned value, or else all of `open`.
-fn pinned_or<T>(pinned: Option<T>, open: impl IntoIterator<Item = T>) -> Vec<T> {
+pub(crate) fn pinned_or<T>(pinned: Option<T>, open: impl IntoIterator<Item = T>) -> Vec<T> {
     pinned.map_or_else(|| open.into_iter().collect(), |value| vec![value])
 }
 
-impl Task<'_> {
-    /// Every shape that keeps the spec's own choices and might fit a compute unit.
-    pub(crate) fn shapes(&self) -> Vec<Shape> {
-        let spec = self.spec;
-        let asked_waves =
-            spec.waves.or(spec.wave_grid.map(|grid| grid.0[0].saturating_mul(grid.0[1])));
-        let mut shapes = Vec::new();
-        for tile in pinned_or(spec.tile.map(|tile| tile.0), self.tiles()) {
-            for instruction in
-                pinned_or(spec.instruction.map(|shape| shape.0), self.instructions(tile))
-            {
-                let blocks = tile[0].div_ceil(instruction[0].max(1))
-                    * tile[1].div_ceil(instruction[1].max(1));
-                // Fewer waves than SIMDs suit only a tile that is too small to share.
-                let suits = |&waves: &u32| {
-                    blocks % waves == 0 && (waves >= 4 || blocks <= 4 || blocks % 4 != 0)
-                };
-                for waves in pinned_or(asked_waves, WAVES.into_iter().filter(suits)) {
-                    let shape = |stages| Shape { tile, waves, instruction, stages };
-                    shapes.extend(pinned_or(spec.stages, STAGES).into_iter().map(shape));
-                }
-            }
-        }
-        shapes.retain(|shape| self.occupancy_bound(shape) > 0);
-        shapes
-    }
+/// The kernels that keep a spec's own choices, and might suit a problem.
+pub(crate) struct Space<'a> {
+    pub(crate) spec: &'a GemmSpec,
+    pub(crate) problem: &'a GemmProblem,
+}
 
-    /// Tiles with no side twice the problem's or more, unless none is smaller.
-    fn tiles(&self) -> Vec<[u32; 3]> {
-        let bits = self.spec.type_a.bits().max(self.spec.type_b.bits()).next_power_of_two();
+impl Space<'_> {
+    pub(crate) fn tiles(&self) -> Vec<[u32; 3]> {
+        if let Some(tile) = self.spec.tile {
+            return vec![tile.0];
+        }
+        let (spec, granules) = (self.spec, self.spec.tile_granules());
+        let bits = spec.type_a.bits().max(spec.type_b.bits()).next_power_of_two();
         let least_depth = self.able().map(|instruction| instruction.k).min().unwrap_or(1);
-        let granules = self.spec.tile_granules();
-        let depths = ROW_BYTES.map(|bytes| (8 * bytes / bits).max(least_depth).max(granules[2]));
-        let sides = SIDES.map(|side| side.max(granules[0]));
-        let fitting = |all: &[u32], size: u32| {
-            let mut kept: Vec<_> =
-                all.iter().copied().filter(|&side| side == all[0] || side / 2 < size).collect();
-            kept.dedup();
+        let depths = ROW_BYTES.map(|bytes| (8 * bytes / bits).max(least_depth));
+        // A length that needs as many tiles as a shorter one only adds padding, though a power of two
+        // may still be shared better.
+        let fitting = |all: &[u32], axis: usize, size: u32| {
+            let pinned_waves = spec.wave_grid.and_then(|grid| grid.0.get(axis).copied());
+            let block = spec.instruction.map_or(1, |shape| shape.0[axis]).max(granules[axis]);
+            let unit = block.clamp(1, 1024) * pinned_waves.unwrap_or(1);
+            let mut kept: Vec<_> = all.iter().map(|side| side.next_multiple_of(unit)).collect();
+            kept.dedup_by(|longer, shorter| {
+                let may_help = longer.is_power_of_two() && !shorter.is_power_of_two();
+                size.div_ceil(*longer) == size.div_ceil(*shorter) && !may_help
+            });
             kept
         };
         let mut tiles = Vec::new();
-        for m in fitting(&sides, self.problem.m) {
-            for n in fitting(&sides, self.problem.n) {
-                tiles.extend(fitting(&depths, self.problem.k).into_iter().map(|k| [m, n, k]));
+        for m in fitting(&SIDES, 0, self.problem.m) {
+            for n in fitting(&SIDES, 1, self.problem.n) {
+                tiles.extend(fitting(&depths, 2, self.problem.k).into_iter().map(|k| [m, n, k]));
             }
         }
         tiles
     }
 
+    pub(crate) fn shapes(&self, tile: [u32; 3]) -> Vec<Shape> {
+        let (spec, granules) = (self.spec, self.spec.tile_granules());
+        let asked_waves =
+            spec.waves.or(spec.wave_grid.map(|grid| grid.0[0].saturating_mul(grid.0[1])));
+        let mut shapes = Vec::new();
+        for instruction in pinned_or(spec.instruction.map(|shape| shape.0), self.instructions(tile))
+        {
+            let across = |axis: usize| tile[axis].div_ceil(instruction[axis].max(granules[axis]));
+            let blocks = across(0) * across(1);
+            // Fewer waves than SIMDs suit only a tile that is too small to share.
+            let suits = |&waves: &u32| {
+                blocks % waves == 0 && (waves >= 4 || blocks <= 4 || blocks % 4 != 0)
+            };
+            for waves in pinned_or(asked_waves, WAVES.into_iter().filter(suits)) {
+                let shape = |stages| Shape { tile, waves, instruction, stages };
+                shapes.extend(pinned_or(spec.stages, STAGES).into_iter().map(shape));
+            }
+        }
+        shapes
+    }
+
     fn able(&self) -> impl Iterator<Item = &'static MatrixInstruction> + Clone {
         let spec = self.spec;
-        self.gpu.processor.matrix_instructions().filter(move |instruction| {
+        spec.target.processor().matrix_instructions().filter(move |instruction| {
             instruction.accepts(spec.type_a, spec.type_b)
                 && instruction.is_scaled() == spec.scales.is_mx()
                 && (instruction.blocks, instruction.accumulator) == (1, spec.accumulator())
@@ -103,25 +114,20 @@ impl Task<'_> {
     }
 
     /// The ways to share K. The spec's own is kept if it has one.
-    pub(crate) fn splits(&self, shape: &Shape) -> Vec<Split> {
-        let (tiles, steps) = (self.tile_count(shape), self.steps(shape));
+    pub(crate) fn splits(&self, tiling: &Tiling) -> Vec<Split> {
+        if self.spec.split != Split::None {
+            return vec![self.spec.split];
+        }
+        let [rows, columns, steps] = tiling.counts(self.problem).map(u64::from);
+        let tiles = (rows * columns).saturating_mul(self.problem.batch.into());
+        let units = self.spec.target.product().units;
+        let filling = [1, 2].map(|each| (each * u64::from(units) / tiles).min(MOST_PARTS));
+        let mut parts: Vec<_> = PARTS.map(u64::from).into_iter().chain(filling).collect();
         // With many rounds of workgroups, the last round's idle units hardly matter.
-        let is_worthwhile = |parts: &u32| *parts <= steps && tiles < 4 * u64::from(self.gpu.units);
-        let shared = PARTS.into_iter().filter(is_worthwhile).map(Split::SplitK);
-        let open =
-            [Split::None].into_iter().chain(shared).chain([Split::StreamK(Some(self.gpu.units))]);
-        pinned_or(Some(self.spec.split).filter(|split| *split != Split::None), open)
-    }
-
-    /// Output tiles in the whole batch.
-    pub(crate) fn tile_count(&self, shape: &Shape) -> u64 {
-        let across = |size: u32, axis: usize| u64::from(size.div_ceil(shape.tile[axis]));
-        (across(self.problem.m, 0) * across(self.problem.n, 1))
-            .saturating_mul(self.problem.batch.into())
-    }
-
-    /// K tiles in one output tile.
-    pub(crate) fn steps(&self, shape: &Shape) -> u32 {
-        self.problem.k.div_ceil(shape.tile[2])
+        parts.retain(|parts| (2..=steps).contains(parts) && tiles < 4 * u64::from(units));
+        parts.sort_unstable();
+        parts.dedup_by_key(|parts| steps.div_ceil(*parts));
+        let shared = parts.into_iter().map(|parts| Split::SplitK(parts as u32));
+        [Split::None].into_iter().chain(shared).chain([Split::StreamK(Some(units))]).collect()
     }
 }

@@ -44,6 +44,8 @@ pub(crate) struct Op {
     pub is_skippable: bool,
     /// A VGPR of it that lies among the kernel's AGPRs.
     pub aliased: Option<Register>,
+    /// It is arithmetic of a kind that works on tiles of data, never on addresses or counters.
+    pub is_bulk: bool,
 }
 
 /// A kernel decoded for execution, which can be launched any number of times.
@@ -262,6 +264,7 @@ impl Kernel {
             needs_full_exec: false,
             is_skippable: false,
             aliased: None,
+            is_bulk: instruction.is_some_and(crate::timing::is_bulk_arithmetic),
         };
         let halves = std::iter::successors(instruction, |half| half.dual());
         let halves: SmallVec<[Operands; 2]> = halves

@@ -85,6 +85,7 @@ pub struct Launch<'a> {
     pub(crate) step_limit: u64,
     pub(crate) checks: bool,
     pub(crate) matrix_arithmetic: bool,
+    pub(crate) bulk_data: bool,
     pub(crate) gpu: &'static Product,
     /// Only this many waves of each workgroup run, which is enough to sample one for timing.
     pub(crate) most_waves: usize,
@@ -115,6 +116,7 @@ impl<'a> Launch<'a> {
             checks: true,
             matrix_arithmetic: true,
             gpu: kernel.program().target.product(),
+            bulk_data: true,
             most_waves: usize::MAX,
         }
     }
@@ -167,6 +169,12 @@ impl<'a> Launch<'a> {
     /// Whether matrix instructions compute. If not they give zeros, which is enough to time a kernel.
     pub fn matrix_arithmetic(self, matrix_arithmetic: bool) -> Self {
         Self { matrix_arithmetic, ..self }
+    }
+
+    /// Whether accesses wider than a dword move their data, and whether arithmetic on tiles is done.
+    /// Leaving both out makes timing quicker, for a kernel whose path and addresses do not depend on them.
+    pub fn bulk_data(self, bulk_data: bool) -> Self {
+        Self { bulk_data, ..self }
     }
 
     /// The GPU that [`Self::time`] models, if not the one that the kernel's target names.

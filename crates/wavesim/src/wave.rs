@@ -151,6 +151,7 @@ impl<'k> Step<'_, 'k> {
         let Wave { registers, visibility, pending, indexing, steps, .. } = &mut *self.wave;
         match &op.action {
             Action::Nothing => {}
+            _ if op.is_bulk && !self.run.launch.bulk_data => {}
             Action::Scalar(arithmetic) => arithmetic.run_scalar(registers),
             Action::Vector(arithmetic) if *indexing => {
                 let m0 = registers.scalar(M0, 32);

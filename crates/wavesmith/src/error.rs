@@ -31,6 +31,9 @@ pub enum Error {
     /// The timing model cannot run the kernel.
     #[error(transparent)]
     Timing(#[from] wavesim::timing::TimingError),
+    /// A kernel library cannot be opened, or has no kernel for a problem.
+    #[error(transparent)]
+    Library(#[from] crate::LibraryError),
     /// The kernel did something that would be a fault on hardware.
     #[error("the simulator found faults in the kernel:\n{}", lines(.0))]
     Findings(Vec<wavesim::Finding>),

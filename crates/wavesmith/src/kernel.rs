@@ -58,6 +58,11 @@ impl Kernel {
         Ok(Self { spec: None, program, code_object })
     }
 
+    /// A kernel that was read back from its files. `program` is what `code_object` holds.
+    pub(crate) fn stored(spec: Spec, program: Program, code_object: Vec<u8>) -> Self {
+        Self { spec: Some(spec), program, code_object }
+    }
+
     /// This kernel's spec and launch rule with other code, such as its assembly after an edit.
     pub fn with_program(&self, mut program: Program) -> Result<Self, Error> {
         let ours = self.description();

@@ -22,6 +22,7 @@ mod case;
 mod device;
 mod error;
 mod kernel;
+mod library;
 mod machine;
 mod settings;
 mod simulator;
@@ -42,6 +43,7 @@ pub use kernels::{
     RowsProblem, SoftmaxSpec, Spec,
 };
 pub use ldsmodel;
+pub use library::{Choice, Library, LibraryError};
 pub use regalloc;
 pub use sched_observers;
 pub use settings::{Settings, nearest};

@@ -1,21 +1,29 @@
 //! A kernel in the timing model.
 
-use kernels::{Data, Problem};
-use wavesim::{Launch, timing::Timing};
+use kernels::Problem;
+use tuner::Simulated;
+use wavesim::timing::{Gpu, Timing};
 
-use crate::{Error, Kernel, Simulator, verify::Staged};
+use crate::{Error, Kernel};
 
 impl Kernel {
-    /// The simulated time of the compute unit that gets the first workgroup of `problem`.
-    /// Instructions are numbered as in the [`expanded`](isa::Program::expanded) program.
+    /// The simulated time of `problem` on the product that the spec names: that of the whole launch,
+    /// and in detail that of the compute unit with the first workgroup. Instructions are numbered as
+    /// in the [`expanded`](isa::Program::expanded) program.
     pub fn time(&self, problem: impl Into<Problem>) -> Result<Timing, Error> {
-        let trial = self.spec_for_reference()?.trial(&problem.into(), Data::Unset, 0)?;
-        let (mut simulator, code) = (Simulator::new(), wavesim::Kernel::new(self.program())?);
-        let packed = Staged::new(&mut simulator, self, &trial, false)?.packed;
-        if packed.grid.contains(&0) {
-            return Err(Error::unsupported("the problem is empty, so there is nothing to time"));
+        let spec = self.spec_for_reference()?;
+        let sample = Simulated::new(self.program(), spec)?.sample(&problem.into())?;
+        Ok(sample.timing(&Gpu::new(spec.target().product())))
+    }
+}
+
+impl From<tuner::Error> for Error {
+    fn from(error: tuner::Error) -> Self {
+        match error {
+            tuner::Error::Generate(error) => error.into(),
+            tuner::Error::Launch(error) => error.into(),
+            tuner::Error::Timing(error) => (*error).into(),
+            other => Self::unsupported(other.to_string()),
         }
-        let launch = Launch::new(&code, packed.grid, &packed.kernarg).workgroup(packed.workgroup);
-        Ok(launch.time(&mut simulator.memory)?)
     }
 }

@@ -4,8 +4,10 @@ mod bench;
 mod conformance;
 mod graphs;
 mod hazards_page;
+mod launch_times;
 mod mutate;
 mod survey;
+mod selecting;
 mod sweep;
 mod targets_page;
 mod tools;
@@ -32,6 +34,8 @@ enum Task {
     },
     /// Compare the tuner with an exhaustive search on ten problems; it takes minutes
     TuneCheck,
+    SelectCheck(selecting::Arguments),
+    LaunchTimes(launch_times::Arguments),
     Mutate(mutate::Arguments),
     Survey(survey::Arguments),
     /// Write docs/targets.md from what the generator accepts
@@ -52,6 +56,8 @@ fn main() -> Result<ExitCode> {
         Task::Sweep(arguments) => sweep::run(&arguments)?,
         Task::Graphs(arguments) => graphs::run(&arguments)?,
         Task::TuneCheck => tuning::check()?,
+        Task::SelectCheck(arguments) => selecting::check(&arguments)?,
+        Task::LaunchTimes(arguments) => launch_times::run(&arguments)?,
         Task::Mutate(arguments) => mutate::run(&arguments)?,
         Task::Survey(arguments) => survey::run(&arguments)?,
         Task::TargetsPage => targets_page::write()?,

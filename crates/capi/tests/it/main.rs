@@ -53,3 +53,30 @@ fn bad_calls_give_a_code_and_a_message() {
     );
     wavesmith_kernel_free(None);
 }
+
+#[test]
+fn a_library_lends_its_best_kernel() {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../cli/tests/data/version-1/library\0");
+    let mut library = ptr::null_mut();
+    let mut open = |folder| unsafe { wavesmith_library_open(folder, &mut library) };
+    assert_eq!(
+        [open(ptr::null()), open(c"absent".as_ptr())],
+        [Status::BadCall, Status::BadLibrary]
+    );
+    assert_eq!(open(folder.as_ptr().cast()), Status::Ok);
+    let owner = unsafe { Box::from_raw(library) };
+    let library = Some(&*owner);
+
+    let mut index = MaybeUninit::new(9);
+    let mut select = |m, n, k| {
+        let status = wavesmith_library_select(library, m, n, k, 1, Some(&mut index));
+        let kernel = wavesmith_library_kernel(library, unsafe { index.assume_init() });
+        (status, kernel.map(|kernel| wavesmith_kernel_workspace_count(Some(kernel))))
+    };
+    assert_eq!(select(-1, 7, 7), (Status::NoKernel, None));
+    // Only a kernel that splits K needs workspaces.
+    assert_eq!(select(3000, 1000, 100), (Status::Ok, Some(0)));
+    assert_eq!(select(40, 7, 50_000), (Status::Ok, Some(2)));
+    assert_eq!(wavesmith_library_kernel_count(library), 2);
+    wavesmith_library_free(Some(owner));
+}

@@ -1,7 +1,7 @@
 //! `wavesmith attention`.
 
 use anyhow::Result;
-use wavesmith::{AttentionProblem, kernels::Extents};
+use wavesmith::{AttentionProblem, Problem, Settings, kernels::Extents};
 
 use crate::{
     generating::{Actions, Problems},
@@ -22,6 +22,16 @@ Examples:
 pub(crate) struct Arguments {
     #[command(flatten)]
     spec: SpecFlags,
+    #[command(flatten)]
+    kernel: KernelFlags,
+    #[command(flatten)]
+    problem: ProblemFlags,
+    #[command(flatten)]
+    actions: Actions,
+}
+
+#[derive(clap::Args)]
+pub(super) struct KernelFlags {
     /// Elements in one head's vector: 64 or 128 [default: 128]
     #[arg(long, value_name = "N")]
     head_dim: Option<u32>,
@@ -31,15 +41,19 @@ pub(crate) struct Arguments {
     /// Queries in a workgroup, and keys in one trip of its loop
     #[arg(long, value_name = "QxK")]
     tile: Option<Extents<2>>,
-    #[command(flatten)]
-    problem: ProblemFlags,
-    #[command(flatten)]
-    actions: Actions,
+}
+
+impl KernelFlags {
+    pub(super) fn apply(&self, settings: &mut Settings) -> Result<()> {
+        set(settings, "head_dim", self.head_dim)?;
+        set(settings, "causal", self.causal)?;
+        set(settings, "tile", self.tile)
+    }
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Problem to verify, time or save (the kernel is the same for all)")]
-struct ProblemFlags {
+pub(super) struct ProblemFlags {
     /// Independent sequences
     #[arg(long, value_name = "N", default_value_t = 1)]
     batch: u32,
@@ -60,17 +74,9 @@ struct ProblemFlags {
     scale: Option<f32>,
 }
 
-pub(crate) fn run(mut arguments: Arguments) -> Result<Outcome> {
-    let own = |settings: &mut _| {
-        set(settings, "head_dim", arguments.head_dim)?;
-        set(settings, "causal", arguments.causal)?;
-        set(settings, "tile", arguments.tile)
-    };
-    let generated =
-        arguments.actions.generate("attention", &mut arguments.spec, &Solution::default(), own)?;
-
-    let ProblemFlags { batch, heads, kv_heads, seq, seq_k, scale } = arguments.problem;
-    let problem = |default_seq| {
+impl ProblemFlags {
+    fn problem(&self, default_seq: u32) -> Problem {
+        let Self { batch, heads, kv_heads, seq, seq_k, scale } = *self;
         let seq = seq.unwrap_or(default_seq);
         let mut problem = AttentionProblem::new(heads, seq)
             .with_batch(batch)
@@ -78,8 +84,19 @@ pub(crate) fn run(mut arguments: Arguments) -> Result<Outcome> {
             .with_seq_k(seq_k.unwrap_or(seq));
         problem.scale = scale;
         problem.into()
-    };
+    }
+
+    pub(super) fn timed(&self) -> Problem {
+        self.problem(4096)
+    }
+}
+
+pub(crate) fn run(mut arguments: Arguments) -> Result<Outcome> {
+    let own = |settings: &mut _| arguments.kernel.apply(settings);
+    let generated =
+        arguments.actions.generate("attention", &mut arguments.spec, &Solution::default(), own)?;
+    let flags = &arguments.problem;
     let problems =
-        Problems { checked: problem(333), timed: problem(4096), seed: arguments.spec.seed() };
+        Problems { checked: flags.problem(333), timed: flags.timed(), seed: arguments.spec.seed() };
     arguments.actions.run(&generated, problems, Vec::new())
 }

@@ -9,6 +9,7 @@ mod gemm;
 mod lds;
 mod norm;
 mod run;
+mod select;
 mod targets;
 mod tune;
 
@@ -21,6 +22,7 @@ pub(crate) enum Command {
     Softmax(Box<norm::Softmax>),
     Rmsnorm(Box<norm::RmsNorm>),
     Tune(Box<tune::Arguments>),
+    Select(select::Arguments),
     Run(run::Arguments),
     Check(check::Arguments),
     Fix(fix::Arguments),
@@ -39,6 +41,7 @@ impl Command {
             Self::Softmax(arguments) => norm::softmax(*arguments),
             Self::Rmsnorm(arguments) => norm::rmsnorm(*arguments),
             Self::Tune(arguments) => tune::run(*arguments),
+            Self::Select(arguments) => select::run(arguments),
             Self::Run(arguments) => run::run(arguments),
             Self::Check(arguments) => check::run(arguments),
             Self::Fix(arguments) => fix::run(arguments),

@@ -102,9 +102,16 @@ impl<'a> Page<'a> {
             ]);
         }
         write!(f, r#"<div class="columns">"#)?;
-        for (caption, rows) in
-            [("Kernel", &self.rows), ("Simulated time on one compute unit", &times)]
-        {
+        let mut launch = Vec::new();
+        if let Some(time) = &timing.launch {
+            launch.push(("time", crate::timing::headline(time)));
+            launch.extend(crate::timing::launch_rows(time));
+        }
+        for (caption, rows) in [
+            ("Kernel", &self.rows),
+            ("Simulated launch", &launch),
+            ("Simulated time on one compute unit", &times),
+        ] {
             write!(f, r#"<table class="facts"><caption>{caption}</caption>"#)?;
             for (label, value) in rows {
                 writeln!(f, "<tr><th>{label}<td>{}", escaped(value))?;
@@ -133,7 +140,7 @@ impl Display for Page<'_> {
 <title>{name} on {target}</title>
 <style>{}</style></head><body>
 <h1>{name} <small>{target}</small></h1>
-<p class="aside">Every time on this page is simulated, in shader cycles.{caveat}</p>
+<p class="aside">Every time on this page is simulated, and is in shader cycles unless it says otherwise.{caveat}</p>
 <nav>"#,
             include_str!("style.css")
         )?;

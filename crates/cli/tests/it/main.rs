@@ -13,6 +13,7 @@ mod main_loops;
 mod products;
 mod rocroller;
 mod run;
+mod select;
 mod spec_files;
 mod stored_files;
 mod time;

@@ -62,3 +62,19 @@ fn a_faulty_kernel_is_timed_and_still_fails() {
     let (status, all) = json_in(case("").path(), "run . --time");
     assert_eq!((status, &all["main_loop"]["iterations"]), (1, &10.into()));
 }
+
+/// `run` moves real data where `--time` moves none, and must still find the same launch.
+#[test]
+fn a_saved_case_takes_as_long_as_its_kernel() {
+    let folder = tempfile::tempdir().unwrap();
+    for line in [
+        "gemm --tile 32x32x32 --size 99x70x3001 --split-k 3",
+        "attention --arch gfx950 --head-dim 64 --tile 64x32 --causal --seq 300",
+        "softmax --arch gfx1201 --cols 64 --size 700x1000",
+    ] {
+        let timed = json_in(folder.path(), &format!("{line} --time --save-case case")).1;
+        let ran = json_in(folder.path(), "run case --time-only").1;
+        let [timed, ran] = [timed, ran].map(|all| all["microseconds"].as_f64().unwrap());
+        assert!((timed / ran - 1.0).abs() < 0.01, "{line}: {timed} and {ran}");
+    }
+}

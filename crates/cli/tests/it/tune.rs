@@ -47,3 +47,23 @@ fn swizzled_scales_get_a_tile_that_is_wider_than_a_thin_problem() {
     assert_eq!(status, 0, "{tuned}");
     assert_eq!(tuned["best"]["spec"]["tile"].as_str().unwrap().split('x').nth(1), Some("32"));
 }
+
+#[test]
+fn every_kernel_is_tuned_by_the_ruler_that_times_it() {
+    let folder = tempfile::tempdir().unwrap();
+    for (kernel, choices, problem) in [
+        ("gemm", "--tile 32x64x32 --waves 4 --stages 2", "--size 20x100x4096"),
+        ("attention", "--head-dim 64 --tile 64x32", "--heads 3 --seq 200"),
+        ("softmax", "", "--size 5000x300"),
+        ("rmsnorm", "--type bf16", "--size 7x3000"),
+    ] {
+        let tuned =
+            json_in(folder.path(), &format!("tune {kernel} {choices} {problem} -o {kernel}")).1;
+        let time = format!("{kernel} --config {kernel}/kernel.json {problem} --time");
+        let timed = json_in(folder.path(), &time).1;
+        assert!(timed["microseconds"].is_f64(), "{tuned} {timed}");
+        for key in ["microseconds", "limit"] {
+            assert_eq!(tuned["best"][key], timed[key], "{kernel}");
+        }
+    }
+}

@@ -15,6 +15,10 @@ const GRID_WIDTH: u32 = 1 << 21;
 const MAX_CHUNKS: u32 = 1 << 14;
 /// Stream-K gives no workgroup fewer chunks than this, as each share costs a tile of partial sums.
 const MIN_SHARE: u32 = 2;
+/// The shares that are read together would fill this many registers of a single wave, and are no
+/// more than this many.
+const GATHERED_REGISTERS: u32 = 128;
+const MAX_GATHERED: u32 = 8;
 
 /// Part of one tile's sums.
 pub(super) struct Work<'g> {
@@ -53,6 +57,17 @@ impl GemmSpec {
 
     pub(super) fn chiplets_or_default(&self) -> u32 {
         self.chiplets.unwrap_or(self.target.product().chiplets)
+    }
+
+    /// How many shares' sums of this shape are loaded before any is added, so that they share one
+    /// trip to the cache.
+    pub fn shares_read_together(&self, [rows, columns]: [u32; 2]) -> u32 {
+        let room = GATHERED_REGISTERS * self.target.limits().wave_size * 32;
+        let most = (room / (rows * columns * self.accumulator().bits())).clamp(1, MAX_GATHERED);
+        match self.split {
+            Split::SplitK(parts) => parts.div_ceil(parts.div_ceil(most)),
+            _ => most,
+        }
     }
 
     /// The workgroups of a Stream-K kernel that names no number.
@@ -209,9 +224,18 @@ impl<'g> Distribution<'g> {
                 let _ = arrivals.atomic_add(-share.count);
                 [kernel.zeros(shape, self.spec.accumulator())]
             });
-            let others = kernel.range(0, is_shared.select(share.count, 0));
-            let [total] = others.fold([sums], |index, [sums]| {
-                [sums + partial(share.first_slot + index).load((0, 0), shape)]
+            let together = self.spec.shares_read_together(shape);
+            let groups = kernel.range(0, is_shared.select(share.count.div_ceil(together), 0));
+            let [total] = groups.fold([sums], |group, [sums]| {
+                let load = |member: u32| {
+                    let index = group * together + member;
+                    let tensor = partial(share.first_slot + index);
+                    let tensor =
+                        if member == 0 { tensor } else { tensor.only_if(index.lt(share.count)) };
+                    tensor.load((0, 0), shape)
+                };
+                let loaded: Vec<_> = (0..together).map(load).collect();
+                [loaded.into_iter().fold(sums, |sums, partial| sums + partial)]
             });
             finish(total);
         });

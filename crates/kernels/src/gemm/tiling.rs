@@ -8,6 +8,9 @@ use crate::{Error, GemmSpec, Scales, Split, spec::LaidOut};
 /// Bits of a cache line: what a default tile's K step takes of each row, if the LDS is large.
 const LINE_BITS: u32 = 1024;
 const SMALL_LDS_BYTES: u32 = 64 << 10;
+/// A tile of at most this many sums prefetches deeply, into at most this many registers.
+const SMALL_TILE: u32 = 64 * 64;
+const PREFETCH_REGISTERS: u32 = 96;
 
 impl GemmSpec {
     /// The kernel's program. If it cannot be built, the error names a nearby request that can.
@@ -101,13 +104,17 @@ impl GemmSpec {
             )));
         }
         let graph = self.graph(tile)?;
-        let plan = |waves| {
+        let staged = |waves, stages| {
             let mapping = Mapping::new(waves)
                 .with_wave_grid(self.wave_grid.map(|grid| grid.0))
                 .with_instruction(self.instruction.map(|instruction| instruction.0))
-                .with_stages(self.stages)
+                .with_stages(stages)
                 .with_direct_to_lds(self.direct_to_lds);
             graph.plan(self.target, &mapping)
+        };
+        let plan = |waves| match self.deep_stages(tile, waves).filter(|_| self.stages.is_none()) {
+            Some(deep) => staged(waves, Some(deep)).or_else(|_| staged(waves, None)),
+            None => staged(waves, self.stages),
         };
         then(&match self.asked_waves() {
             Some(waves) => plan(waves)?,
@@ -115,6 +122,16 @@ impl GemmSpec {
                 [8, 2, 1].into_iter().find_map(|waves| plan(waves).ok()).ok_or(error)
             })?,
         })
+    }
+
+    /// The prefetch depth of a tile whose K step is far shorter than a trip to memory, if the steps in
+    /// flight are sure to fit the registers.
+    fn deep_stages(&self, [m, n, k]: [u32; 3], waves: u32) -> Option<u32> {
+        let bytes = k * (m * self.type_a.bits() + n * self.type_b.bits()) / 8;
+        // More than the L1 holds cannot be in flight.
+        let stages = if 2 * bytes < self.target.processor().timings().l1_bytes { 4 } else { 3 };
+        let registers = (stages - 1) * bytes / (4 * waves * self.target.limits().wave_size);
+        (m * n <= SMALL_TILE && registers <= PREFETCH_REGISTERS).then_some(stages)
     }
 
     fn asked_waves(&self) -> Option<u32> {

@@ -1,7 +1,10 @@
 //! What the tuner picks. `cargo xtask tune-check` compares it with a full search.
 
+mod launches;
+mod selecting;
+
 use gpu_arch::{DataType, Processor, Product};
-use kernels::{GemmProblem, GemmSpec, Split};
+use kernels::{AttentionProblem, AttentionSpec, GemmProblem, GemmSpec, Spec, Split};
 use tuner::{Error, Limit, Ranking, Tuner};
 
 fn mi300x() -> Tuner {
@@ -43,12 +46,12 @@ fn few_tiles_of_a_deep_product_are_split() {
 #[test]
 fn a_skinny_product_cannot_beat_the_memory() {
     let spec = pinned([16, 128, 64]);
-    let fast_clock = mi300x().with_clock_mhz(20_000.try_into().unwrap());
+    let fast_clock = mi300x().with_clock_mhz(4000.try_into().unwrap());
     let ranking = fast_clock.tune(&spec, &GemmProblem::new(1, 128 * 304, 8192)).unwrap();
-    // B alone, at the MI300X's 5.3 TB/s.
+    // B alone, at the MI300X's peak of 5.3 TB/s.
     let least = 128.0 * 304.0 * 8192.0 * 2.0 / 5.3e6;
-    assert_eq!(ranking.best().limit, Limit::Memory);
-    assert!((least..1.01 * least).contains(&ranking.best().microseconds));
+    assert_eq!((ranking.best().limit, ranking.best().clock_mhz), (Limit::Memory, 4000));
+    assert!((least..2.0 * least).contains(&ranking.best().microseconds));
 }
 
 #[test]
@@ -69,4 +72,23 @@ fn impossible_requests_name_their_cause() {
     {
         assert!(matches!(refusal(&spec, 64), Error::Generate(_)));
     }
+}
+
+/// 256 rows of eight million f16 span 4 GiB, which is beyond a buffer's reach.
+#[test]
+fn a_tile_that_would_take_the_slow_loop_is_avoided() {
+    let spec = GemmSpec::new(Processor::Gfx942, DataType::F16).with_waves(4).with_stages(2);
+    let size = [256, 256, 8_000_000];
+    let (open, large) = (tune(&spec, size), tune(&spec.clone().with_tile([256, 256, 32]), size));
+    let [m, n, _] = open.best().spec.tile.unwrap().0;
+    assert!(u64::from(m.max(n)) * 8_000_000 * 2 < 1 << 31, "{m}x{n}");
+    assert!(open.best().microseconds < 0.8 * large.best().microseconds);
+}
+
+#[test]
+fn few_queries_get_a_small_tile_of_attention() {
+    let spec = AttentionSpec::new(Processor::Gfx942, DataType::F16, 64).into();
+    let ranking = mi300x().tune_any(&spec, &AttentionProblem::new(4, 256).into()).unwrap();
+    let Spec::Attention(best) = &ranking.best().spec else { panic!("{ranking:?}") };
+    assert!(best.tile.unwrap().0[0] < 256 && ranking.best().workgroups > 4, "{best:?}");
 }

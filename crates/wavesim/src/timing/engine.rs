@@ -7,10 +7,10 @@ use ldsmodel::{Cost, Direction, Op};
 
 use super::{
     Cause,
-    memory::{MemoryPath, Request},
+    memory::{MemoryPath, Misses, Request},
     trace::{Access, Step, Trace},
     wave::{Issue, Wave},
-    work::{Kind, Work},
+    work::{Kind, Transfer, Work},
 };
 
 /// When each part of a SIMD is next free.
@@ -45,7 +45,7 @@ struct Engine<'a> {
 }
 
 /// Runs `workgroups` copies of the traced workgroup together, and gives their waves' records.
-pub(super) fn run(trace: &Trace, workgroups: usize, miss_latency: u64) -> Vec<Wave<'_>> {
+pub(super) fn run(trace: &Trace, workgroups: usize, misses: Misses) -> Vec<Wave<'_>> {
     let simds = trace.processor.limits().simds as usize;
     let copies = (0..workgroups).flat_map(|group| trace.waves.iter().map(move |w| (group, w)));
     let mut engine = Engine {
@@ -56,16 +56,21 @@ pub(super) fn run(trace: &Trace, workgroups: usize, miss_latency: u64) -> Vec<Wa
             .collect(),
         simds: vec![Simd::default(); simds],
         lds: ldsmodel::Unit::new(trace.lds),
-        memory: MemoryPath::new(trace.machine, miss_latency),
+        memory: MemoryPath::new(trace.machine, misses),
     };
-    let mut due = Vec::new();
-    while let Some(now) = engine.waves.iter().map(|w| w.ready).min().filter(|&t| t != u64::MAX) {
+    let (mut due, mut now) = (Vec::new(), 0);
+    while now != u64::MAX {
         due.clear();
-        due.extend((0..engine.waves.len()).filter(|&slot| engine.waves[slot].ready == now));
-        due.sort_by_key(|&slot| engine.rank(slot));
-        for &slot in &due {
+        for slot in 0..engine.waves.len() {
+            if engine.waves[slot].ready == now {
+                due.push((engine.rank(slot), slot));
+            }
+        }
+        due.sort_unstable();
+        for &(_, slot) in &due {
             engine.advance(slot, now);
         }
+        now = engine.waves.iter().fold(u64::MAX, |next, wave| next.min(wave.ready));
     }
     engine.waves
 }
@@ -76,7 +81,7 @@ impl Engine<'_> {
     fn rank(&self, slot: usize) -> (Reverse<u8>, u64) {
         let wave = &self.waves[slot];
         let kind = wave.next_step().map(|step| self.trace.kind(step));
-        let shared = matches!(kind, Some(Kind::Lds(_) | Kind::Memory { .. }));
+        let shared = matches!(kind, Some(Kind::Lds(_) | Kind::Memory(_)));
         (Reverse(wave.priority), if shared { wave.since() } else { 0 })
     }
 
@@ -128,7 +133,7 @@ impl Engine<'_> {
                 let service = self.lds.peek(now, wave.simd / 2, self.lds_cost(step, op));
                 (simd.lds, (service.issued, Cause::LdsQueue))
             }
-            Kind::Memory { .. } => (simd.memory, (self.memory.has_room_at(), Cause::MemoryQueue)),
+            Kind::Memory(_) => (simd.memory, (self.memory.has_room_at(), Cause::MemoryQueue)),
             _ => return (now, Cause::Issue),
         };
         // An operation that would overflow a counter is held back.
@@ -218,7 +223,8 @@ impl Engine<'_> {
                     finished: service.finished,
                 };
             }
-            Kind::Memory { stores, to_lds } => {
+            Kind::Memory(transfer) => {
+                let stores = matches!(transfer, Transfer::Store | Transfer::Exchange);
                 simd.memory = now + u64::from(self.machine.memory_issue);
                 effect.released = simd.memory;
                 let (sectors, bytes_per_lane) = match &step.access {
@@ -231,7 +237,7 @@ impl Engine<'_> {
                 let request =
                     Request { sectors, workgroup: wave.workgroup, lanes, bytes_per_lane, stores };
                 let served = self.memory.serve(now, &request);
-                if to_lds {
+                if transfer == Transfer::LoadToLds {
                     self.lds
                         .occupy(now, (lanes * bytes_per_lane).div_ceil(self.machine.lds_fill_rate));
                 }

@@ -18,6 +18,15 @@ pub(super) struct Request<'a> {
     pub(super) stores: bool,
 }
 
+/// The cycles that a miss of the L1 takes.
+#[derive(Clone, Copy)]
+pub(super) struct Misses {
+    /// For a line that the workgroup has not used before.
+    pub(super) first: u32,
+    /// For one that the L1 has lost.
+    pub(super) again: u32,
+}
+
 /// When the L1 worked on a request, and when its counter drops.
 pub(super) struct Served {
     pub(super) started: u64,
@@ -25,27 +34,42 @@ pub(super) struct Served {
     pub(super) finished: u64,
 }
 
-type Line = (usize, u64);
+/// A line's number, with its workgroup in the bits above any address.
+type Line = u64;
+
+#[derive(Clone, Copy)]
+struct Fill {
+    /// The misses before it.
+    number: u64,
+    arrival: u64,
+}
 
 pub(super) struct MemoryPath {
     machine: Timings,
-    miss_latency: u64,
+    misses_take: Misses,
     /// When each of the latest requests left the queue.
     departures: VecDeque<u64>,
-    /// Lines in the L1, oldest first, and when each one's data arrives.
-    order: VecDeque<Line>,
-    arrivals: FxHashMap<Line, u64>,
+    /// When each line in the L1 can be replaced, oldest first.
+    held: VecDeque<u64>,
+    /// When the latest lines that were used for the first time arrive.
+    cold: VecDeque<u64>,
+    /// The last miss of each line.
+    fills: FxHashMap<Line, Fill>,
+    misses: u64,
     last_load: u64,
 }
 
 impl MemoryPath {
-    pub(super) fn new(machine: Timings, miss_latency: u64) -> Self {
+    pub(super) fn new(machine: Timings, misses_take: Misses) -> Self {
+        let lines = (machine.l1_bytes / machine.line_bytes) as usize;
         Self {
             machine,
-            miss_latency,
+            misses_take,
             departures: vec![0; machine.memory_queue as usize].into(),
-            order: VecDeque::new(),
-            arrivals: FxHashMap::default(),
+            held: vec![0; lines].into(),
+            cold: vec![0; lines].into(),
+            fills: FxHashMap::default(),
+            misses: 0,
             last_load: 0,
         }
     }
@@ -64,12 +88,12 @@ impl MemoryPath {
         let finished = if request.stores {
             let bytes = request.sectors.len() as u32 * SECTOR_BYTES;
             left = left.max(started + u64::from(bytes.div_ceil(l1_rate)));
-            left + self.miss_latency
+            left + u64::from(self.machine.cache_latency)
         } else {
             let (mut clock, mut finished) = (started, started + u64::from(hit_latency));
-            let line_of = |sector: u64| sector / u64::from(line_bytes / SECTOR_BYTES);
+            let line_of = |sector: u64| sector >> (line_bytes / SECTOR_BYTES).ilog2();
             for sectors in request.sectors.chunk_by(|&a, &b| line_of(a) == line_of(b)) {
-                let line = (request.workgroup, line_of(sectors[0]));
+                let line = line_of(sectors[0]) ^ (request.workgroup as u64) << 58;
                 finished = finished.max(self.look_up(line, &mut clock));
             }
             left = left.max(clock);
@@ -83,20 +107,28 @@ impl MemoryPath {
 
     /// When the data of `line` is there. `clock` advances by the L1's time on it.
     fn look_up(&mut self, line: Line, clock: &mut u64) -> u64 {
-        let Timings { line_bytes, l1_bytes, l1_rate, .. } = self.machine;
-        if let Some(&arrival) = self.arrivals.get(&line) {
+        let Timings { line_bytes, l1_rate, .. } = self.machine;
+        let Misses { first, again } = self.misses_take;
+        let known = self.fills.get(&line).copied();
+        if let Some(fill) = known.filter(|fill| self.misses - fill.number <= self.held.len() as u64)
+        {
             *clock += 1;
-            return arrival;
+            return fill.arrival;
         }
-        if self.order.len() == (l1_bytes / line_bytes) as usize {
-            // A line cannot be replaced while its own data is on the way.
-            let oldest = self.order.pop_front().and_then(|oldest| self.arrivals.remove(&oldest));
-            *clock = oldest.map_or(*clock, |arrival| arrival.max(*clock));
-        }
-        let arrival = *clock + self.miss_latency;
+        // A line cannot be replaced while its own data is on the way, and no more than an L1's
+        // worth of new lines can be on the way at once.
+        *clock = self.held.pop_front().map_or(*clock, |free| free.max(*clock));
+        let arrival = match known {
+            Some(earlier) => earlier.arrival.max(*clock + u64::from(again)),
+            None => {
+                *clock = self.cold.pop_front().map_or(*clock, |arrival| arrival.max(*clock));
+                *self.cold.push_back_mut(*clock + u64::from(first))
+            }
+        };
+        self.held.push_back(*clock + u64::from(again));
         *clock += u64::from(line_bytes.div_ceil(l1_rate));
-        self.order.push_back(line);
-        self.arrivals.insert(line, arrival);
+        self.fills.insert(line, Fill { number: self.misses, arrival });
+        self.misses += 1;
         arrival
     }
 }

@@ -21,7 +21,7 @@ use ldsmodel::Op;
 use super::{
     Recording,
     trace::Trace,
-    work::{Kind, Matrix, Work},
+    work::{Kind, Matrix, Transfer, Work},
 };
 use crate::Tracer;
 
@@ -157,7 +157,8 @@ fn work_of(word: &str, to_lds: bool) -> (Work, usize) {
     let (kind, counter) = match letter {
         "M" => {
             let holds_vector = if to_lds { 8 } else { 4 };
-            let matrix = Matrix { cycles: 16, peak_cycles: 16.0, holds_wave: 4, holds_vector };
+            let matrix =
+                Matrix { rows: 16, cycles: 16, peak_cycles: 16.0, holds_wave: 4, holds_vector };
             (Kind::Matrix(matrix), None)
         }
         "V" => (Kind::Vector { cycles: 4, needs_idle_matrix: false }, None),
@@ -165,7 +166,10 @@ fn work_of(word: &str, to_lds: bool) -> (Work, usize) {
         "N" => (Kind::Idle(1), None),
         "R" => (Kind::Lds(Op::read(16).ok()), Some(Counter::Ds)),
         "W" => (Kind::Lds(Op::write(16).ok()), Some(Counter::Ds)),
-        "G" => (Kind::Memory { stores: false, to_lds }, Some(Counter::Load)),
+        "G" => {
+            let transfer = if to_lds { Transfer::LoadToLds } else { Transfer::Load };
+            (Kind::Memory(transfer), Some(Counter::Load))
+        }
         "B" => (Kind::Barrier { arrives: true, waits: true }, None),
         "p" => return once(Kind::Priority(number as u8)),
         _ => {
@@ -195,7 +199,7 @@ impl Loop {
                 trace.step(wave, index);
                 match trace.work[index].kind {
                     Kind::Lds(op) if op == Op::read(16).ok() => trace.lds(wave, &reads, u64::MAX),
-                    Kind::Memory { .. } => {
+                    Kind::Memory(_) => {
                         let addresses: Vec<_> = streamed.by_ref().take(64).collect();
                         trace.memory(wave, &addresses, u64::MAX, 16);
                     }
@@ -222,7 +226,7 @@ fn every_loop_has_the_instructions_of_whole_tiles() {
         let counts = [
             count(|kind| matches!(kind, Kind::Matrix(_))),
             count(|kind| matches!(kind, Kind::Lds(_))),
-            count(|kind| matches!(kind, Kind::Memory { .. })),
+            count(|kind| matches!(kind, Kind::Memory(_))),
         ];
         let expected: &[_] = match (published.processor, published.waves) {
             (Processor::Gfx950, _) => &[[128, 32, 16], [256, 64, 32]],

@@ -211,6 +211,8 @@ pub struct Timing {
     /// Figures per wave, over the whole run.
     #[serde(flatten)]
     pub profile: Profile,
+    /// The whole launch, unless only a [`Recording`](super::Recording) was timed.
+    pub launch: Option<super::LaunchTime>,
 }
 
 impl Timing {

@@ -209,3 +209,40 @@ fn rdna_latencies() {
     let empty_loop = time("gfx1201", 1, &repeat(20, "")).main_loop.unwrap();
     assert_eq!(empty_loop.cycles_per_iteration, 20.0);
 }
+
+/// A counter that passes through a VGPR hides the loop's length, so all of it is run.
+#[test]
+fn skipping_through_a_loop_changes_no_figure() {
+    let body = format!("{LOAD}{NEXT_KIB}s_waitcnt vmcnt(1)\ns_barrier\n{}", MFMA.repeat(12));
+    let tests = [
+        ("300", "s_sub_u32 s4, s4, 1\ns_cmp_lg_u32 s4, 0\ns_cbranch_scc1 top"),
+        ("-300", "s_add_u32 s4, s4, 1\ns_cbranch_scc0 top"),
+        ("7", "s_add_i32 s4, s4, 3\ns_cmp_ge_i32 s4, 906\ns_cbranch_scc1 out\ns_branch top\nout:"),
+    ];
+    for (start, test) in tests {
+        let [skipped, whole] = ["s5", "s4"].map(|restored| {
+            let hide = format!("v_readfirstlane_b32 {restored}, v3\n");
+            let step = test.replacen('\n', "\nv_mov_b32 v3, s4\n", 1);
+            let text = format!("s_mov_b32 s4, {start}\nv_mov_b32 v3, s4\ntop:\n{hide}{body}{step}");
+            record("gfx942", 4, &text).unwrap()
+        });
+        assert!(skipped.trace.waves[0].len() < 1000 && whole.trace.stretches[0].is_empty());
+        let figures = [skipped, whole].map(|recording| {
+            let Timing { cycles, matrix_floor, main_loop, profile, .. } = recording.time(1, 0.0);
+            let most = profile.instructions.iter().map(|it| it.executions.round() as u32).max();
+            (cycles, matrix_floor, main_loop.unwrap().iterations, most)
+        });
+        assert_eq!(figures[0], figures[1], "{test}");
+        assert_eq!(figures[0].1, 300 * 12 * 16);
+    }
+}
+
+#[test]
+fn nested_loops_of_any_length_are_timed() {
+    let inner = repeat(1_000_000, &MFMA.repeat(8));
+    let outer = "s_sub_u32 s5, s5, 1\ns_cmp_lg_u32 s5, 0\ns_cbranch_scc1 outer";
+    let timing = time("gfx942", 4, &format!("s_mov_b32 s5, 5000\nouter:\n{inner}\n{outer}"));
+    assert_eq!(timing.matrix_floor, 5000 * 1_000_000 * 8 * 16);
+    let in_the_loop = 5e9 * timing.main_loop.unwrap().cycles_per_iteration;
+    assert!((timing.cycles as f64 / in_the_loop - 1.0).abs() < 1e-4, "{}", timing.cycles);
+}

@@ -2,12 +2,15 @@
 
 use std::ops::Range;
 
-use gpu_arch::{Processor, Timings};
+use gpu_arch::{LaunchTimings, Processor, Timings};
 use isa::Instruction;
 use ldsmodel::{Cost, Explanation, Lds};
 use rustc_hash::FxHashMap;
 
-use super::work::{Kind, Work};
+use super::{
+    skipping::Stretch,
+    work::{Kind, Matrix, Transfer, Work},
+};
 use crate::Tracer;
 
 /// Memory is traced in aligned pieces of this size.
@@ -42,6 +45,10 @@ pub(super) struct Trace {
     /// By position in the program.
     pub(super) work: Vec<Work>,
     pub(super) waves: Vec<Vec<Step>>,
+    /// For each wave, the steps that also stand for skipped ones.
+    pub(super) stretches: Vec<Vec<Stretch>>,
+    /// The address of each atomic of the first wave that returned what it found.
+    pub(super) counters: Vec<u64>,
     /// Addresses divided by [`SECTOR_BYTES`].
     pub(super) sectors: Vec<u64>,
     /// The addresses and active lanes with which each LDS instruction first ran.
@@ -67,6 +74,8 @@ impl Trace {
             machine,
             work: Work::of_all(instructions, &machine),
             waves: vec![Vec::new(); waves],
+            stretches: vec![Vec::new(); waves],
+            counters: Vec::new(),
             sectors: Vec::new(),
             first_accesses: FxHashMap::default(),
             lines: instructions.iter().map(|record| Some(record.source()?.line)).collect(),
@@ -78,6 +87,31 @@ impl Trace {
         let (addresses, active) = self.first_accesses.get(&(index as u32))?;
         let Kind::Lds(op) = self.work[index].kind else { return None };
         self.lds.masked_explain(op?, addresses, *active).ok()
+    }
+
+    /// How many executions each step of `wave` stands for.
+    pub(super) fn weights(&self, wave: usize) -> Vec<f64> {
+        let mut weights = vec![1.0; self.waves[wave].len()];
+        for Stretch { steps, repeats, .. } in &self.stretches[wave] {
+            weights[steps.clone()].iter_mut().for_each(|weight| *weight *= 1.0 + repeats);
+        }
+        weights
+    }
+
+    /// The sum of `each` over the matrix instructions that `wave` executes.
+    pub(super) fn sum_matrix(&self, wave: usize, each: impl Fn(Matrix) -> f64) -> f64 {
+        let term = |(step, weight): (&Step, f64)| match self.kind(step) {
+            Kind::Matrix(matrix) => each(matrix) * weight,
+            _ => 0.0,
+        };
+        self.waves[wave].iter().zip(self.weights(wave)).map(term).sum()
+    }
+
+    /// The workgroup's [`matrix_cycles`](super::Workload::matrix_cycles).
+    pub(super) fn matrix_load(&self, timings: &LaunchTimings) -> f64 {
+        let load = |matrix: Matrix| f64::from(matrix.cycles) * timings.power_of(matrix.rows.into());
+        let all: f64 = (0..self.waves.len()).map(|wave| self.sum_matrix(wave, load)).sum();
+        all / f64::from(self.processor.limits().simds)
     }
 
     pub(super) fn kind(&self, step: &Step) -> Kind {
@@ -108,11 +142,19 @@ impl Tracer for Trace {
 
     fn memory(&mut self, wave: usize, addresses: &[u64], active: u64, bytes: u32) {
         let Some(step) = self.waves[wave].last_mut() else { return };
+        if wave == 0
+            && matches!(self.work[step.index as usize].kind, Kind::Memory(Transfer::Exchange))
+        {
+            self.counters.extend(addresses.get(active.trailing_zeros() as usize));
+        }
         let start = self.sectors.len();
         for (&address, _) in addresses.iter().zip(0..).filter(|(_, lane)| active >> lane & 1 == 1) {
             let last = address.saturating_add(u64::from(bytes.max(1)) - 1);
             for sector in address / u64::from(SECTOR_BYTES)..=last / u64::from(SECTOR_BYTES) {
-                if let Err(place) = self.sectors[start..].binary_search(&sector) {
+                // Lanes mostly follow one another upwards.
+                if self.sectors[start..].last().is_none_or(|&highest| highest < sector) {
+                    self.sectors.push(sector);
+                } else if let Err(place) = self.sectors[start..].binary_search(&sector) {
                     self.sectors.insert(start + place, sector);
                 }
             }

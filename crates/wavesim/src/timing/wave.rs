@@ -82,9 +82,7 @@ impl<'a> Wave<'a> {
 
     /// When it has ended and all its operations have finished.
     pub(super) fn finished(&self) -> u64 {
-        self.finishes
-            .iter()
-            .filter_map(|finishes| finishes.back().copied())
-            .fold(self.since(), u64::max)
+        let counted = self.finishes.iter().filter_map(|finishes| finishes.back().copied());
+        counted.chain(self.log.iter().map(|issue| issue.busy.end)).fold(self.since(), u64::max)
     }
 }

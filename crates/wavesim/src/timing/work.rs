@@ -49,14 +49,23 @@ pub(super) enum Kind {
     Matrix(Matrix),
     /// `None` uses the port but no bank, as a permutation does.
     Lds(Option<Op>),
-    Memory {
-        stores: bool,
-        to_lds: bool,
-    },
+    Memory(Transfer),
+}
+
+/// What a vector memory instruction does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Transfer {
+    Load,
+    LoadToLds,
+    /// A store, or an atomic without a result.
+    Store,
+    /// An atomic that returns what it found.
+    Exchange,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Matrix {
+    pub(super) rows: u16,
     /// For how long the matrix unit is busy.
     pub(super) cycles: u16,
     /// How long its FLOPs would take at the peak rate for its types.
@@ -120,6 +129,27 @@ fn awaited(instructions: &[Instruction], work: &[Work], machine: &Timings) -> Op
     operands.max_by_key(|operand| i32::from(operand.latency) - i32::from(operand.distance))
 }
 
+/// Whether it is a product, or floating-point arithmetic of a kind that no integer division uses.
+pub(crate) fn is_bulk_arithmetic(instruction: &Instruction) -> bool {
+    const MARKS: [&str; 9] = [
+        "f16",
+        "f8",
+        "_pk_",
+        "v_exp",
+        "v_add_f32",
+        "v_sub_f32",
+        "v_max_f32",
+        "v_max3_f32",
+        "accvgpr",
+    ];
+    let Some(opcode) = instruction.opcode().filter(|_| instruction.dual().is_none()) else {
+        return false;
+    };
+    let (class, name) = (opcode.class(), opcode.mnemonic());
+    let is_marked = || !name.starts_with("v_cmp") && MARKS.iter().any(|mark| name.contains(mark));
+    class == OpcodeClass::Matrix || name.starts_with("v_") && is_marked()
+}
+
 /// Whether it sets the bit of gfx1250's SCHED_MODE that lets a wave issue during its own WMMA.
 fn frees_wave_during_matrix(instruction: &Instruction) -> bool {
     const SCHED_MODE: i64 = 26;
@@ -154,12 +184,20 @@ fn kind(instruction: &Instruction, opcode: Opcode, machine: &Timings, frees_wave
             _ => machine.vector,
         }),
         OpcodeClass::Lds => Kind::Lds(lds_op(instruction, opcode)),
-        _ => Kind::Memory {
-            stores: opcode
-                .flags()
-                .intersects(OpcodeFlags::STORE | OpcodeFlags::ATOMIC | OpcodeFlags::FROM_LDS),
-            to_lds: opcode.is(OpcodeFlags::TO_LDS) || instruction.has(Modifier::Lds),
-        },
+        _ => Kind::Memory(transfer(instruction, opcode)),
+    }
+}
+
+fn transfer(instruction: &Instruction, opcode: Opcode) -> Transfer {
+    let stores = OpcodeFlags::STORE | OpcodeFlags::ATOMIC | OpcodeFlags::FROM_LDS;
+    let has_result = || instruction.writes().any(|written| written.register().is_some());
+    match opcode.flags().intersects(stores) {
+        true if opcode.is(OpcodeFlags::ATOMIC) && has_result() => Transfer::Exchange,
+        true => Transfer::Store,
+        _ if opcode.is(OpcodeFlags::TO_LDS) || instruction.has(Modifier::Lds) => {
+            Transfer::LoadToLds
+        }
+        _ => Transfer::Load,
     }
 }
 
@@ -210,6 +248,7 @@ fn matrix(
     let holds_vector = machine.vector_into_matrix.filter(|_| !uses_vector_unit);
     let holds_wave = machine.matrix_holds_wave && !frees_waves;
     Matrix {
+        rows: processor.matrix_instruction(opcode.mnemonic()).map_or(16, |matrix| matrix.m as u16),
         cycles,
         peak_cycles,
         holds_wave: if holds_wave { cycles } else { machine.turn as u16 + extra },

@@ -107,6 +107,14 @@ impl<'k> Step<'_, 'k> {
         let mut visit = self.begin(transfer, ticket);
         let addresses = self.addresses(transfer, exec, transfer.offsets.0);
         self.trace(transfer, &addresses, exec);
+        let is_bulk = match transfer.motion {
+            Motion::Load { .. } | Motion::Store { .. } => transfer.bytes > 4,
+            Motion::ToLds(_) | Motion::FromLds(_) => true,
+            _ => false,
+        };
+        if is_bulk && !self.run.launch.bulk_data {
+            return;
+        }
         let mut lanes = [Data::default(); LANES];
         match transfer.motion {
             Motion::ScalarLoad { to, dwords } => {

@@ -1,44 +1,61 @@
 //! `wavesmith tune`.
 
-mod library;
+mod job;
 mod problems;
 
-use std::{
-    fmt::Write,
-    num::NonZeroU32,
-    path::{Path, PathBuf},
-    time::Instant,
-};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use library::Library;
-use serde_json::json;
-use wavesmith::{
-    GemmProblem, GemmSpec, Kernel, Spec,
-    gpu_arch::Product,
-    kernels::Extents,
-    tuner::{Candidate, Limit, Tuner},
-};
+use anyhow::{Context, Result, ensure};
+use job::Job;
+use wavesmith::{GemmProblem, RowsProblem, Settings, Spec, kernels::Extents};
 
-use super::gemm::KernelFlags;
+use super::{attention, gemm};
 use crate::{
     files,
-    generating::kernel_files,
-    output::{Outcome, heading},
+    output::Outcome,
     rocroller::Solution,
-    spec::SpecFlags,
+    spec::{SpecFlags, set},
 };
 
-/// Choose a GEMM's tile, waves, instruction, pipeline depth and split for a problem
+/// Choose a kernel's tile, waves and other open choices for a problem
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+#[command(
+    subcommand_value_name = "KERNEL",
+    subcommand_help_heading = "Kernels (without one, a GEMM)"
+)]
+#[command(
+    disable_help_subcommand = true,
+    after_help = "Examples:
   wavesmith tune --arch MI300X --type f16 --size 16x8192x8192 -o out
   wavesmith tune --arch MI355X --type fp4 --mx --waves 4 --size 4096x4096x4096
   wavesmith tune --arch MI325X --type bf16 --problems sizes.txt -o library
+  wavesmith tune attention --arch MI355X --type bf16 --head-dim 64 --heads 8 --seq 256
+  wavesmith tune rmsnorm --type bf16 --size 16384x4096
 
-A tiling flag pins that choice; the others are searched.")]
+A tiling flag pins that choice; the others are searched."
+)]
 pub(crate) struct Arguments {
+    #[command(subcommand)]
+    kernel: Option<Kernel>,
+    #[command(flatten)]
+    gemm: Gemm,
+}
+
+#[derive(clap::Subcommand)]
+enum Kernel {
+    /// Choose the tile, waves, instruction, pipeline depth and split
+    Gemm(Box<Gemm>),
+    /// Choose the tile and waves
+    Attention(Box<Attention>),
+    /// Choose the waves
+    Softmax(Box<Rows>),
+    /// Choose the waves
+    Rmsnorm(Box<Rows>),
+}
+
+#[derive(clap::Args)]
+struct Gemm {
     /// The problem; repeat it to build a library
     #[arg(long, value_name = "MxNxK", required_unless_present = "problems")]
     size: Vec<Extents<3>>,
@@ -48,146 +65,104 @@ pub(crate) struct Arguments {
     /// The factor of C; unless it is 0, the time includes reading C
     #[arg(long, value_name = "X", default_value_t = 0.0, allow_negative_numbers = true)]
     beta: f64,
-    /// Build a library for this list: a line of MxNxK, or MxNxKxBATCH, for each problem
+    /// Build a library for this list: a line of MxNxK for each problem, or a table with those columns
     #[arg(long, value_name = "FILE")]
     problems: Option<PathBuf>,
-    /// The shader clock to assume [default: what the GPU sustains in a large GEMM]
-    #[arg(long, value_name = "MHZ")]
-    clock: Option<NonZeroU32>,
-    /// Time every candidate instead of pruning
-    #[arg(long)]
-    exhaustive: bool,
-    /// Write the best kernel, or the library, to this folder
-    #[arg(short, long, value_name = "DIR")]
-    output: Option<PathBuf>,
+    #[command(flatten)]
+    job: Job,
     #[command(flatten)]
     spec: SpecFlags,
     #[command(flatten)]
-    kernel: KernelFlags,
+    kernel: gemm::KernelFlags,
+}
+
+#[derive(clap::Args)]
+struct Attention {
+    #[command(flatten)]
+    job: Job,
+    #[command(flatten)]
+    spec: SpecFlags,
+    #[command(flatten)]
+    kernel: attention::KernelFlags,
+    #[command(flatten)]
+    problem: attention::ProblemFlags,
+}
+
+#[derive(clap::Args)]
+struct Rows {
+    /// Rows and their length [default: --rows by --cols]
+    #[arg(
+        long,
+        value_name = "ROWSxCOLS",
+        required_unless_present = "rows",
+        conflicts_with = "rows"
+    )]
+    size: Option<Extents<2>>,
+    /// How many rows there are
+    #[arg(long, value_name = "N")]
+    rows: Option<u32>,
+    /// The longest row that is kept in registers [default: the length of the rows, or 4096]
+    #[arg(long, value_name = "N")]
+    cols: Option<u32>,
+    #[command(flatten)]
+    job: Job,
+    #[command(flatten)]
+    spec: SpecFlags,
 }
 
 pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
-    let own = |settings: &mut _| arguments.kernel.apply(settings);
-    let settings = arguments.spec.settings("gemm", &Solution::default(), own)?;
-    let Spec::Gemm(spec) = settings.spec()? else { unreachable!("the settings are a GEMM's") };
-    let gpu = spec.target.product();
-    let tuner = Tuner::new(gpu).with_exhaustive(arguments.exhaustive);
-    let tuner = arguments.clock.map_or(tuner, |clock| tuner.with_clock_mhz(clock));
-
-    let sized =
-        |&Extents([m, n, k]): &Extents<3>| GemmProblem::new(m, n, k).with_batch(arguments.batch);
-    let mut problems: Vec<_> = arguments.size.iter().map(sized).collect();
-    if let Some(path) = &arguments.problems {
-        let listed = problems::parse(&files::read_text(path, 16)?);
-        problems.extend(listed.with_context(|| path.display().to_string())?);
-    }
-    problems.iter_mut().for_each(|problem| problem.beta = arguments.beta);
-    let job = Job { tuner, gpu, spec, output: arguments.output.as_deref() };
-    match (&problems[..], &arguments.problems) {
-        ([problem], None) => job.rank(problem),
-        _ => job.build_library(&problems),
+    match arguments.kernel {
+        None => arguments.gemm.run(),
+        Some(Kernel::Gemm(gemm)) => gemm.run(),
+        Some(Kernel::Attention(attention)) => attention.run(),
+        Some(Kernel::Softmax(rows)) => rows.run("softmax"),
+        Some(Kernel::Rmsnorm(rows)) => rows.run("rmsnorm"),
     }
 }
 
-struct Job<'a> {
-    tuner: Tuner,
-    gpu: &'static Product,
-    spec: GemmSpec,
-    output: Option<&'a Path>,
-}
-
-fn size(GemmProblem { m, n, k, batch, .. }: &GemmProblem) -> String {
-    if *batch == 1 { format!("{m}x{n}x{k}") } else { format!("{m}x{n}x{k}, batch {batch}") }
-}
-
-fn shown(choice: Option<impl ToString>) -> String {
-    choice.map_or_else(String::new, |choice| choice.to_string())
-}
-
-impl Job<'_> {
-    fn title(&self, what: &str) -> String {
-        let (GemmSpec { type_a, layout, .. }, Product { name, units, .. }) = (&self.spec, self.gpu);
-        let title = heading(format!("{type_a} {layout} {what} on the {name}"));
-        format!("{title} ({units} compute units), estimated by the timing model\n")
-    }
-
-    /// Writes the files that `contents` gives for the output folder, if there is one.
-    fn save(
-        &self,
-        mut outcome: Outcome,
-        contents: impl FnOnce(&Path) -> Result<Vec<(PathBuf, Vec<u8>)>>,
-    ) -> Result<Outcome> {
-        let Some(folder) = self.output else { return Ok(outcome) };
-        let written = files::write_all(&contents(folder)?)?;
-        writeln!(outcome.text, "wrote {} files to {}", written.len(), folder.display())?;
-        outcome.json["files"] = written.into();
-        Ok(outcome)
-    }
-
-    fn rank(&self, problem: &GemmProblem) -> Result<Outcome> {
-        let start = Instant::now();
-        let ranking = self.tuner.tune(&self.spec, problem)?;
-        let milliseconds = start.elapsed().as_secs_f64() * 1e3;
-        let mut text = self.title(&size(problem));
-        text += "  tile         waves instruction stages split        workgroups  loop         µs  TFLOP/s   MHz limit\n";
-        for candidate in ranking.candidates() {
-            let Candidate { spec, workgroups, microseconds, tflops, clock_mhz, .. } = candidate;
-            writeln!(
-                text,
-                "  {:12} {:>5} {:11} {:>6} {:12} {workgroups:10} {:4.0}% {microseconds:10.1} {tflops:8.1} {clock_mhz:5} {}",
-                shown(spec.tile),
-                shown(spec.waves),
-                shown(spec.instruction),
-                shown(spec.stages),
-                spec.split.to_string(),
-                100.0 * candidate.mfma_busy,
-                if candidate.limit == Limit::Memory { "memory" } else { "compute" },
-            )?;
+impl Gemm {
+    fn run(&self) -> Result<Outcome> {
+        let own = |settings: &mut _| self.kernel.apply(settings);
+        let settings = self.spec.settings("gemm", &Solution::default(), own)?;
+        let Spec::Gemm(spec) = settings.spec()? else { unreachable!("the settings are a GEMM's") };
+        let sized =
+            |&Extents([m, n, k]): &Extents<3>| GemmProblem::new(m, n, k).with_batch(self.batch);
+        let mut problems: Vec<_> = self.size.iter().map(sized).collect();
+        if let Some(path) = &self.problems {
+            let listed = problems::parse(&files::read_text(path, 16)?);
+            problems.extend(listed.with_context(|| path.display().to_string())?);
         }
-        let (best, timed, considered) = (ranking.best(), ranking.timed(), ranking.considered());
-        let (assumed, peak) = (best.clock_mhz, self.gpu.peak_mhz);
-        writeln!(text, "assumed clock: {assumed} MHz, of a peak of {peak}; --clock sets it")?;
-        writeln!(text, "timed {timed} of {considered} kernels in {milliseconds:.0} ms")?;
-        let json = json!({
-            "gpu": self.gpu.name,
-            "clock_mhz": assumed,
-            "best": best,
-            "ranking": ranking.candidates(),
-            "considered": considered,
-            "timed": timed,
-            "generate_ms": milliseconds,
-        });
-        self.save(Outcome::new(text, json), |folder| {
-            Ok(kernel_files(&Kernel::generate(best.spec.clone())?, folder))
-        })
-    }
-
-    fn build_library(&self, problems: &[GemmProblem]) -> Result<Outcome> {
-        let start = Instant::now();
-        let style = ProgressStyle::with_template("{bar:40} {pos}/{len}, {eta} left: {msg}")?;
-        let progress = ProgressBar::new(problems.len() as u64).with_style(style);
-        let progress = progress.with_finish(ProgressFinish::AndClear);
-        let mut library = Library::default();
-        let mut text = self.title("library");
-        writeln!(text, "  {:28} {:>10} {:>8} {:>5}  kernel", "problem", "µs", "TFLOP/s", "MHz")?;
-        for (position, problem) in problems.iter().enumerate() {
-            progress.set_message(size(problem));
-            if !problems[..position].contains(problem) {
-                let ranking =
-                    self.tuner.tune(&self.spec, problem).with_context(|| size(problem))?;
-                let best @ Candidate { microseconds, tflops, clock_mhz, .. } = ranking.best();
-                let (size, name) = (size(problem), library.add(problem, best));
-                writeln!(
-                    text,
-                    "  {size:28} {microseconds:10.1} {tflops:8.1} {clock_mhz:5}  {name}"
-                )?;
-            }
-            progress.inc(1);
+        problems.iter_mut().for_each(|problem| problem.beta = self.beta);
+        match (&problems[..], &self.problems) {
+            ([problem], None) => self.job.rank(&spec.into(), &problem.clone().into()),
+            _ => self.job.build_library(&spec, problems),
         }
-        let seconds = start.elapsed().as_secs_f64();
-        writeln!(text, "kernels: {}, chosen in {seconds:.1} s", library.kernel_count())?;
-        let mut json = library.index(self.gpu.name);
-        json["generate_ms"] = json!(seconds * 1e3);
-        self.save(Outcome::new(text, json), |folder| library.files(self.gpu.name, folder))
+    }
+}
+
+impl Attention {
+    fn run(&self) -> Result<Outcome> {
+        let own = |settings: &mut _| self.kernel.apply(settings);
+        let spec = self.spec.settings("attention", &Solution::default(), own)?.spec()?;
+        self.job.rank(&spec, &self.problem.timed())
+    }
+}
+
+impl Rows {
+    fn run(&self, kernel: &str) -> Result<Outcome> {
+        let length = self.size.map(|size| size.0[1]);
+        ensure!(length != Some(0), "the rows are empty, so there is nothing to time");
+        let own = |settings: &mut Settings| {
+            let open = length.filter(|_| !settings.is_set("cols"));
+            set(settings, "cols", self.cols.or(open))
+        };
+        let spec = self.spec.settings(kernel, &Solution::default(), own)?.spec()?;
+        let cols = match &spec {
+            Spec::Softmax(spec) => spec.cols,
+            Spec::RmsNorm(spec) => spec.cols,
+            _ => unreachable!("the settings are those of a row kernel"),
+        };
+        let [rows, cols] = self.size.map_or([self.rows.unwrap_or(1), cols], |size| size.0);
+        self.job.rank(&spec, &RowsProblem::new(rows, cols).into())
     }
 }

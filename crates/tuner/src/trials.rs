@@ -1,0 +1,111 @@
+//! Generates and times candidates, and keeps the fastest.
+
+use kernels::{Problem, Spec};
+use rayon::prelude::*;
+use wavesim::timing::{LaunchTime, Sample};
+
+use crate::{Candidate, Error, Ranking, Tuner, launch::Simulated};
+
+/// Kernels in a ranking.
+const LISTED: usize = 5;
+
+struct Trial {
+    spec: Spec,
+    sample: Sample,
+    time: LaunchTime,
+}
+
+/// The candidates that have been timed on one problem.
+pub(crate) struct Trials<'a> {
+    tuner: &'a Tuner,
+    problem: &'a Problem,
+    /// Fastest first.
+    best: Vec<Trial>,
+    timed: usize,
+    /// Why the problem ruled out a kernel that could be generated.
+    refusal: Option<Error>,
+}
+
+impl<'a> Trials<'a> {
+    pub(crate) fn new(tuner: &'a Tuner, problem: &'a Problem) -> Self {
+        Self { tuner, problem, best: Vec::new(), timed: 0, refusal: None }
+    }
+
+    /// `None` if the generator refuses `spec`.
+    fn run(&self, spec: Spec) -> Result<Option<Trial>, Error> {
+        let generated = match &spec {
+            Spec::Gemm(gemm) => gemm.try_generate(),
+            other => other.generate(),
+        };
+        let program = match generated {
+            Err(fault @ kernels::Error::Internal(_)) => return Err(fault.into()),
+            Err(_) => return Ok(None),
+            Ok(program) => program,
+        };
+        let (gpu, sample) =
+            (&self.tuner.gpu, Simulated::new(&program, &spec)?.sample(self.problem)?);
+        Ok(Some(Trial { time: gpu.time(&sample.workload(gpu)), spec, sample }))
+    }
+
+    /// The microseconds of each of `specs` that can be generated and launched. It uses every core.
+    pub(crate) fn time(&mut self, specs: Vec<Spec>) -> Result<Vec<Option<f64>>, Error> {
+        let trials: Vec<_> =
+            specs.into_par_iter().with_max_len(1).map(|spec| self.run(spec)).collect();
+        let mut times = Vec::new();
+        for trial in trials {
+            let trial = match trial {
+                Err(error) if error.is_refusal() => {
+                    self.refusal.get_or_insert(error);
+                    None
+                }
+                trial => trial?,
+            };
+            times.push(trial.as_ref().map(|trial| trial.time.microseconds));
+            self.best.extend(trial);
+        }
+        self.timed += times.iter().flatten().count();
+        self.best.sort_by(|a, b| a.time.microseconds.total_cmp(&b.time.microseconds));
+        self.best.truncate(LISTED);
+        Ok(times)
+    }
+
+    /// The fastest so far.
+    pub(crate) fn leader(&self) -> Option<&Spec> {
+        self.best.first().map(|trial| &trial.spec)
+    }
+
+    /// The result of the search for `asked`.
+    pub(crate) fn ranking(self, asked: &Spec, considered: usize) -> Result<Ranking<Spec>, Error> {
+        if self.best.is_empty() {
+            // The generator says best why the spec cannot be built, and what could be.
+            let nothing =
+                || kernels::Error::unsupported("no tile suits these choices; pin fewer of them");
+            let refused = || asked.generate().err().unwrap_or_else(nothing).into();
+            return Err(self.refusal.unwrap_or_else(refused));
+        }
+        let flops = 2.0 * multiply_adds(asked, self.problem);
+        let candidate = |Trial { spec, sample, time }: Trial| Candidate {
+            spec,
+            microseconds: time.microseconds,
+            tflops: flops / time.microseconds / 1e6,
+            clock_mhz: time.clock_mhz.round() as u32,
+            mfma_busy: sample.first().main_loop.map_or(0.0, |main| main.mfma_busy),
+            workgroups: time.rounds.workgroups,
+            limit: time.limit,
+        };
+        let candidates = self.best.into_par_iter().map(candidate).collect();
+        Ok(Ranking { candidates, considered, timed: self.timed })
+    }
+}
+
+/// The multiply-adds that the problem needs. A causal mask spares those above the diagonal.
+fn multiply_adds(spec: &Spec, problem: &Problem) -> f64 {
+    let needed = match (spec, problem) {
+        (Spec::Attention(spec), Problem::Attention(problem)) if spec.causal => {
+            let [queries, keys] = [problem.seq_q, problem.seq_k].map(f64::from);
+            if queries <= keys { 1.0 - queries / keys / 2.0 } else { keys / queries / 2.0 }
+        }
+        _ => 1.0,
+    };
+    needed * spec.work(problem) as f64
+}

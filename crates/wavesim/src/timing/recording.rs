@@ -1,0 +1,138 @@
+//! Records one workgroup, and replays it on a compute unit.
+
+use super::{
+    Cycles, Gpu, Timing, TimingError,
+    analysis::{self, Analysis},
+    engine,
+    memory::Misses,
+    skipping::{Loops, Patience, Skipper},
+    trace::Trace,
+};
+use crate::{FindingKind, Launch, Memory, Tracer};
+
+/// The most instructions that are timed, over all waves: twenty times a large GEMM's.
+const MAX_STEPS: usize = 1 << 22;
+
+/// What one workgroup executed, with its addresses. Of a long loop it holds both ends.
+#[derive(Clone, Debug)]
+pub struct Recording {
+    pub(super) trace: Trace,
+    pub(super) occupancy: u32,
+}
+
+impl Recording {
+    /// How many such workgroups fit on a compute unit.
+    pub fn occupancy(&self) -> u32 {
+        self.occupancy
+    }
+
+    /// Times up to `workgroups` copies together, as many as fit. `from_memory` is the share, 0 to 1,
+    /// of the L1's misses that go all the way to memory. The calibrated value for GEMMs is 0.
+    pub fn time(&self, workgroups: u32, from_memory: f64) -> Timing {
+        let machine = &self.trace.machine;
+        let further = f64::from(machine.memory_latency - machine.cache_latency);
+        let latency = machine.cache_latency + (further * from_memory.clamp(0.0, 1.0)) as u32;
+        let misses = Misses { first: latency, again: latency };
+        let waves = engine::run(&self.trace, self.copies(workgroups), misses);
+        Analysis::new(&self.trace, &waves).timing()
+    }
+
+    /// The cycles of `workgroups` copies together, if the first use of a line takes `latency`, and
+    /// the L2 serves any further one.
+    pub(super) fn cycles(&self, workgroups: u32, latency: u32) -> f64 {
+        let copies = self.copies(workgroups);
+        let misses = Misses { first: latency, again: self.trace.machine.l2_latency };
+        let cycles = analysis::cycles(&self.trace, &engine::run(&self.trace, copies, misses));
+        cycles * f64::from(workgroups) / copies as f64
+    }
+
+    pub(super) fn round(&self, gpu: &Gpu, workgroups: u32) -> Cycles {
+        let latencies = [self.trace.machine.cache_latency, gpu.cold_latency()];
+        let [cached, cold] = latencies.map(|latency| self.cycles(workgroups, latency));
+        Cycles { cached, cold }
+    }
+
+    fn copies(&self, workgroups: u32) -> usize {
+        let steps: usize = self.trace.waves.iter().map(Vec::len).sum();
+        (workgroups.min(self.occupancy) as usize).min(MAX_STEPS / steps.max(1)).max(1)
+    }
+}
+
+struct Recorder<'a> {
+    trace: Trace,
+    skippers: Vec<Skipper<'a>>,
+}
+
+impl Tracer for Recorder<'_> {
+    fn step(&mut self, wave: usize, index: usize) {
+        self.trace.step(wave, index);
+    }
+
+    fn lds(&mut self, wave: usize, addresses: &[u32], active: u64) {
+        self.trace.lds(wave, addresses, active);
+    }
+
+    fn memory(&mut self, wave: usize, addresses: &[u64], active: u64, bytes: u32) {
+        self.trace.memory(wave, addresses, active, bytes);
+    }
+
+    fn scalars(&mut self, wave: usize, sgprs: &mut [[u32; 2]]) {
+        let steps = &self.trace.waves[wave];
+        let Some(step) = steps.last() else { return };
+        let stretch = self.skippers[wave].see(step.index as usize, steps.len(), sgprs);
+        self.trace.stretches[wave].extend(stretch);
+    }
+}
+
+impl Launch<'_> {
+    /// Runs one workgroup for timing, without checks, matrix arithmetic or the middle of a long
+    /// loop. What it stores in `memory` is therefore not its true result.
+    pub fn record(
+        &self,
+        memory: &mut Memory,
+        workgroup: [u32; 3],
+    ) -> Result<Recording, TimingError> {
+        self.record_with(&Loops::of(self.kernel.program()), memory, workgroup)
+    }
+
+    pub(super) fn record_with(
+        &self,
+        loops: &Loops,
+        memory: &mut Memory,
+        workgroup: [u32; 3],
+    ) -> Result<Recording, TimingError> {
+        let (program, descriptor) = (self.kernel.program(), &self.kernel.description.descriptor);
+        let (processor, waves, launch) = (program.processor(), self.waves(), self.for_timing());
+        let mut recorder = Recorder {
+            trace: Trace::new(
+                processor,
+                program.wave_size(),
+                &program.instructions,
+                waves as usize,
+            ),
+            skippers: (0..waves).map(|_| Skipper::new(loops, Patience::ToTime)).collect(),
+        };
+        match launch.trace(memory, workgroup, &mut recorder)?.findings.into_iter().next() {
+            Some(finding) if finding.kind == FindingKind::StepLimit => {
+                Err(TimingError::TooLong(launch.step_limit))
+            }
+            Some(finding) => Err(TimingError::Unfinished(Box::new(finding))),
+            None => {
+                let (vgprs, agprs) = (descriptor.vgprs(), descriptor.agprs());
+                let fit =
+                    processor.limits().occupancy(waves, vgprs, agprs, self.lds_bytes() as u32);
+                Ok(Recording { trace: recorder.trace, occupancy: fit.workgroups.max(1) })
+            }
+        }
+    }
+
+    fn waves(&self) -> u32 {
+        self.threads().clamp(1, 1024).div_ceil(self.kernel.program().wave_size())
+    }
+
+    /// This launch without what timing has no use for.
+    pub(super) fn for_timing(&self) -> Self {
+        let limit = self.step_limit.min((MAX_STEPS / self.waves() as usize) as u64);
+        self.clone().checks(false).matrix_arithmetic(false).step_limit(limit)
+    }
+}

@@ -1,0 +1,221 @@
+//! Kernel libraries: GEMM kernels that were tuned for some sizes, and serve every size.
+
+mod stored;
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use gpu_arch::Product;
+use kernels::{GemmProblem, GemmSpec, Spec, Split};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use tuner::{Candidate, Pace, Selector};
+
+use crate::{Error, Kernel};
+
+/// Why a library cannot be opened, or has no kernel to give.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum LibraryError {
+    /// The folder has no `library.json`.
+    #[error("cannot read {}: {cause}; name a folder that `wavesmith tune` wrote for several sizes", path.display())]
+    Absent {
+        /// Where it should be.
+        path: PathBuf,
+        /// The system's words.
+        cause: String,
+    },
+    /// One of its files is missing, or is not what the others say.
+    #[error("the library is damaged: {}: {cause}; tune it again", path.display())]
+    Damaged {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// A later release wrote it.
+    #[error("the library has version {0}, and this release reads version 1; use a newer wavesmith")]
+    Version(u64),
+    /// It lists no kernel.
+    #[error("the library has no kernels; tune it for at least one size")]
+    Empty,
+    /// None of its kernels can be launched on the problem.
+    #[error("the library has no kernel for {size}: {cause}")]
+    NoKernel {
+        /// The problem's sizes.
+        size: String,
+        /// What its kernels need.
+        cause: String,
+    },
+}
+
+/// A problem that was tuned for, as `library.json` lists it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Tuned {
+    m: u32,
+    n: u32,
+    k: u32,
+    batch: u32,
+    kernel: String,
+    microseconds: f64,
+    tflops: f64,
+    clock_mhz: u32,
+}
+
+/// The kernel that a library has for a problem.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Choice<'a> {
+    /// The kernel. Its name is that of its folder.
+    pub kernel: &'a Kernel,
+    /// Its position in [`Library::kernels`], so that a host can keep what it has loaded in a list.
+    pub index: usize,
+    /// Its estimated time.
+    pub microseconds: f64,
+    /// Whether the library was tuned for just this size.
+    pub tuned: bool,
+}
+
+/// GEMM kernels for one GPU, and the means to choose among them. Threads may share it.
+///
+/// ```
+/// use wavesmith::{DataType, GemmProblem, GemmSpec, Library, Processor, tuner::Tuner};
+///
+/// let spec = GemmSpec::new(Processor::Gfx942, DataType::F16).with_tile([32, 32, 64]).with_stages(2);
+/// let tuner = Tuner::new(spec.target.product());
+/// let mut tuned = Vec::new();
+/// for problem in [GemmProblem::new(2048, 2048, 64), GemmProblem::new(32, 32, 65536)] {
+///     tuned.push((problem.clone(), tuner.tune(&spec, &problem)?.best().clone()));
+/// }
+/// // `Library::open` reads one that the command has written.
+/// let library = Library::new(&tuned)?;
+/// assert_eq!(library.select(&GemmProblem::new(40, 7, 50_000))?.index, 1);
+/// # Ok::<(), wavesmith::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Library {
+    gpu: &'static Product,
+    kernels: Vec<Kernel>,
+    paces: Vec<Pace>,
+    problems: Vec<Tuned>,
+    /// The kernel of each of those, by M, N, K and batch.
+    tuned: BTreeMap<[u32; 4], usize>,
+    selector: Selector,
+}
+
+/// A symbol that tells the searched choices of `spec` apart.
+fn symbol(spec: &GemmSpec) -> String {
+    let part = |prefix: &str, value: Option<String>| value.map(|value| format!("_{prefix}{value}"));
+    let parts = [
+        part("", spec.tile.map(|tile| tile.to_string())),
+        part("w", spec.waves.map(|waves| waves.to_string())),
+        part("i", spec.instruction.map(|shape| shape.0[0].to_string())),
+        part("s", spec.stages.map(|stages| stages.to_string())),
+        part(
+            "",
+            (spec.split != Split::None).then(|| spec.split.to_string().replace(['-', ':'], "")),
+        ),
+    ];
+    let base = spec.name.clone().unwrap_or_else(|| "gemm".to_owned());
+    parts.into_iter().flatten().fold(base, |name, part| name + &part)
+}
+
+fn gemm_spec(kernel: &Kernel) -> &GemmSpec {
+    match kernel.spec() {
+        Some(Spec::Gemm(spec)) => spec,
+        _ => unreachable!("a library's kernels are GEMMs"),
+    }
+}
+
+/// Whether two kernels take the same arguments to the same result, on the same GPU.
+fn are_interchangeable(a: &GemmSpec, b: &GemmSpec) -> bool {
+    let types = |spec: &GemmSpec| [spec.type_a, spec.type_b, spec.type_c, spec.type_d];
+    (a.target, types(a), a.layout, a.scales, &a.epilogue)
+        == (b.target, types(b), b.layout, b.scales, &b.epilogue)
+}
+
+impl Library {
+    /// The library of these problems and their best kernels, each kernel once. It uses every core.
+    pub fn new(tuned: &[(GemmProblem, Candidate)]) -> Result<Self, Error> {
+        let first = &tuned.first().ok_or(LibraryError::Empty)?.1.spec;
+        let (mut specs, mut problems) = (Vec::new(), Vec::new());
+        for (problem, best) in tuned {
+            if !are_interchangeable(first, &best.spec) {
+                let message =
+                    "a library's kernels must agree in target, types, layout, scales and epilogue";
+                return Err(Error::unsupported(message));
+            }
+            let kernel = symbol(&best.spec);
+            if !specs.iter().any(|spec: &GemmSpec| spec.name.as_ref() == Some(&kernel)) {
+                specs.push(best.spec.clone().with_name(&kernel));
+            }
+            let (
+                GemmProblem { m, n, k, batch, .. },
+                &Candidate { microseconds, tflops, clock_mhz, .. },
+            ) = (problem.clone(), best);
+            problems.push(Tuned { m, n, k, batch, kernel, microseconds, tflops, clock_mhz });
+        }
+        let measured = |spec: GemmSpec| {
+            let kernel = Kernel::generate(spec)?;
+            Ok::<_, Error>((Pace::measure(kernel.program(), gemm_spec(&kernel))?, kernel))
+        };
+        let (paces, kernels) = specs.into_par_iter().map(measured).collect::<Result<_, _>>()?;
+        Self::assemble(first.target.product(), kernels, paces, problems)
+    }
+
+    /// Every problem must name one of the kernels.
+    fn assemble(
+        gpu: &'static Product,
+        kernels: Vec<Kernel>,
+        paces: Vec<Pace>,
+        problems: Vec<Tuned>,
+    ) -> Result<Self, Error> {
+        let selector = Selector::new(gpu, kernels.iter().map(gemm_spec).zip(paces.clone()))?;
+        let names = kernels.iter().map(|kernel| &kernel.description().name);
+        let indices: BTreeMap<_, _> = names.zip(0..).collect();
+        let entry = |it: &Tuned| ([it.m, it.n, it.k, it.batch], indices[&it.kernel]);
+        let tuned = problems.iter().map(entry).collect();
+        Ok(Self { gpu, kernels, paces, problems, tuned, selector })
+    }
+
+    /// The product that it was tuned for.
+    pub fn gpu(&self) -> &'static Product {
+        self.gpu
+    }
+
+    /// Its kernels, in the order of `library.json`.
+    pub fn kernels(&self) -> &[Kernel] {
+        &self.kernels
+    }
+
+    /// The best kernel for the M, N, K and batch of `problem`: the one that was tuned for it, or else
+    /// the fastest by the timing model. It is quick enough to call before each launch.
+    pub fn select(&self, problem: &GemmProblem) -> Result<Choice<'_>, LibraryError> {
+        let sizes = [problem.m, problem.n, problem.k, problem.batch];
+        if !sizes.iter().all(|size| (1..=i32::MAX as u32).contains(size)) {
+            return Err(Self::no_kernel(problem, tuner::Error::Size.to_string()));
+        }
+        let tuned =
+            self.tuned.get(&sizes).and_then(|&index| self.selector.estimate(index, problem));
+        let Some(chosen) = tuned.or_else(|| self.selector.select(problem)) else {
+            let granules = gemm_spec(&self.kernels[0]).size_granules();
+            let cause = match (0..3).find(|&axis| !sizes[axis].is_multiple_of(granules[axis])) {
+                Some(axis) => format!(
+                    "its types and scales need {} to be a multiple of {}",
+                    ["M", "N", "K"][axis],
+                    granules[axis]
+                ),
+                None => "it has too many tiles for one launch; split the problem".to_owned(),
+            };
+            return Err(Self::no_kernel(problem, cause));
+        };
+        let (index, microseconds) = (chosen.index, chosen.microseconds);
+        Ok(Choice { kernel: &self.kernels[index], index, microseconds, tuned: tuned.is_some() })
+    }
+
+    #[cold]
+    fn no_kernel(problem: &GemmProblem, cause: String) -> LibraryError {
+        let GemmProblem { m, n, k, batch, .. } = problem;
+        let batch = if *batch == 1 { String::new() } else { format!(", batch {batch}") };
+        LibraryError::NoKernel { size: format!("{m}x{n}x{k}{batch}"), cause }
+    }
+}
