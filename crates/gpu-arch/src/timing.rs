@@ -253,9 +253,13 @@ const GFX120X: Timings = Timings {
     ..GFX942
 };
 
-/// Nothing is published, so it has RDNA's figures but for what its manual says.
-const GFX1250: Timings =
-    Timings { vector_into_matrix: Some(1), matrix_holds_wave: true, ..GFX120X };
+/// Nothing is published, so it has RDNA's arithmetic and CDNA's LDS, but for what its manual says.
+const GFX1250: Timings = Timings {
+    vector_into_matrix: Some(1),
+    matrix_holds_wave: true,
+    lds_return: GFX942.lds_return,
+    ..GFX120X
+};
 
 impl Processor {
     /// Its speeds.

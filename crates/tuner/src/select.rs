@@ -13,7 +13,7 @@ use wavesim::timing::Gpu;
 use crate::{Error, Pace, pace::Tiling, probe::resolved_tile};
 
 /// The kernels that a cell lists.
-const SHORTLIST: usize = 10;
+const SHORTLIST: usize = 8;
 /// Cells along M, N and K. The last takes every larger size.
 const OCTAVES: usize = 18;
 /// Cells along K start at this power of two, and reach the sizes that need the slow loop.

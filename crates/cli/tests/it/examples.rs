@@ -22,8 +22,12 @@ const OTHER_COMMANDS: [&str; 8] = [
 ];
 
 /// Programs that tests run, and that pages quote.
-const PROGRAMS: [&str; 3] =
-    ["wavesmith/examples/gated.rs", "wavesmith/examples/launch.rs", "capi/examples/launch.c"];
+const PROGRAMS: [&str; 4] = [
+    "wavesmith/examples/gated.rs",
+    "wavesmith/examples/launch.rs",
+    "capi/examples/launch.c",
+    "capi/examples/select.c",
+];
 
 fn checkout() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))

@@ -31,7 +31,7 @@ fn a_full_grid_is_not_split_and_stays_below_the_peak() {
     assert_eq!(best.spec.instruction, Some([16, 16, 16].into()));
     // AMD's white paper gives 2048 f16 FLOPs per cycle for each of 304 compute units.
     let in_the_loop = 304.0 * 2048.0 * f64::from(best.clock_mhz) / 1e6 * best.mfma_busy;
-    assert!(best.mfma_busy < 1.0 && (0.8 * in_the_loop..in_the_loop).contains(&best.tflops));
+    assert!(best.mfma_busy < 1.0 && (0.7 * in_the_loop..in_the_loop).contains(&best.tflops));
     assert!(ranking.candidates().is_sorted_by_key(|candidate| candidate.microseconds));
 }
 

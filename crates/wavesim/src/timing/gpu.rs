@@ -77,11 +77,13 @@ impl Gpu {
         Self { product, timings: product.processor.timings().launch, clock_mhz: None }
     }
 
+    #[inline]
     fn unloaded_mhz(&self) -> f64 {
         self.clock_mhz.map_or(self.product.peak_mhz, NonZeroU32::get).into()
     }
 
     /// The cycles of a load that memory serves.
+    #[inline]
     pub fn cold_latency(&self) -> u32 {
         let cycles = self.timings.memory_nanoseconds * self.unloaded_mhz() / 1e3;
         (cycles as u32).max(self.product.processor.timings().cache_latency)
@@ -93,8 +95,11 @@ impl Gpu {
         let Workload { rounds, cycles: Cycles { cached, cold }, matrix_cycles, traffic } =
             *workload;
         let (product, timings) = (self.product, &self.timings);
-        // Workgroups wait for memory in the share of the L2s' misses that it serves.
-        let waiting = (cold - cached) * (traffic.from_memory / traffic.l2_misses.max(1.0)).min(1.0);
+        // Workgroups wait for memory in the share of the L2s' misses that it serves, and for their
+        // first loads in any case.
+        let share = (traffic.from_memory / traffic.l2_misses.max(1.0)).min(1.0);
+        let one_trip = self.cold_latency() - product.processor.timings().cache_latency;
+        let waiting = ((cold - cached) * share).max((cold - cached).min(one_trip.into()));
         let cycles = (cached + waiting).max(1.0);
         let load = timings.matrix_power * matrix_cycles + timings.read_power * traffic.read;
         let throttled =

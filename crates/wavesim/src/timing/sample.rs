@@ -160,7 +160,9 @@ impl Survey<'_> {
             return None;
         }
         let recording = self.launch.record_with(self.loops, self.memory, place).ok()?;
-        Some(Variant { recording, share: (mean / more).clamp(0.0, 1.0) })
+        // The grid has at least one of each.
+        let one = (count as f64).recip();
+        Some(Variant { recording, share: (mean / more).clamp(one, 1.0 - one) })
     }
 
     fn traffic(&mut self, variants: [&Option<Variant>; 2]) -> Traffic {
