@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use wavesim::timing::{BufferUse, Cycles, Rounds, Traffic, Workload};
 
 /// A tile that spans this many bytes is beyond a buffer's reach, and is read by the slow loop.
-const BUFFER_REACH: f64 = (1u64 << 31) as f64;
+pub(crate) const BUFFER_REACH: f64 = (1u64 << 31) as f64;
 /// The widest access. A tile whose edge cuts one is handled element by element.
 const VECTOR_BITS: u64 = 128;
 
@@ -156,7 +156,7 @@ impl Tiling {
                     };
                 }
                 let length = (shared * steps).div_ceil(workgroups).max(steps.min(2));
-                let touched = 1 + u64::from(steps % length != 0 && shared > 1);
+                let touched = 1 + u64::from(!steps.is_multiple_of(length) && shared > 1);
                 Share {
                     workgroups: if whole == 0 {
                         (shared * steps).div_ceil(length)

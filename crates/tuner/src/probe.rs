@@ -1,20 +1,18 @@
 //! Measures a GEMM kernel's pace in the timing model, on a few small problems.
 
 use isa::Program;
-use kernels::{GemmProblem, GemmSpec, Spec, Split};
+use kernels::{GemmProblem, GemmSpec, Layout, Spec, Split};
 use wavesim::timing::{Cycles, Gpu, Sample};
 
 use crate::{
     Error, Pace,
     launch::Simulated,
-    pace::{Round, Tiling},
+    pace::{BUFFER_REACH, Round, Tiling},
 };
 
 /// The K steps of a short problem, which fill any pipeline, and of a long one.
 const SHORT: u32 = 6;
 const LONG: u32 = 48;
-/// Rows this far apart are beyond a buffer's reach.
-const FAR_APART: u32 = 1 << 29;
 /// Stream-K's finishing is measured for so many shares.
 const SHARES: [u32; 2] = [2, 16];
 
@@ -23,7 +21,11 @@ impl Pace {
     pub fn measure(program: &Program, spec: &GemmSpec) -> Result<Self, Error> {
         let tile @ [m, n, k] = spec.tile.map_or_else(|| resolved_tile(spec), |tile| Ok(tile.0))?;
         let (gpu, any_spec) = (Gpu::new(spec.target.product()), Spec::from(spec.clone()));
-        let kernel = Simulated::new(program, &any_spec)?;
+        // No result is kept, so a problem may be one whose results the kernel would get wrong.
+        let mut program = program.clone();
+        let rules = program.kernel.iter_mut().flat_map(|kernel| &mut kernel.launch);
+        rules.for_each(|rule| rule.preconditions.clear());
+        let kernel = Simulated::new(&program, &any_spec)?;
         let sample = |problem: GemmProblem| kernel.sample(&problem.into());
         // Every workgroup of these problems has `steps` K steps of one tile.
         let (parts, batch) = match spec.split {
@@ -60,19 +62,31 @@ impl Pace {
         let extra = |problem| Ok::<_, Error>(whole(&sample(problem)?) - usual);
         let shifted = long + vector.next_multiple_of(granules[2]);
         let misaligned = problem([m, n], long).with_leading(match spec.layout {
-            kernels::Layout::TN => [Some(shifted), Some(shifted), None, None],
+            Layout::TN => [Some(shifted), Some(shifted), None, None],
             _ => [None; 4],
         });
         let misaligned = sample(misaligned)?.round(&gpu, 1) - (one.fixed + one.step * LONG.into());
-        let far_apart = [Some(FAR_APART), Some(FAR_APART), None, None];
-        let slow = extra(problem([m, n], short).with_leading(far_apart))?;
+        let cut = |[rows, columns]: [u32; 2]| problem([m - rows, n - columns], short);
+        let slow = extra(match spec.layout {
+            // The tile spans twice a buffer's reach.
+            Layout::TN => {
+                let apart = (16.0 * BUFFER_REACH / f64::from(m * bits[0])) as u32;
+                let apart = apart.next_multiple_of(vector).max(short);
+                problem([m, n], short).with_leading([Some(apart), None, None, None])
+            }
+            _ => cut([granules[0], granules[1]]),
+        })?;
+        // Where A is not transposed, the same edge takes the slow loop, which is counted apart.
+        let is_a_transposed = matches!(spec.layout, Layout::TN | Layout::TT);
+        let cut_store =
+            if is_a_transposed { extra(cut([granules[0], 0]))? } else { Cycles::default() };
         let mut pace = Self {
             rounds,
             misaligned_step: misaligned * f64::from(LONG).recip(),
             slow_step: one.step + slow * f64::from(SHORT).recip(),
             short_k: extra(problem([m, n], (short - k / 2).next_multiple_of(granules[2])))?,
             cut_k: extra(problem([m, n], short - granules[2]))?,
-            cut_store: extra(problem([m - granules[0], n], short))?.max(Cycles::default()),
+            cut_store: cut_store.max(Cycles::default()),
             finish: few.finishing(),
             ..Self::default()
         };

@@ -30,6 +30,7 @@ struct Entry {
     pace: Pace,
     /// What M, N and K must be multiples of.
     granules: [u32; 3],
+    longest_k: u32,
     /// The power of its matrix instruction, where a 16x16 one has 1.
     power: f64,
 }
@@ -65,7 +66,13 @@ impl Selector {
             let tile = spec.tile.map_or_else(|| resolved_tile(spec), |tile| Ok(tile.0))?;
             let power = gpu.timings.power_of(spec.instruction.map_or(16, |shape| shape.0[0]));
             let (tiling, granules) = (Tiling::new(spec, tile), spec.size_granules());
-            Ok::<_, Error>(Entry { tiling, pace, granules, power })
+            Ok::<_, Error>(Entry {
+                tiling,
+                pace,
+                granules,
+                longest_k: spec.longest_k().unwrap_or(u32::MAX),
+                power,
+            })
         };
         let entries = kernels.into_iter().map(entry).collect::<Result<_, _>>()?;
         let selector = Self { gpu, entries, shortlists: Default::default() };
@@ -76,15 +83,16 @@ impl Selector {
 
     /// The kernel at `index` for `problem`, unless it cannot be launched on that.
     pub fn estimate(&self, index: usize, problem: &GemmProblem) -> Option<Selection> {
-        let Entry { tiling, granules, .. } = self.entries.get(index)?;
+        let Entry { tiling, granules, longest_k, .. } = self.entries.get(index)?;
         let [rows, columns, _] = tiling.counts(problem).map(u64::from);
         let parts = if let Split::SplitK(parts) = tiling.split { parts } else { 1 };
         let each_tile = u64::from(problem.batch) * u64::from(parts);
         let sizes = [problem.m, problem.n, problem.k];
         let is_whole =
             |axis: usize| granules[axis] == 1 || sizes[axis].is_multiple_of(granules[axis]);
-        let fits =
-            (0..3).all(is_whole) && (rows * columns).saturating_mul(each_tile) <= MOST_WORKGROUPS;
+        let fits = (0..3).all(is_whole)
+            && problem.k <= *longest_k
+            && (rows * columns).saturating_mul(each_tile) <= MOST_WORKGROUPS;
         fits.then(|| Selection { index, microseconds: self.microseconds(index, problem) })
     }
 

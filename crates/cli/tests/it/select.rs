@@ -87,3 +87,14 @@ fn a_bad_library_or_problem_names_its_cause() {
     fs::write(&code, &fs::read(&code).unwrap()[..2000]).unwrap();
     refusal("8x8x32", "kernel.hsaco");
 }
+
+#[test]
+fn a_kernel_whose_sums_would_wrap_is_not_chosen() {
+    let folder = tempfile::tempdir().unwrap();
+    let tune =
+        "tune --type i8 --type-d f32 --layout NN --tile 32x32x128 --stages 2 --split-k 32 -o .";
+    let tuned = json_in(folder.path(), &format!("{tune} --size 32x32x8192 --size 64x32x8192"));
+    assert_eq!(tuned.0, 0, "{}", tuned.1);
+    let status = |k: u32| json_in(folder.path(), &format!("select . --size 8x8x{k}")).0;
+    assert_eq!([status(131_071), status(131_072)], [0, 2]);
+}

@@ -40,7 +40,7 @@ fn a_spec_file_means_the_same_however_it_was_typed() {
 fn flags_override_the_file() {
     let want =
         flags("--arch gfx90a --type f16 --layout NT --tile 128x64x32 --scheduler sequential");
-    assert_eq!(spec_of("k.toml", TOML, "--arch MI250 --type HALF --tile 128x64x32"), Ok(want));
+    assert_eq!(spec_of("k.toml", TOML, "--arch MI250X --type HALF --tile 128x64x32"), Ok(want));
 }
 
 #[test]

@@ -56,6 +56,13 @@ struct Gemm<'g> {
 }
 
 impl GemmSpec {
+    /// The largest K that its sums can hold, if they limit it.
+    pub fn longest_k(&self) -> Option<u32> {
+        // Where all is done in i32, a sum that wraps changes nothing that D could hold.
+        let may_wrap = self.accumulator().is_integer() && !self.epilogue_type().is_integer();
+        may_wrap.then_some(MAX_INTEGER_DEPTH)
+    }
+
     /// The graph of this GEMM with the given tile.
     pub(crate) fn graph(&self, tile: [u32; 3]) -> Result<Graph, Error> {
         let kernel = Builder::new(self.name.as_deref().unwrap_or("gemm"));
@@ -126,8 +133,7 @@ impl<'g> Gemm<'g> {
                 let _ = input.pointer.needed_if(self.alpha.ne(0));
             }
         }
-        // Where all is done in i32, a sum that wraps changes nothing that D could hold.
-        if spec.accumulator().is_integer() && !spec.epilogue_type().is_integer() {
+        if spec.longest_k().is_some() {
             let message = format!(
                 "sums of i8 products are kept in i32, so k can be at most {MAX_INTEGER_DEPTH}; split K"
             );

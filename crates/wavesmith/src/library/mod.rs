@@ -197,13 +197,17 @@ impl Library {
         let tuned =
             self.tuned.get(&sizes).and_then(|&index| self.selector.estimate(index, problem));
         let Some(chosen) = tuned.or_else(|| self.selector.select(problem)) else {
-            let granules = gemm_spec(&self.kernels[0]).size_granules();
+            let spec = gemm_spec(&self.kernels[0]);
+            let (granules, longest) = (spec.size_granules(), spec.longest_k().unwrap_or(u32::MAX));
             let cause = match (0..3).find(|&axis| !sizes[axis].is_multiple_of(granules[axis])) {
                 Some(axis) => format!(
                     "its types and scales need {} to be a multiple of {}",
                     ["M", "N", "K"][axis],
                     granules[axis]
                 ),
+                None if problem.k > longest => {
+                    format!("its integer sums hold a K of at most {longest}")
+                }
                 None => "it has too many tiles for one launch; split the problem".to_owned(),
             };
             return Err(Self::no_kernel(problem, cause));
