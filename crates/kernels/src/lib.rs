@@ -14,9 +14,11 @@
 //! ```
 
 mod attention;
+mod capabilities;
 mod coverage;
 mod epilogue;
 mod extents;
+mod fields;
 mod gemm;
 mod norm;
 mod settings;
@@ -24,10 +26,12 @@ mod spec;
 mod trial;
 
 pub use attention::{AttentionProblem, AttentionSpec};
+pub use capabilities::Capabilities;
 pub use codegen::Error;
 pub use epilogue::Epilogue;
 pub use extents::Extents;
 pub use gemm::{CBuffer, GemmProblem, GemmSpec, Layout, Scales, Split};
 pub use norm::{RmsNormSpec, RowsProblem, SoftmaxSpec};
+pub use settings::{Settings, SettingsError, nearest};
 pub use spec::{Problem, Spec};
 pub use trial::{Data, Expected, Input, Output, TensorLayout, Trial};

@@ -1,77 +1,285 @@
-//! How specs set, store and check their fields.
+//! Spec files: named settings that are read, overridden, and then made into a [`Spec`].
 
-use std::ops::RangeInclusive;
+use gpu_arch::{DataType, Processor};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
 
-use crate::Error;
+use crate::{AttentionSpec, GemmSpec, RmsNormSpec, SoftmaxSpec, Spec, Split};
 
-/// Builder methods: `with_x(x: Type) = value` stores `value` in the field `x`.
-macro_rules! setters {
-    ($($method:ident($field:ident: $type:ty) = $value:expr;)*) => {$(
-        #[doc = concat!("This with [`", stringify!($field), "`](Self::", stringify!($field), ") set.")]
-        #[must_use]
-        pub fn $method(self, $field: $type) -> Self {
-            Self { $field: $value, ..self }
-        }
-    )*};
+/// A malformed spec file or setting. The text names the cause and the mend.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct SettingsError(String);
+
+/// Keys that stand for other keys, as the command line's flags do.
+const SHORTHANDS: [&str; 5] = ["version", "type", "mx", "split_k", "stream_k"];
+
+/// A spec in the making. Keys are those of a spec file, in any letter case, with `-` or `_`.
+///
+/// ```
+/// use kernels::{Settings, Spec};
+///
+/// let mut settings = Settings::parse("arch = 'MI300X'\ntype = 'half'\ntile = '64x64x32'")?;
+/// settings.set("tile", "128x128x32")?;
+/// let Spec::Gemm(spec) = settings.spec()? else { unreachable!("GEMM is the default") };
+/// assert_eq!(spec.tile, Some([128, 128, 32].into()));
+/// # Ok::<(), kernels::SettingsError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// A valid spec of the right kind, with every key present.
+    values: Map<String, Value>,
+    /// The keys that have been set.
+    given: Vec<String>,
 }
-pub(crate) use setters;
 
-/// Stores a type as the text of its `Display` and `FromStr`.
-macro_rules! stored_as_text {
-    ($($type:ty),*) => {$(
-        impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
+fn refuse<T>(message: String) -> Result<T, SettingsError> {
+    Err(SettingsError(message))
+}
+
+fn normalise(key: &str) -> String {
+    key.trim().to_ascii_lowercase().replace('-', "_")
+}
+
+impl Settings {
+    /// The version of spec files and of `kernel.json`.
+    pub const VERSION: u64 = 1;
+    /// The most text that [`Self::parse`] reads.
+    pub const MAX_BYTES: usize = 1 << 20;
+
+    /// The defaults of a `gemm`, `attention`, `softmax` or `rmsnorm` kernel.
+    pub fn new(kernel: &str) -> Result<Self, SettingsError> {
+        let (target, half) = (Processor::Gfx942, DataType::F16);
+        let spec: Spec = match normalise(kernel).as_str() {
+            "gemm" => GemmSpec::new(target, half).into(),
+            "attention" => AttentionSpec::new(target, half, 128).into(),
+            "softmax" => SoftmaxSpec::new(target, half, 4096).into(),
+            "rmsnorm" => RmsNormSpec::new(target, half, 4096).into(),
+            _ => {
+                return refuse(format!(
+                    "unknown kernel `{kernel}`; use gemm, attention, softmax or rmsnorm"
+                ));
+            }
+        };
+        let Value::Object(values) = json!(spec) else { unreachable!("a spec is a struct") };
+        Ok(Self { values, given: Vec::new() })
+    }
+
+    /// Reads a TOML spec file, the same keys as a JSON object, or a `kernel.json`.
+    /// Without a `kernel` key it describes a GEMM.
+    pub fn parse(text: &str) -> Result<Self, SettingsError> {
+        let table = Self::table(text)?;
+        let kernel = table.iter().find(|(key, _)| normalise(key) == "kernel");
+        let mut settings = Self::new(kernel.and_then(|(_, name)| name.as_str()).unwrap_or("gemm"))?;
+        settings.set_all(table).map(|()| settings)
+    }
+
+    /// Overrides these settings with those of a file that [`Self::parse`] would read.
+    pub fn read(&mut self, text: &str) -> Result<(), SettingsError> {
+        self.set_all(Self::table(text)?)
+    }
+
+    fn table(text: &str) -> Result<Map<String, Value>, SettingsError> {
+        if text.len() > Self::MAX_BYTES {
+            return refuse(format!("a spec has at most {} bytes", Self::MAX_BYTES));
+        }
+        let is_json = text.trim_start().starts_with('{');
+        let table = if is_json {
+            serde_json::from_str(text).map_err(|error| error.to_string())
+        } else {
+            toml::from_str(text).map_err(|error: toml::de::Error| {
+                let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+                let line = before.iter().filter(|&&byte| byte == b'\n').count();
+                let content = text.lines().nth(line).unwrap_or_default();
+                let content = content.trim().replace(char::is_control, " ");
+                format!("line {}, `{content:.60}`: {}", line + 1, error.message())
+            })
+        };
+        let mut table: Map<_, _> = table.map_err(SettingsError)?;
+        // The other keys of a `kernel.json` describe what was generated.
+        match is_json.then(|| table.remove("spec")).flatten() {
+            None => Ok(table),
+            Some(Value::Object(mut spec)) => {
+                spec.extend(table.remove_entry("version"));
+                Ok(spec)
+            }
+            Some(_) => refuse("`spec` holds no settings; only a kernel that was generated from a spec can be generated again".to_owned()),
+        }
+    }
+
+    /// Sets the keys of one file, whose order does not matter and of which no two may clash.
+    fn set_all(&mut self, table: Map<String, Value>) -> Result<(), SettingsError> {
+        if table.is_empty() {
+            return refuse("the spec has no settings".to_owned());
+        }
+        let mut entries: Vec<_> =
+            table.into_iter().map(|(key, value)| (normalise(&key), value)).collect();
+        // A later version explains unknown keys; and `type` comes before `type_a`, which refines it.
+        entries
+            .sort_by_key(|(key, _)| (!matches!(key.as_str(), "version" | "kernel"), key.clone()));
+        if let Some(pair) = entries.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            return refuse(format!("`{}` is set twice; keep one", pair[0].0));
+        }
+        let find = |key: &str| entries.iter().find(|entry| entry.0 == key && !entry.1.is_null());
+        for rivals in [&["split", "split_k", "stream_k"][..], &["scales", "mx"]] {
+            if let [first, second, ..] =
+                rivals.iter().filter(|key| find(key).is_some()).collect::<Vec<_>>()[..]
+            {
+                return refuse(format!("`{first}` and `{second}` set the same thing; keep one"));
             }
         }
+        let grid = find("wave_grid").cloned().filter(|_| find("waves").is_some());
+        entries.into_iter().try_for_each(|(key, value)| self.set(&key, value))?;
+        // Given together, neither replaces the other: they must agree.
+        grid.map_or(Ok(()), |(key, value)| self.store(&[&key], value))
+    }
 
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    /// Sets one key, replacing its value. A key of the `[options]` table may be named alone.
+    pub fn set(&mut self, key: &str, value: impl Serialize) -> Result<(), SettingsError> {
+        let key = normalise(key);
+        let value =
+            serde_json::to_value(value).or_else(|error| refuse(format!("`{key}`: {error}")))?;
+        let is_gemm = self.values.contains_key("type_a");
+        match (key.as_str(), value) {
+            ("version", version) if version == Self::VERSION => Ok(()),
+            ("version", version) if !version.is_u64() => {
+                refuse(format!("`version` must be a whole number without quotes, not {version}"))
+            }
+            ("version", version) => refuse(format!(
+                "the spec has version {version}, and this release reads version {}; use a newer wavesmith",
+                Self::VERSION
+            )),
+            ("kernel", name) => {
+                let kind = &self.values["kernel"];
+                let same = name.as_str().is_some_and(|name| *kind == normalise(name));
+                if same {
+                    Ok(())
+                } else {
+                    refuse(format!("the spec is for the kernel {name}, not {kind}"))
+                }
+            }
+            ("type", value) if is_gemm => {
+                serde_json::from_value::<DataType>(value.clone())
+                    .or_else(|error| refuse(format!("`type`: {error}")))?;
+                ["type_a", "type_b"].iter().try_for_each(|key| self.set(key, &value))
+            }
+            ("mx", Value::Bool(on)) if is_gemm => {
+                self.set("scales", if on { "mx" } else { "none" })
+            }
+            ("stream_k", Value::Bool(on)) if is_gemm => {
+                self.set("split", if on { Split::StreamK(None) } else { Split::None })
+            }
+            ("split_k" | "stream_k", Value::Number(count)) if is_gemm => {
+                self.set("split", format!("{key}:{count}"))
+            }
+            ("mx" | "split_k" | "stream_k", value) if is_gemm => {
+                let wanted = if key == "mx" { "true or false" } else { "a number" };
+                refuse(format!("`{key}` must be {wanted}, not {value}"))
+            }
+            ("waves" | "wave_grid", value) if is_gemm && !value.is_null() => {
+                // Each implies the other, so an earlier setting of the other gives way.
+                self.values[if key == "waves" { "wave_grid" } else { "waves" }] = Value::Null;
+                self.store(&[&key], value)
+            }
+            (_, value) if self.values["options"].get(&key).is_some() => {
+                self.store(&["options", &key], value)
+            }
+            (_, value) => self.store(&[&key], value),
+        }
+    }
+
+    /// Replaces the value at `path` if the spec stays well formed, so that an error names its key.
+    fn store(&mut self, path: &[&str], value: Value) -> Result<(), SettingsError> {
+        let mut changed = Value::Object(self.values.clone());
+        let (key, tables) = path.split_last().expect("a path has a key");
+        let table = tables.iter().fold(&mut changed, |table, name| &mut table[name]);
+        let Some(slot) = table.get_mut(key) else { return refuse(self.unknown_key(path)) };
+        *slot = match value {
+            Value::Object(entries) if slot.is_object() => {
+                let mut entries = entries.into_iter();
+                return entries.try_for_each(|(key, value)| {
+                    self.store(&[path, &[&normalise(&key)]].concat(), value)
+                });
+            }
+            Value::Array(sizes) if sizes.iter().all(Value::is_u64) => {
+                sizes.iter().map(Value::to_string).collect::<Vec<_>>().join("x").into()
+            }
+            value => value,
+        };
+        if let Err(error) = serde_json::from_value::<Spec>(changed.clone()) {
+            return refuse(format!("`{}`: {error}", path.join(".")));
+        }
+        self.values = serde_json::from_value(changed).expect("it is still an object");
+        self.given.push(path.join("."));
+        Ok(())
+    }
+
+    fn unknown_key(&self, path: &[&str]) -> String {
+        let options = self.values["options"].as_object().into_iter().flatten();
+        let nested = options.clone().flat_map(|(_, value)| value.as_object().into_iter().flatten());
+        let known = self.values.iter().chain(options).chain(nested).map(|(key, _)| key.as_str());
+        let key = path[path.len() - 1];
+        let advice = match nearest(key, known.chain(SHORTHANDS)) {
+            Some(near) if near != key => format!("did you mean `{near}`?"),
+            Some(_) if path.len() > 1 => {
+                format!("it does not belong in [{}]", path[..path.len() - 1].join("."))
+            }
+            _ => format!(
+                "the keys are {}",
+                self.values.keys().cloned().collect::<Vec<_>>().join(", ")
+            ),
+        };
+        format!("unknown key `{}`; {advice}", path.join("."))
+    }
+
+    /// Whether `key` has been set, rather than left to its default.
+    pub fn is_set(&self, key: &str) -> bool {
+        self.given.contains(&normalise(key))
+    }
+
+    /// The spec. A GEMM's B, C and D follow A's type unless they were set.
+    pub fn spec(&self) -> Result<Spec, SettingsError> {
+        let mut spec = serde_json::from_value(Value::Object(self.values.clone()))
+            .or_else(|error| refuse(error.to_string()))?;
+        if let Spec::Gemm(gemm) = &mut spec {
+            let (input, output) = (gemm.type_a, GemmSpec::default_output(gemm.type_a));
+            for (key, field, default) in [
+                ("type_b", &mut gemm.type_b, input),
+                ("type_c", &mut gemm.type_c, output),
+                ("type_d", &mut gemm.type_d, output),
+            ] {
+                if !self.is_set(key) {
+                    *field = default;
+                }
             }
         }
-    )*};
-}
-pub(crate) use stored_as_text;
+        Ok(spec)
+    }
 
-/// Refuses the request unless a condition holds. The rest is the message, as for `format!`.
-macro_rules! require {
-    ($condition:expr, $($message:tt)*) => {
-        if !$condition {
-            return Err($crate::Error::unsupported(format!($($message)*)));
+    /// The spec file of `spec`, without the options that have their default value.
+    pub fn to_toml(spec: &Spec) -> Result<String, SettingsError> {
+        fn prune(value: &mut Value, default: &Value) {
+            if let Value::Object(table) = value {
+                table.retain(|key, value| !value.is_null() && *value != default[key]);
+                table.iter_mut().for_each(|(key, value)| prune(value, &default[key]));
+            }
         }
-    };
-}
-pub(crate) use require;
-
-/// Refuses a setting outside `range`.
-pub(crate) fn check_range(
-    what: &str,
-    values: impl IntoIterator<Item = u32>,
-    range: RangeInclusive<u32>,
-) -> Result<(), Error> {
-    for value in values {
-        require!(
-            range.contains(&value),
-            "{what} must be from {} to {}, not {value}",
-            range.start(),
-            range.end()
-        );
+        let mut value = json!(spec);
+        prune(&mut value, &json!({ "options": codegen::Options::default() }));
+        let text = toml::to_string(&value)
+            .or_else(|error| refuse(format!("cannot write the spec as TOML: {error}")))?;
+        Ok(format!("version = {}\n{text}", Self::VERSION))
     }
-    Ok(())
 }
 
-/// Checks the settings that every spec has. A name goes into assembly and metadata as it is, so it
-/// must be an identifier.
-pub(crate) fn check_name_and_waves(name: Option<&str>, waves: Option<u32>) -> Result<(), Error> {
-    const LONGEST: usize = 200;
-    if let Some(name) = name {
-        require!(name.len() <= LONGEST, "a kernel name has at most {LONGEST} characters");
-        require!(
-            name.starts_with(|first: char| !first.is_ascii_digit())
-                && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_'),
-            "the kernel name {name:?} must be letters, digits and `_`, and not start with a digit"
-        );
-    }
-    check_range("the number of waves", waves, 1..=8)
+/// The one of `known` that `word` is most likely a misspelling of. The command shares this.
+#[doc(hidden)]
+pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
+    let scored =
+        known.into_iter().map(|name| (strsim::jaro_winkler(&word, &name.to_lowercase()), name));
+    scored
+        .filter(|&(score, _)| score > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
 }

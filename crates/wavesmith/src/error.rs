@@ -62,6 +62,25 @@ impl From<isa::LaunchError> for Error {
     }
 }
 
+impl From<kernels::SettingsError> for Error {
+    fn from(error: kernels::SettingsError) -> Self {
+        Self::Settings(error.to_string())
+    }
+}
+
+impl From<verify::Error> for Error {
+    fn from(error: verify::Error) -> Self {
+        match error {
+            verify::Error::Request(error) => error.into(),
+            verify::Error::Decode(error) => error.into(),
+            verify::Error::Launch(error) => error.into(),
+            verify::Error::Interpreter(error) => error.into(),
+            verify::Error::Hip(error) => error.into(),
+            verify::Error::Simulator(error) => error.into(),
+        }
+    }
+}
+
 fn lines(findings: &[wavesim::Finding]) -> String {
     findings.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
 }

@@ -3,10 +3,11 @@
 use codegen::{Mapping, Options, graph::Graph};
 use gpu_arch::Target;
 use isa::{KernelDescription, Program, Summary};
-use kernels::Spec;
+use kernels::{Settings, Spec};
 use serde_json::json;
+use verify::Subject;
 
-use crate::{Error, settings::VERSION};
+use crate::Error;
 
 /// Only in longer code can a branch need relays, which the assembly must then show too.
 const BRANCH_REACH_BYTES: usize = 128 << 10;
@@ -45,11 +46,8 @@ impl Kernel {
 
     /// Encodes a program with a kernel description, such as one built by hand.
     pub fn from_program(program: Program) -> Result<Self, Error> {
-        if program.kernel.is_none() {
-            return Err(Error::unsupported(
-                "the program is a fragment: it has no kernel descriptor",
-            ));
-        }
+        // A fragment has no code object, so it is refused first.
+        Subject::new(&program, &[])?;
         let code_object = code_object::write(&program)?;
         tracing::info!(bytes = code_object.len(), "encoded");
         let is_long = code_object.len() > BRANCH_REACH_BYTES;
@@ -85,12 +83,9 @@ impl Kernel {
         self.spec.as_ref()
     }
 
-    pub(crate) fn spec_for_reference(&self) -> Result<&Spec, Error> {
-        self.spec().ok_or_else(|| {
-            Error::unsupported(
-                "only a kernel generated from a spec has a reference to compare with",
-            )
-        })
+    pub(crate) fn subject(&self) -> Subject<'_> {
+        let subject = Subject::new(&self.program, &self.code_object);
+        subject.expect("checked when the kernel was made").with_spec(self.spec())
     }
 
     /// Its instructions.
@@ -119,11 +114,11 @@ impl Kernel {
     }
 
     /// The text of `kernel.json`: spec, arguments, launch rule and resources.
-    /// [`Settings::parse`](crate::Settings::parse) reads the spec back.
+    /// [`Settings::parse`] reads the spec back.
     pub fn manifest(&self) -> String {
         let description = self.description();
         let manifest = json!({
-            "version": VERSION,
+            "version": Settings::VERSION,
             "name": description.name,
             "target": self.program.target.to_string(),
             "spec": self.spec,
@@ -134,14 +129,5 @@ impl Kernel {
             "resources": self.resources(),
         });
         format!("{manifest:#}\n")
-    }
-
-    /// The code object's machine code, ready for the simulator: what ships is what runs.
-    pub(crate) fn decoded(&self) -> Result<wavesim::Kernel, Error> {
-        let module = code_object::read(&self.code_object)?;
-        let program = module.kernel(&self.description().name);
-        let program =
-            program.ok_or_else(|| codegen::Error::internal("the code object lacks its kernel"))?;
-        Ok(wavesim::Kernel::new(program)?)
     }
 }

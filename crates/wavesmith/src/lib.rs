@@ -17,19 +17,14 @@
 //! [`Simulator`] and [`LoadedKernel`] launch a kernel on your own data, and [`Settings`] reads spec
 //! files. The crates that do the work are re-exported whole, and each is usable alone.
 
-mod capabilities;
-mod case;
 mod device;
 mod error;
 mod kernel;
 mod library;
-mod machine;
-mod settings;
 mod simulator;
 mod timing;
-mod verify;
+mod verification;
 
-pub use capabilities::Capabilities;
 pub use code_object;
 pub use codegen::{self, graph};
 pub use device::{LoadedKernel, context_for};
@@ -39,17 +34,16 @@ pub use hip_launch::{self, Device, Hip, Stream};
 pub use isa::{self, ArgValues};
 pub use kernel::Kernel;
 pub use kernels::{
-    self, AttentionProblem, AttentionSpec, GemmProblem, GemmSpec, Problem, RmsNormSpec,
-    RowsProblem, SoftmaxSpec, Spec,
+    self, AttentionProblem, AttentionSpec, Capabilities, GemmProblem, GemmSpec, Problem,
+    RmsNormSpec, RowsProblem, Settings, SoftmaxSpec, Spec, nearest,
 };
 pub use ldsmodel;
 pub use library::{Choice, Library, LibraryError};
 pub use regalloc;
 pub use sched_observers;
-pub use settings::{Settings, nearest};
 pub use simulator::Simulator;
 pub use tuner;
-pub use verify::{Run, Unreached, Verification, VerifyOptions};
+pub use verify::{self, Run, Unreached, Verification, VerifyOptions};
 pub use wavesim;
 
 #[cfg(doctest)]

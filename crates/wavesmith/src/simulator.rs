@@ -1,14 +1,8 @@
 //! Launching kernels on the CPU.
 
-use std::ops::Range;
+use isa::ArgValues;
 
-use isa::{ArgValues, ScratchPolicy};
-use wavesim::{Buffer, Launch, Memory};
-
-use crate::{
-    Error, Kernel,
-    machine::{Machine, Usage},
-};
+use crate::{Error, Kernel};
 
 /// A simulated GPU: buffers, and launches with every check on.
 ///
@@ -26,9 +20,7 @@ use crate::{
 /// # Ok::<(), wavesmith::Error>(())
 /// ```
 #[derive(Default)]
-pub struct Simulator {
-    pub(crate) memory: Memory,
-}
+pub struct Simulator(verify::Simulator);
 
 impl Simulator {
     /// A GPU without buffers.
@@ -38,51 +30,22 @@ impl Simulator {
 
     /// The address of a new buffer of zeros. Only the parts that are written take up memory.
     pub fn allocate(&mut self, bytes: u64) -> Result<u64, Error> {
-        self.reserve("buffer", bytes, 0, Usage::Output)
+        Ok(self.0.allocate(bytes)?)
     }
 
     /// The address of a new buffer that holds `bytes`.
     pub fn upload(&mut self, bytes: &[u8]) -> Result<u64, Error> {
-        let address = self.allocate(bytes.len() as u64)?;
-        self.write(address, bytes).map(|()| address)
+        Ok(self.0.upload(bytes)?)
     }
 
     /// A copy of `bytes` bytes at `address`.
     pub fn download(&self, address: u64, bytes: usize) -> Result<Vec<u8>, Error> {
-        let mut copy = vec![0; bytes];
-        self.read(address, &mut copy).map(|()| copy)
+        Ok(self.0.download(address, bytes)?)
     }
 
     /// Runs `kernel` to its end. Workspaces that `values` leaves out are supplied.
     pub fn launch(&mut self, kernel: &Kernel, values: &ArgValues) -> Result<(), Error> {
-        let (code, packed) =
-            (kernel.decoded()?, self.pack(kernel.description(), &mut values.clone())?);
-        let launch = Launch::new(&code, packed.grid, &packed.kernarg).workgroup(packed.workgroup);
-        let findings = launch.run(&mut self.memory)?.findings;
+        let findings = self.0.launch(&kernel.subject(), values)?;
         if findings.is_empty() { Ok(()) } else { Err(Error::Findings(findings)) }
-    }
-}
-
-impl Machine for Simulator {
-    fn reserve(&mut self, name: &str, bytes: u64, fill: u8, usage: Usage) -> Result<u64, Error> {
-        let buffer = Buffer::new(name, bytes).filled_with(&[fill]);
-        Ok(self.memory.allocate(match usage {
-            Usage::Input => buffer.read_only(),
-            Usage::Output => buffer,
-            Usage::Workspace(ScratchPolicy::ZeroedBeforeAndAfter) => buffer.scratch(),
-            Usage::Workspace(_) => buffer.uninitialised(),
-        })?)
-    }
-
-    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Error> {
-        Ok(self.memory.write(address, bytes)?)
-    }
-
-    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), Error> {
-        Ok(self.memory.read(address, bytes)?)
-    }
-
-    fn touched(&self, address: u64, _: u64) -> Vec<Range<u64>> {
-        self.memory.written(address)
     }
 }

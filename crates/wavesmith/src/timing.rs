@@ -11,7 +11,7 @@ impl Kernel {
     /// and in detail that of the compute unit with the first workgroup. Instructions are numbered as
     /// in the [`expanded`](isa::Program::expanded) program.
     pub fn time(&self, problem: impl Into<Problem>) -> Result<Timing, Error> {
-        let spec = self.spec_for_reference()?;
+        let spec = self.subject().spec()?;
         let sample = Simulated::new(self.program(), spec)?.sample(&problem.into())?;
         Ok(sample.timing(&Gpu::new(spec.target().product())))
     }

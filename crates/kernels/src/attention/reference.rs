@@ -7,7 +7,7 @@ use gpu_arch::DataType;
 
 use crate::{
     AttentionSpec, Data, Error, Expected, Output, TensorLayout, Trial,
-    settings::{require, setters},
+    fields::{require, setters},
     trial::{by_lines, check_sizes, dot, summation_error, unit_roundoff},
 };
 

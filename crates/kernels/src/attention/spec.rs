@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Extents,
-    settings::{check_name_and_waves, check_range, require, setters},
+    fields::{check_name_and_waves, check_range, require, setters},
 };
 
 /// An attention kernel over dense, row-major `[batch, heads, seq, head_dim]` tensors `q`, `k`, `v`

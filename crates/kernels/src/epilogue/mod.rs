@@ -6,7 +6,7 @@ mod parse;
 
 use std::{fmt, str::FromStr};
 
-use crate::{Error, settings::stored_as_text};
+use crate::{Error, fields::stored_as_text};
 
 /// An expression for each element of D, such as `gelu(alpha*acc + bias)`.
 ///

@@ -1,7 +1,7 @@
 //! Epilogue text to terms, by recursive descent.
 
 use super::{Along, Binary, Epilogue, Leaf, Term, Unary};
-use crate::{Error, settings::require};
+use crate::{Error, fields::require};
 
 const MAX_BYTES: usize = 4096;
 const MAX_TOKENS: usize = 256;

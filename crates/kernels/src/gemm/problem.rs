@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{GemmSpec, settings::setters};
+use crate::{GemmSpec, fields::setters};
 
 /// Where C is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Data, Epilogue, Error, Expected, Input, Output, TensorLayout, Trial,
     epilogue::{Along, Leaf},
-    settings::require,
+    fields::require,
     trial::{check_sizes, summation_error},
 };
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Epilogue, Error, Extents,
-    settings::{check_name_and_waves, check_range, require, setters, stored_as_text},
+    fields::{check_name_and_waves, check_range, require, setters, stored_as_text},
     trial::whole_bytes,
 };
 

@@ -7,7 +7,7 @@ use gpu_arch::{DataType, Target};
 
 use crate::{
     Data, Error, Expected, Output, RmsNormSpec, SoftmaxSpec, TensorLayout, Trial,
-    settings::{require, setters},
+    fields::{require, setters},
     trial::{by_lines, check_sizes, dot, summation_error},
 };
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error,
-    settings::{check_name_and_waves, check_range, require, setters},
+    fields::{check_name_and_waves, check_range, require, setters},
 };
 
 macro_rules! row_spec {

@@ -8,7 +8,7 @@ use isa::ArgValues;
 pub(crate) use tensor::whole_bytes;
 pub use tensor::{Input, TensorLayout};
 
-use crate::{Error, settings::check_range};
+use crate::{Error, fields::check_range};
 
 /// What a trial's inputs hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

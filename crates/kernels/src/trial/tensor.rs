@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gpu_arch::{DataType, NumberFormat, Target};
 
-use crate::{Error, settings::require};
+use crate::{Error, fields::require};
 
 /// Elements in one seeded input.
 const MAX_ELEMENTS: u64 = 1 << 29;

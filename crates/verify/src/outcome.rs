@@ -7,7 +7,7 @@ use sched_observers::{Severity, Strictness, check_without_hints};
 use serde::Serialize;
 use wavesim::Finding;
 
-use super::Unreached;
+use crate::Unreached;
 
 /// Faults and findings that are described for each run. The rest are only counted.
 const SHOWN: usize = 8;

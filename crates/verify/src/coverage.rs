@@ -22,25 +22,25 @@ impl fmt::Display for Unreached {
 }
 
 /// For each instruction of the code that is simulated, whether some run has executed it.
-pub(super) struct Coverage<'a> {
+pub(crate) struct Coverage<'a> {
     code: &'a Program,
     reached: Vec<bool>,
 }
 
 impl<'a> Coverage<'a> {
-    pub(super) fn new(code: &'a wavesim::Kernel) -> Self {
+    pub(crate) fn new(code: &'a wavesim::Kernel) -> Self {
         let code = code.program();
         Self { code, reached: vec![false; code.instructions.len()] }
     }
 
-    pub(super) fn add(&mut self, report: &wavesim::Report) {
+    pub(crate) fn add(&mut self, report: &wavesim::Report) {
         for (reached, &now) in self.reached.iter_mut().zip(&report.reached) {
             *reached |= now;
         }
     }
 
     /// The gaps, placed in `source`: the program that was encoded, which has the lines and labels.
-    pub(super) fn unreached(&self, source: &Program) -> Vec<Unreached> {
+    pub(crate) fn unreached(&self, source: &Program) -> Vec<Unreached> {
         let decoded = self.code.instructions.iter().zip(&self.reached);
         let mut reached =
             decoded.filter(|(decoded, _)| does_work(decoded)).map(|(_, &reached)| reached);

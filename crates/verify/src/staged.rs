@@ -8,9 +8,8 @@ use std::{
 use isa::{ArgValue, ArgValues, PackedLaunch, ScratchPolicy};
 use kernels::{Input, TensorLayout, Trial};
 
-use super::Run;
 use crate::{
-    Error, Kernel,
+    Error, Run, Subject,
     machine::{Machine, Usage},
 };
 
@@ -19,14 +18,14 @@ const MAX_TENSOR_BYTES: u64 = 1 << 30;
 const PAGE_BYTES: u64 = 1024;
 
 /// The trial's scalars but for those that the kernel has no use for, such as an unused beta.
-pub(crate) fn declared_scalars(kernel: &Kernel, trial: &Trial) -> ArgValues {
+pub(crate) fn declared_scalars(kernel: &Subject<'_>, trial: &Trial) -> ArgValues {
     let declared = trial.scalars.iter().filter(|(name, _)| declares(kernel, name));
     declared.fold(ArgValues::new(), |values, (name, value)| values.with(name, value))
 }
 
-fn declares(kernel: &Kernel, name: &str) -> bool {
+fn declares(kernel: &Subject<'_>, name: &str) -> bool {
     kernel
-        .description()
+        .description
         .launch
         .iter()
         .flat_map(|rule| &rule.parameters)
@@ -78,7 +77,7 @@ pub(crate) struct Staged<'a> {
 impl<'a> Staged<'a> {
     pub(crate) fn new(
         machine: &mut dyn Machine,
-        kernel: &Kernel,
+        kernel: &Subject<'_>,
         trial: &'a Trial,
         whole: bool,
     ) -> Result<Self, Error> {
@@ -109,7 +108,7 @@ impl<'a> Staged<'a> {
             upload(machine, address, input)?;
             values.set(&input.name, ArgValue::Pointer(address));
         }
-        let packed = machine.pack(kernel.description(), &mut values)?;
+        let packed = machine.pack(kernel.description, &mut values)?;
         for workspace in packed.workspaces.iter().filter(|_| whole) {
             check_tensor_bytes(&workspace.parameter, workspace.bytes)?;
         }

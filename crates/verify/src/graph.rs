@@ -3,13 +3,14 @@
 use codegen::graph::{Arguments, Buffer, Graph, Number};
 use isa::ArgValue;
 
-use super::{Conditions, Coverage, Run, Verification};
 use crate::{
-    Error, Kernel, Simulator,
+    Error, Run, Simulator, Subject, Verification,
+    coverage::Coverage,
     machine::{Machine, Usage},
+    reference::Conditions,
 };
 
-impl Kernel {
+impl Subject<'_> {
     /// Runs the code object on the simulator with every check on, and compares every buffer with
     /// what [`Graph::interpret`] leaves in it.
     ///
@@ -20,7 +21,7 @@ impl Kernel {
         graph: &Graph,
         arguments: &Arguments,
     ) -> Result<Verification, Error> {
-        let target = self.program().target;
+        let target = self.program.target;
         let (reference, code) = (graph.interpret(target, arguments)?, self.decoded()?);
         let (problem, mut runs, mut coverage) =
             (describe(arguments), Vec::new(), Coverage::new(&code));
@@ -35,7 +36,7 @@ impl Kernel {
                 values.set(&buffer.name, ArgValue::Pointer(address));
                 outputs.extend((usage == Usage::Output).then_some((buffer, address)));
             }
-            let packed = simulator.pack(self.description(), &mut values)?;
+            let packed = simulator.pack(self.description, &mut values)?;
             let mut run = Run::new(&problem, "the given buffers", conditions.description);
             let report = conditions.launch(&code, &packed).run(&mut simulator.memory)?;
             coverage.add(&report);

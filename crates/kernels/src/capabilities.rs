@@ -1,8 +1,9 @@
 //! What can be generated for each GPU.
 
 use gpu_arch::{DataType, Processor};
-use kernels::{AttentionSpec, GemmSpec, Scales, SoftmaxSpec, Spec};
 use serde::Serialize;
+
+use crate::{AttentionSpec, GemmSpec, Scales, SoftmaxSpec, Spec};
 
 /// What the generator accepts for one processor, found by asking it.
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -1,22 +1,23 @@
 //! A kernel and one trial of it, as a case that stands on its own.
 
+use gpu_arch::DataType;
 use isa::{ArgType, ArgValue, Argument, ArgumentKind};
 use kernels::{Output, Problem};
 use wavesim::{Bounds, Case, CaseArg};
 
 use crate::{
-    DataType, Error, Kernel,
-    verify::{check_tensor_bytes, check_work, declared_scalars},
+    Error, Subject,
+    reference::check_work,
+    staged::{check_tensor_bytes, declared_scalars},
 };
 
-impl Kernel {
+impl Subject<'_> {
     /// A case with seeded inputs for `problem` and the expected output, each in a file named after
     /// its argument. A GEMM gets small integers, so that its result is exact.
-    pub fn case(&self, problem: impl Into<Problem>, seed: u64) -> Result<Case, Error> {
-        let (spec, problem, description) =
-            (self.spec_for_reference()?, problem.into(), self.description());
-        check_work(spec, &problem)?;
-        let trial = spec.trial(&problem, problem.data()[0], seed)?;
+    pub fn case(&self, problem: &Problem, seed: u64) -> Result<Case, Error> {
+        let (spec, description) = (self.spec()?, self.description);
+        check_work(spec, problem)?;
+        let trial = spec.trial(problem, problem.data()[0], seed)?;
         let output = &trial.output;
         let inputs = trial.inputs.iter().map(|input| (&input.name, &input.layout));
         for (name, layout) in inputs.chain([(&output.name, &output.layout)]) {
@@ -37,7 +38,7 @@ impl Kernel {
         let mut case = Case::new(
             &description.name,
             spec.target(),
-            self.assembly(),
+            self.program.to_string(),
             packed.grid,
             packed.workgroup,
         );

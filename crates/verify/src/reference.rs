@@ -1,20 +1,11 @@
 //! Running a kernel's code object against its CPU reference.
 
-mod coverage;
-mod graph;
-mod outcome;
-mod staged;
-
-use coverage::Coverage;
-pub use coverage::Unreached;
 use gpu_arch::{OpcodeClass, OperandName, Target};
 use isa::{DescriptorField, PackedLaunch, Program, Register};
 use kernels::{Problem, Spec};
-pub use outcome::{Run, Verification};
-pub(crate) use staged::{Staged, check_tensor_bytes, declared_scalars};
 use wavesim::{Launch, Order, Soffset};
 
-use crate::{Error, Kernel, Simulator};
+use crate::{Error, Run, Simulator, Subject, Verification, coverage::Coverage, staged::Staged};
 
 /// Multiply-adds in a problem that is simulated whole: a GEMM of 4096³.
 const MAX_WORK: u64 = 1 << 36;
@@ -63,8 +54,8 @@ fn depends_on_soffset(program: &Program) -> bool {
 
 /// One way in which hardware may run a kernel.
 #[derive(Clone, Copy)]
-struct Conditions {
-    description: &'static str,
+pub(crate) struct Conditions {
+    pub(crate) description: &'static str,
     soffset: Soffset,
     preload: bool,
     order: Order,
@@ -72,7 +63,7 @@ struct Conditions {
 
 impl Conditions {
     /// The usual way, and one that differs from it wherever hardware may.
-    fn both(target: Target, seed: u64) -> [Self; 2] {
+    pub(crate) fn both(target: Target, seed: u64) -> [Self; 2] {
         let (description, soffset) = if target.processor().buffer_descriptor().soffset_is_checked {
             ("one workgroup at a time", Soffset::Checked)
         } else {
@@ -89,35 +80,34 @@ impl Conditions {
         ]
     }
 
-    fn launch<'a>(&self, code: &'a wavesim::Kernel, packed: &'a PackedLaunch) -> Launch<'a> {
+    pub(crate) fn launch<'a>(
+        &self,
+        code: &'a wavesim::Kernel,
+        packed: &'a PackedLaunch,
+    ) -> Launch<'a> {
         let launch = Launch::new(code, packed.grid, &packed.kernarg).workgroup(packed.workgroup);
         launch.soffset(self.soffset).preload(self.preload).order(self.order)
     }
 }
 
-impl Kernel {
+impl Subject<'_> {
     /// Runs the code object on the simulator with every check on, and compares with the reference.
     ///
     /// Buffers have their exact length, and the output and all padding start as NaN. A GEMM must be
     /// exact on small integers, and within the rounding of its sums on random data. A kernel with a
     /// workspace must also repeat to the bit when its workgroups run one at a time. The code
     /// must pass `check` too.
-    pub fn verify(&self, problem: impl Into<Problem>) -> Result<Verification, Error> {
-        self.verify_with(problem, &VerifyOptions::default())
-    }
-
-    /// [`Self::verify`], with another seed or on chosen workgroups.
-    pub fn verify_with(
+    pub fn verify(
         &self,
-        problem: impl Into<Problem>,
+        problem: &Problem,
         options: &VerifyOptions,
     ) -> Result<Verification, Error> {
-        self.verify_each(&[problem.into()], options)
+        self.verify_each(std::slice::from_ref(problem), options)
     }
 
     /// [`Self::verify`] on small problems that together reach every path of the kernel.
     pub fn verify_all_paths(&self, options: &VerifyOptions) -> Result<Verification, Error> {
-        self.verify_each(&self.spec_for_reference()?.covering_problems(), options)
+        self.verify_each(&self.spec()?.covering_problems(), options)
     }
 
     fn verify_each(
@@ -136,14 +126,14 @@ impl Kernel {
         Ok(self.conclude(&problems[0], runs, &coverage))
     }
 
-    fn conclude(
+    pub(crate) fn conclude(
         &self,
         problem: &dyn std::fmt::Display,
         runs: Vec<Run>,
         coverage: &Coverage,
     ) -> Verification {
-        let mut verification = Verification::new(problem, runs).checked(self.program());
-        verification.unreached = coverage.unreached(self.program());
+        let mut verification = Verification::new(problem, runs).checked(self.program);
+        verification.unreached = coverage.unreached(self.program);
         verification
     }
 
@@ -155,23 +145,23 @@ impl Kernel {
         options: &VerifyOptions,
         coverage: &mut Coverage,
     ) -> Result<Vec<Run>, Error> {
-        let (spec, whole) = (self.spec_for_reference()?, options.workgroups.is_none());
+        let (spec, whole) = (self.spec()?, options.workgroups.is_none());
         if whole {
             check_work(spec, problem)?;
         }
         let [usual, unusual] = Conditions::both(spec.target(), options.seed);
         let preloads =
-            self.description().descriptor.enabled(DescriptorField::UserSgprKernargPreloadLength);
+            self.description.descriptor.enabled(DescriptorField::UserSgprKernargPreloadLength);
         let description = if preloads { "arguments not preloaded" } else { "" };
         let unaided = Conditions { description, preload: false, ..usual };
         let cooperates =
-            self.description().launch.as_ref().is_some_and(|rule| !rule.workspaces.is_empty());
+            self.description.launch.as_ref().is_some_and(|rule| !rule.workspaces.is_empty());
 
         let [first, second] = problem.data();
         let mut runs = Vec::new();
         // A run is repeated only where the other conditions can change it.
         for (data, problem, usual, repeated) in [
-            (first, problem.clone().padded(), usual, depends_on_soffset(self.program())),
+            (first, problem.clone().padded(), usual, depends_on_soffset(self.program)),
             (second, problem.clone(), unaided, cooperates),
         ] {
             let trial = spec.trial(&problem, data, options.seed)?;
