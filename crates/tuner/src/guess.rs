@@ -1,6 +1,6 @@
 //! A shape's pace by arithmetic alone, which decides what is worth generating.
 
-use kernels::GemmSpec;
+use kernels::{GemmSpec, Scales};
 use wavesim::timing::{Cycles, Gpu};
 
 use crate::{
@@ -9,8 +9,8 @@ use crate::{
     space::Shape,
 };
 
-/// Registers for addresses and one step's fragments, beside the sums.
-const WORKING_REGISTERS: u32 = 32;
+/// Registers for addresses, beside the sums and fragments.
+const ADDRESS_REGISTERS: u32 = 24;
 /// The share of the lesser costs that a real schedule fails to hide behind the greatest.
 const UNHIDDEN: f64 = 0.1;
 /// Cycles of a prologue and epilogue apart from their loads and stores, and of storing a register.
@@ -20,7 +20,7 @@ const STORE_REGISTER: f64 = 16.0;
 const SLOW_TRIPS: f64 = 8.0;
 
 /// The most workgroups of this shape that a compute unit could hold.
-fn occupancy(spec: &GemmSpec, shape: &Shape, tile_bytes: u32) -> u32 {
+fn occupancy(spec: &GemmSpec, shape: &Shape, tile_bytes: u32, read_bytes: u32) -> u32 {
     let (processor, limits) = (spec.target.processor(), spec.target.limits());
     let is_wide = processor.direct_to_lds().is_some_and(|route| route.widths.contains(&16));
     let is_direct = spec.direct_to_lds.unwrap_or(is_wide);
@@ -33,7 +33,9 @@ fn occupancy(spec: &GemmSpec, shape: &Shape, tile_bytes: u32) -> u32 {
     }
     // Unless they go straight to LDS, tiles beyond those in LDS wait in registers.
     let waiting = if is_direct { 0 } else { shape.stages - buffers + 1 };
-    let working = WORKING_REGISTERS + waiting * tile_bytes / (4 * threads);
+    // A wave holds its fragments for one instruction's worth of K.
+    let fragment_bytes = read_bytes / (shape.tile[2] / shape.instruction[2].max(1)).max(1);
+    let working = ADDRESS_REGISTERS + (fragment_bytes + waiting * tile_bytes) / (4 * threads);
     let (vgprs, agprs) = if limits.agprs == 0 { (working + sums, 0) } else { (working, sums) };
     if vgprs > limits.vgprs {
         return 0;
@@ -46,18 +48,22 @@ pub(crate) fn pace(gpu: &Gpu, spec: &GemmSpec, shape: &Shape, tiling: &Tiling) -
     let ([m, n, _], processor) = (shape.tile, spec.target.processor());
     let (timings, limits) = (processor.timings(), processor.limits());
     let tile_bytes = tiling.step_bytes([m, n]);
-    let occupancy = Some(occupancy(spec, shape, tile_bytes as u32)).filter(|&fit| fit > 0)?;
     let [waves, simds, l1_rate, l1_bytes] =
         [shape.waves, limits.simds, timings.l1_rate, timings.l1_bytes].map(f64::from);
     // Waves share the tile in a grid that is as square as can be.
     let grids = (1..=shape.waves).filter(|along_m| shape.waves.is_multiple_of(*along_m));
     let fragments = grids.map(|along_m| [m / along_m, n * along_m / shape.waves]);
     let read_bytes = fragments.map(|rows| waves * tiling.step_bytes(rows)).fold(f64::MAX, f64::min);
+    let occupancy = Some(occupancy(spec, shape, tile_bytes as u32, read_bytes as u32))
+        .filter(|&fit| fit > 0)?;
     // The targets with transposing reads are those whose LDS reads twice as fast as it writes.
     let read_rate = if processor.transposing_reads().is_empty() { 1.0 } else { 2.0 };
     let lds_cycles = (read_bytes / read_rate + tile_bytes) / f64::from(timings.lds_fill_rate);
-    // Whole lines are fetched, however little of them a K step uses.
-    let fetched = tile_bytes.max(f64::from(timings.line_bytes * (m + n)));
+    // Whole lines are fetched, however little of them a K step uses: one for each row's scales too,
+    // unless those are swizzled.
+    let one_line_each = f64::from(timings.line_bytes * (m + n));
+    let scales = if spec.scales == Scales::Mx { one_line_each } else { 0.0 };
+    let fetched = tile_bytes.max(one_line_each) + scales;
     let sum_bytes = f64::from(m * n * tiling.sum_bits / 8);
     let stores = sum_bytes / f64::from(4 * limits.wave_size) / waves.min(simds) * STORE_REGISTER;
     let cached = f64::from(timings.cache_latency);
@@ -76,7 +82,7 @@ pub(crate) fn pace(gpu: &Gpu, spec: &GemmSpec, shape: &Shape, tiling: &Tiling) -
                 tiling.matrix_cycles * count.max(simds / waves),
                 count * lds_cycles,
                 loading,
-                (latency + (loading + tiling.matrix_cycles + lds_cycles) / count) / in_flight
+                (latency + loading / count + tiling.matrix_cycles.max(lds_cycles)) / in_flight
                     + turn_around,
             ];
             let greatest = costs.into_iter().fold(0.0, f64::max);

@@ -14,7 +14,7 @@ use crate::{
 
 /// The [`effort`](Guess::effort) that a pruned search spends on timing.
 const BUDGET: f64 = 640.0;
-/// Until this share of it is spent, each tile is timed once.
+/// Until this share of it is spent, each tile is timed once, and costly candidates wait.
 const EXPLORING: f64 = 0.5;
 /// Candidates that are timed between corrections. It does not follow the number of cores, so that
 /// the result does not.
@@ -23,6 +23,8 @@ const BATCH: usize = 4;
 const SPLITS_KEPT: usize = 3;
 /// A candidate whose guess is this many times the best one's is not considered.
 const HOPELESS: f64 = 1.5;
+/// The share of its time that a split must save a large grid.
+const LEAST_GAIN: f64 = 0.03;
 /// Of two candidates with the same guess, the one that is simpler in any way goes first by this much.
 const SIMPLER: f64 = 1.002;
 
@@ -88,6 +90,13 @@ fn guesses(tuner: &Tuner, space: &Space<'_>) -> Vec<Guess> {
                 Guess { shape, split, microseconds, effort }
             };
             let mut own: Vec<_> = splits.iter().map(guess).collect();
+            // On a grid of several rounds a split takes long to time, so it must promise a real gain.
+            if let [unsplit @ Guess { split: Split::None, .. }, ..] = own[..]
+                && tiles > 2.0 * f64::from(gpu.product.units)
+            {
+                let needed = unsplit.microseconds * (1.0 - LEAST_GAIN);
+                own.retain(|guess| guess.split == Split::None || guess.microseconds < needed);
+            }
             own.sort_by(|a, b| a.microseconds.total_cmp(&b.microseconds));
             all.extend(own.into_iter().take(SPLITS_KEPT));
         }
@@ -150,11 +159,12 @@ fn next(
     let mut scores: Vec<_> = open.iter().map(corrected).collect();
     let mut batch: Vec<Guess> = Vec::new();
     while batch.len() < count && !open.is_empty() {
-        let is_repeat = |guess: &Guess| {
+        let must_wait = |guess: &Guess| {
             let mut earlier = timed.iter().map(|(known, _)| known).chain(&batch);
-            exploring && earlier.any(|known| known.shape.tile[..2] == guess.shape.tile[..2])
+            let is_known = earlier.any(|known| known.shape.tile[..2] == guess.shape.tile[..2]);
+            exploring && (is_known || guess.effort > BUDGET / BATCH as f64)
         };
-        let order = |&at: &usize| (is_repeat(&open[at]), scores[at].to_bits());
+        let order = |&at: &usize| (must_wait(&open[at]), scores[at].to_bits());
         let best = (0..open.len()).min_by_key(order).expect("some are open");
         scores.remove(best);
         batch.push(open.remove(best));
