@@ -1,13 +1,12 @@
 //! A program's machine code: instructions laid out, and branches resolved.
 
+use gpu_arch::S_NOP;
 use isa::{Directive, Instruction, Label, Opcode, Program};
 
 use crate::instruction::{Encoded, Encoder, Machine, Refusal, encode};
 use crate::symbols::{self, Place};
 use crate::{InstructionError, MAX_CODE_BYTES, Misfit, WriteError, relay};
 
-/// `s_nop 0`, alike on every processor.
-pub(crate) const S_NOP: u32 = 0xbf80_0000;
 /// The hardware starts a kernel at a multiple of this.
 const KERNEL_ALIGNMENT: usize = 256;
 const MAX_ALIGNMENT_LOG2: u8 = 12;

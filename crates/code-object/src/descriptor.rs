@@ -1,6 +1,6 @@
 //! The 64 bytes with which the hardware starts a kernel.
 
-use gpu_arch::{Generation, Processor, Target};
+use gpu_arch::{Processor, Target};
 use isa::DescriptorField::{self, *};
 use isa::{KernelDescription, KernelDescriptor};
 
@@ -29,7 +29,6 @@ const ACCUM_BLOCK: u32 = 4;
 fn place(field: DescriptorField, processor: Processor) -> Option<Place> {
     let first = match field {
         _ if !field.exists_on(processor) => return None,
-        UserSgprCount if processor != Processor::Gfx1250 => return Some((RSRC2 + 1, 5)),
         GroupSegmentFixedSize => 0,
         PrivateSegmentFixedSize => 32,
         KernargSize => 64,
@@ -47,7 +46,7 @@ fn place(field: DescriptorField, processor: Processor) -> Option<Place> {
         MemoryOrdered => RSRC1 + 30,
         ForwardProgress => RSRC1 + 31,
         EnablePrivateSegment | SystemSgprPrivateSegmentWavefrontOffset => RSRC2,
-        UserSgprCount => RSRC2 + 1,
+        UserSgprCount => return Some((RSRC2 + 1, processor.limits().user_sgprs.ilog2() + 1)),
         SystemSgprWorkgroupIdX => RSRC2 + 7,
         SystemSgprWorkgroupIdY => RSRC2 + 8,
         SystemSgprWorkgroupIdZ => RSRC2 + 9,
@@ -82,12 +81,7 @@ fn largest((_, width): Place) -> u32 {
 
 /// The unit in which the descriptor counts vector registers.
 fn vgpr_block(descriptor: &KernelDescriptor) -> u32 {
-    match descriptor.target().processor() {
-        Processor::Gfx908 => 4,
-        Processor::Gfx1250 => 16,
-        Processor::Gfx1200 | Processor::Gfx1201 if descriptor.wave_size() == 64 => 4,
-        _ => 8,
-    }
+    descriptor.target().processor().abi().vgpr_block(descriptor.wave_size())
 }
 
 /// The SGPRs that gfx9 adds above the numbered ones: VCC, the XNACK mask and flat scratch.
@@ -121,7 +115,7 @@ fn check(kernel: &KernelDescription) -> Result<(), WriteError> {
     within(NextFreeSgpr, 0, limits.sgprs, 1)?;
     within(AccumOffset, ACCUM_BLOCK, last_accum_offset.min(limits.vgprs), ACCUM_BLOCK)?;
     within(UserSgprCount, user_sgprs, limits.user_sgprs, 1)?;
-    within(WavefrontSize32, (processor == Processor::Gfx1250).into(), 1, 1)?;
+    within(WavefrontSize32, processor.abi().wave64_vgpr_block.is_none().into(), 1, 1)?;
     within(GroupSegmentFixedSize, 0, limits.lds_bytes, 1)
 }
 
@@ -143,7 +137,7 @@ pub(crate) fn encode(kernel: &KernelDescription) -> Result<[u8; DESCRIPTOR_BYTES
     let blocks = |count: u32, block: u32| count.max(1).div_ceil(block) - 1;
     put(VGPR_BLOCKS, blocks(descriptor.get(NextFreeVgpr), vgpr_block(descriptor)));
     put(ACCUM_BLOCKS, blocks(descriptor.get(AccumOffset), ACCUM_BLOCK));
-    if processor.generation() == Generation::Gfx9 {
+    if processor.abi().allocates_sgprs {
         let preloaded = descriptor.get(UserSgprKernargPreloadLength);
         let preload_end = if preloaded > 0 { descriptor.preload_sgpr() + preloaded } else { 0 };
         let sgprs = descriptor.sgprs().max(preload_end) + extra_sgprs(descriptor);
@@ -167,7 +161,7 @@ pub(crate) fn decode(target: Target, bytes: &[u8; DESCRIPTOR_BYTES]) -> KernelDe
     let vgprs = (get(VGPR_BLOCKS) + 1) * vgpr_block(&descriptor);
     descriptor.set(NextFreeVgpr, vgprs).set(AccumOffset, (get(ACCUM_BLOCKS) + 1) * ACCUM_BLOCK);
     let mut sgprs = target.limits().sgprs;
-    if target.generation() == Generation::Gfx9 {
+    if target.processor().abi().allocates_sgprs {
         // The bytes do not say what is reserved, so all that may be numbered is.
         let granted = (get(SGPR_BLOCKS) + 1) * SGPR_BLOCK;
         if granted <= sgprs.next_multiple_of(SGPR_BLOCK) {

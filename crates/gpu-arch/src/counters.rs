@@ -108,6 +108,12 @@ impl Counter {
         })
     }
 
+    /// Whether the processor has it.
+    #[inline]
+    pub const fn exists_on(self, processor: Processor) -> bool {
+        self.max(processor).is_some()
+    }
+
     /// Whether it is a field of `s_wait_alu`.
     pub const fn is_alu(self) -> bool {
         matches!(self, Self::VaVdst | Self::VmVsrc | Self::SaSdst | Self::VaSdst | Self::VaVcc)
@@ -209,12 +215,12 @@ impl Event {
     }
 
     /// The counters that it holds up.
-    pub const fn counts(self, generation: Generation) -> &'static [Count] {
+    pub const fn counts(self, processor: Processor) -> &'static [Count] {
         use Counter::{Async, Bvh, Ds, Exp, Km, Load, Sample, Store, Tensor};
         macro_rules! counts {
             ($($count:expr),*) => { const { &[$($count),*] } };
         }
-        match (generation, self) {
+        match (processor.generation(), self) {
             (_, Self::Lds) => counts![ordered(Ds, Self::Lds)],
             (_, Self::Export) => counts![unordered(Exp)],
             (_, Self::CacheControl) => counts![unordered(Load)],
@@ -241,8 +247,11 @@ impl Event {
 
     /// Whether two such events write their registers in the order of issue, so that the second may
     /// overwrite the first one's destination without a wait.
-    pub const fn writes_in_order(self, generation: Generation) -> bool {
-        matches!((self, generation), (Self::Lds, _) | (Self::VectorLoad, Generation::Gfx9))
+    pub const fn writes_in_order(self, processor: Processor) -> bool {
+        matches!(
+            (self, processor.generation()),
+            (Self::Lds, _) | (Self::VectorLoad, Generation::Gfx9)
+        )
     }
 }
 

@@ -61,6 +61,11 @@ const GFX1250: Fences = Fences {
 };
 
 impl Processor {
+    /// Whether a barrier is `s_barrier_signal` and then `s_barrier_wait`, and not one `s_barrier`.
+    pub fn has_split_barriers(self) -> bool {
+        self.opcode("s_barrier_signal").is_some()
+    }
+
     /// What its memory fences consist of.
     pub const fn fences(self) -> &'static Fences {
         match self {

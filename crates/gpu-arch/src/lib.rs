@@ -9,8 +9,11 @@
 //! # Ok::<(), gpu_arch::TargetError>(())
 //! ```
 
+mod abi;
 mod alias;
 mod buffer_descriptor;
+#[cfg(feature = "opcodes")]
+mod cache_policy;
 mod codec;
 #[cfg(feature = "opcodes")]
 mod counters;
@@ -20,18 +23,26 @@ mod data_type;
 mod fences;
 #[cfg(feature = "opcodes")]
 mod hazards;
+#[rustfmt::skip]
+mod immediates;
 mod lane_layout;
 mod limits;
 mod matrix;
 mod number_format;
 #[cfg(feature = "opcodes")]
 mod opcodes;
+mod operand_rules;
 mod products;
 mod target;
 mod timing;
+#[cfg(feature = "opcodes")]
+mod waits;
 
+pub use abi::{Abi, CodePadding, S_CODE_END, S_NOP};
 pub use alias::{NamedTarget, TargetAlias};
-pub use buffer_descriptor::{BufferDescriptorFormat, BufferField};
+pub use buffer_descriptor::{BufferBounds, BufferDescriptorFormat, BufferField};
+#[cfg(feature = "opcodes")]
+pub use cache_policy::{CachePolicies, CachePolicy, ModifierValues};
 pub use codec::Codec;
 #[cfg(feature = "opcodes")]
 pub use counters::{Count, Counter, Event};
@@ -41,12 +52,15 @@ pub use data_type::{DataType, UnknownDataType};
 pub use fences::{CacheControl, Fences};
 #[cfg(feature = "opcodes")]
 pub use hazards::{
-    Access, Bank, Evidence, Filler, Grade, Hazard, Kind, Kinds, Party, Relation, Rule, RuleName,
-    UnknownRule,
+    Access, Bank, Evidence, Filler, Grade, Hazard, HazardTraits, Kind, Kinds, Party, Relation,
+    Rule, RuleName, UnknownRule,
 };
+pub use immediates::{FieldList, NamedField};
 pub use lane_layout::{Axis, Digit, LaneLayout};
 pub use limits::{Limits, Occupancy, RegisterFile};
 pub use matrix::{MatrixInstruction, MatrixOperand};
+#[cfg(feature = "opcodes")]
+pub use matrix::{MatrixKind, MatrixUnit, Subnormals};
 pub use number_format::NumberFormat;
 #[cfg(feature = "opcodes")]
 pub use opcodes::{
@@ -54,6 +68,9 @@ pub use opcodes::{
     OpcodeClass, OpcodeFlags, OperandField, OperandInfo, OperandKinds, OperandName, Role,
     ValueType,
 };
+pub use operand_rules::OperandRules;
 pub use products::Product;
 pub use target::{Generation, Processor, Target, TargetError};
 pub use timing::{Allowances, LaunchTimings, Timings};
+#[cfg(feature = "opcodes")]
+pub use waits::{WaitField, WaitInstruction};

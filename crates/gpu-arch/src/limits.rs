@@ -61,6 +61,8 @@ pub struct Limits {
     pub lds_granule: u32,
     /// Largest immediate offset of a buffer instruction.
     pub max_buffer_offset: u32,
+    /// Largest immediate offset of a global instruction. The offset is signed.
+    pub max_global_offset: i32,
     /// User SGPRs, which bound kernel-argument preloading.
     pub user_sgprs: u32,
     /// Hardware can preload kernel arguments into user SGPRs.
@@ -93,6 +95,7 @@ const GFX908: Limits = Limits {
     lds_bytes_per_unit: 64 << 10,
     lds_granule: 512,
     max_buffer_offset: (1 << 12) - 1,
+    max_global_offset: (1 << 12) - 1,
     user_sgprs: 16,
     kernarg_preload: false,
     packed_workitem_ids: false,
@@ -131,6 +134,7 @@ const GFX120X: Limits = Limits {
     lds_bytes_per_unit: 128 << 10,
     lds_granule: 1024,
     max_buffer_offset: (1 << 23) - 1,
+    max_global_offset: (1 << 23) - 1,
     kernarg_preload: false,
     has_target_features: false,
     max_grid_height: Some(u16::MAX as u32),
@@ -181,6 +185,12 @@ impl Limits {
             RegisterFile::Vector => self.vgprs,
             RegisterFile::Accumulator => self.agprs,
         }
+    }
+
+    /// Whether there are more VGPRs than an operand's field can name, so that `s_set_vgpr_msb` picks
+    /// a bank of them.
+    pub const fn has_vgpr_banks(&self) -> bool {
+        self.vgprs > 256
     }
 
     /// The share of a SIMD's vector registers left to each wave of one workgroup of `waves`.

@@ -1,39 +1,43 @@
 //! The kernel descriptor, as the assembler's `.amdhsa_` directives see it.
 
-use gpu_arch::{Generation, Processor, Target};
+use gpu_arch::{Processor, Target};
 
-/// The processors that have a field.
+/// What a processor must have for a field to exist.
 #[derive(Clone, Copy)]
 enum Scope {
     All,
-    Gfx9,
-    /// gfx908 and gfx90a, whose kernels set up scratch themselves.
     ManualScratch,
     ArchitectedScratch,
-    /// gfx90a to gfx950.
+    /// AGPRs that share a pool with the VGPRs.
     UnifiedFile,
     Preload,
     Xnack,
-    Gfx12,
-    Gfx120x,
-    Gfx1250,
+    Wave32,
+    IeeeMode,
+    WorkgroupProcessors,
+    OrderingModes,
+    Prefetch,
+    RoundRobin,
+    NamedBarriers,
 }
 
 impl Scope {
     fn contains(self, processor: Processor) -> bool {
-        let gfx9 = processor.generation() == Generation::Gfx9;
-        let manual_scratch = matches!(processor, Processor::Gfx908 | Processor::Gfx90a);
+        let (abi, limits) = (processor.abi(), processor.limits());
         match self {
             Self::All => true,
-            Self::Gfx9 => gfx9,
-            Self::ManualScratch => manual_scratch,
-            Self::ArchitectedScratch => !manual_scratch,
-            Self::UnifiedFile => gfx9 && processor.limits().unified_vector_file,
-            Self::Preload => processor.limits().kernarg_preload,
-            Self::Xnack => processor.limits().has_target_features,
-            Self::Gfx12 => !gfx9,
-            Self::Gfx120x => !gfx9 && processor != Processor::Gfx1250,
-            Self::Gfx1250 => processor == Processor::Gfx1250,
+            Self::ManualScratch => !abi.architected_scratch,
+            Self::ArchitectedScratch => abi.architected_scratch,
+            Self::UnifiedFile => limits.agprs > 0 && limits.unified_vector_file,
+            Self::Preload => limits.kernarg_preload,
+            Self::Xnack => limits.has_target_features,
+            Self::Wave32 => abi.wave32_vgpr_block.is_some(),
+            Self::IeeeMode => abi.ieee_mode,
+            Self::WorkgroupProcessors => abi.workgroup_processor_mode,
+            Self::OrderingModes => abi.ordering_modes,
+            Self::Prefetch => abi.instruction_prefetch,
+            Self::RoundRobin => abi.round_robin_scheduling,
+            Self::NamedBarriers => abi.named_barriers,
         }
     }
 }
@@ -71,7 +75,7 @@ fields! {
     UserSgprKernargPreloadLength "user_sgpr_kernarg_preload_length" Preload 0 7;
     UserSgprKernargPreloadOffset "user_sgpr_kernarg_preload_offset" Preload 0 9;
     UserSgprPrivateSegmentSize "user_sgpr_private_segment_size" All 0 1;
-    WavefrontSize32 "wavefront_size32" Gfx12 1 1;
+    WavefrontSize32 "wavefront_size32" Wave32 1 1;
     UsesDynamicStack "uses_dynamic_stack" All 0 1;
     EnablePrivateSegment "enable_private_segment" ArchitectedScratch 0 1;
     SystemSgprPrivateSegmentWavefrontOffset "system_sgpr_private_segment_wavefront_offset" ManualScratch 0 1;
@@ -83,7 +87,7 @@ fields! {
     NextFreeVgpr "next_free_vgpr" All 0 11;
     NextFreeSgpr "next_free_sgpr" All 0 8;
     AccumOffset "accum_offset" UnifiedFile 4 9;
-    NamedBarrierCount "named_barrier_count" Gfx1250 0 3;
+    NamedBarrierCount "named_barrier_count" NamedBarriers 0 3;
     ReserveVcc "reserve_vcc" All 1 1;
     ReserveFlatScratch "reserve_flat_scratch" ManualScratch 1 1;
     ReserveXnackMask "reserve_xnack_mask" Xnack 1 1;
@@ -91,15 +95,15 @@ fields! {
     FloatRoundMode1664 "float_round_mode_16_64" All 0 2;
     FloatDenormMode32 "float_denorm_mode_32" All 0 2;
     FloatDenormMode1664 "float_denorm_mode_16_64" All 3 2;
-    Dx10Clamp "dx10_clamp" Gfx9 1 1;
-    IeeeMode "ieee_mode" Gfx9 1 1;
+    Dx10Clamp "dx10_clamp" IeeeMode 1 1;
+    IeeeMode "ieee_mode" IeeeMode 1 1;
     Fp16Overflow "fp16_overflow" All 0 1;
     TgSplit "tg_split" UnifiedFile 0 1;
-    WorkgroupProcessorMode "workgroup_processor_mode" Gfx120x 1 1;
-    MemoryOrdered "memory_ordered" Gfx12 1 1;
-    ForwardProgress "forward_progress" Gfx12 1 1;
-    InstPrefSize "inst_pref_size" Gfx12 0 8;
-    RoundRobinScheduling "round_robin_scheduling" Gfx12 0 1;
+    WorkgroupProcessorMode "workgroup_processor_mode" WorkgroupProcessors 1 1;
+    MemoryOrdered "memory_ordered" OrderingModes 1 1;
+    ForwardProgress "forward_progress" OrderingModes 1 1;
+    InstPrefSize "inst_pref_size" Prefetch 0 8;
+    RoundRobinScheduling "round_robin_scheduling" RoundRobin 0 1;
     ExceptionFpIeeeInvalidOp "exception_fp_ieee_invalid_op" All 0 1;
     ExceptionFpDenormSrc "exception_fp_denorm_src" All 0 1;
     ExceptionFpIeeeDivZero "exception_fp_ieee_div_zero" All 0 1;
@@ -200,7 +204,7 @@ impl KernelDescriptor {
     /// it is for firmware that cannot preload them.
     pub fn preloaded_entry(&self) -> u64 {
         let preloads = self.enabled(DescriptorField::UserSgprKernargPreloadLength);
-        if preloads && self.target.generation() == gpu_arch::Generation::Gfx9 { 256 } else { 0 }
+        self.target.processor().abi().preload_stub_bytes.filter(|_| preloads).map_or(0, u64::from)
     }
 
     /// Lanes in a wave.

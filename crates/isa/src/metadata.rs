@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpu_arch::{Generation, NamedTarget};
+use gpu_arch::NamedTarget;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -129,10 +129,11 @@ impl KernelMetadata {
             value_kind: argument.kind.clone(),
             others: BTreeMap::new(),
         };
-        // gfx9 keeps VCC, the XNACK mask and flat scratch at the top of a wave's SGPRs.
-        let reserved_sgprs = match target.generation() {
-            Generation::Gfx9 => 6,
-            _ => 2 * descriptor.get(DescriptorField::ReserveVcc),
+        // Allocated SGPRs have VCC, the XNACK mask and flat scratch at their top.
+        let reserved_sgprs = if target.processor().abi().allocates_sgprs {
+            6
+        } else {
+            2 * descriptor.get(DescriptorField::ReserveVcc)
         };
         let mut metadata = Self {
             agpr_count: (target.limits().agprs > 0).then(|| descriptor.agprs()),

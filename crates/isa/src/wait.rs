@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use gpu_arch::{Counter, Generation, Opcode, OpcodeFlags, Processor};
+use gpu_arch::{Counter, Opcode, OpcodeFlags, Processor, WaitInstruction};
 
 use crate::Instruction;
 
@@ -16,56 +16,6 @@ const UNSET: u8 = u8::MAX;
 pub struct WaitCount {
     counts: [u8; COUNTERS],
     drains: u16,
-}
-
-/// A counter's bits in an immediate, least significant first.
-pub(crate) type Field = (Counter, &'static [u8]);
-
-/// A wait instruction: mnemonic, fields, and the immediate's bits outside them.
-struct Layout(&'static str, &'static [Field], u16);
-
-const GFX9: &[Layout] = &[Layout(
-    "s_waitcnt",
-    &[
-        (Counter::Load, &[0, 1, 2, 3, 14, 15]),
-        (Counter::Exp, &[4, 5, 6]),
-        (Counter::Ds, &[8, 9, 10, 11]),
-    ],
-    0,
-)];
-
-const LOW6: &[u8] = &[0, 1, 2, 3, 4, 5];
-const HIGH6: &[u8] = &[8, 9, 10, 11, 12, 13];
-
-/// The instructions that take two counters come first, as they save one.
-const GFX12: &[Layout] = &[
-    Layout("s_wait_loadcnt_dscnt", &[(Counter::Load, HIGH6), (Counter::Ds, LOW6)], 0),
-    Layout("s_wait_storecnt_dscnt", &[(Counter::Store, HIGH6), (Counter::Ds, LOW6)], 0),
-    Layout("s_wait_loadcnt", &[(Counter::Load, LOW6)], 0),
-    Layout("s_wait_storecnt", &[(Counter::Store, LOW6)], 0),
-    Layout("s_wait_dscnt", &[(Counter::Ds, LOW6)], 0),
-    Layout("s_wait_kmcnt", &[(Counter::Km, &[0, 1, 2, 3, 4])], 0),
-    Layout("s_wait_expcnt", &[(Counter::Exp, &[0, 1, 2])], 0),
-    Layout("s_wait_samplecnt", &[(Counter::Sample, LOW6)], 0),
-    Layout("s_wait_bvhcnt", &[(Counter::Bvh, &[0, 1, 2])], 0),
-    Layout("s_wait_xcnt", &[(Counter::X, LOW6)], 0),
-    Layout("s_wait_asynccnt", &[(Counter::Async, LOW6)], 0),
-    Layout("s_wait_tensorcnt", &[(Counter::Tensor, LOW6)], 0),
-    Layout(
-        "s_wait_alu",
-        &[
-            (Counter::SaSdst, &[0]),
-            (Counter::VaVcc, &[1]),
-            (Counter::VmVsrc, &[2, 3, 4]),
-            (Counter::VaSdst, &[9, 10, 11]),
-            (Counter::VaVdst, &[12, 13, 14, 15]),
-        ],
-        0x0180,
-    ),
-];
-
-fn layouts(processor: Processor) -> &'static [Layout] {
-    if processor.generation() == Generation::Gfx9 { GFX9 } else { GFX12 }
 }
 
 /// A field's largest value, which waits for nothing.
@@ -169,12 +119,12 @@ impl WaitCount {
         self.drains |= other.drains;
     }
 
-    /// This as `processor` counts: on gfx9, `Store` goes into `Load` and `Km` into `Ds`.
+    /// This as `processor` counts: where it lacks them, `Store` goes into `Load` and `Km` into `Ds`.
     #[must_use]
     #[inline]
     pub fn for_processor(mut self, processor: Processor) -> Self {
-        if processor.generation() == Generation::Gfx9 {
-            for (from, to) in [(Counter::Store, Counter::Load), (Counter::Km, Counter::Ds)] {
+        for (from, to) in [(Counter::Store, Counter::Load), (Counter::Km, Counter::Ds)] {
+            if !from.exists_on(processor) {
                 self.counts[to as usize] = self.counts[to as usize].min(self.counts[from as usize]);
                 self.drains |= u16::from(self.drains(from)) << to as u16;
                 self = self.without(from);
@@ -192,8 +142,8 @@ impl WaitCount {
 
     pub(crate) fn encodings(self, processor: Processor) -> impl Iterator<Item = (Opcode, u32)> {
         let mut left = self.for_processor(processor);
-        let candidates = if self.is_empty() { &[] } else { layouts(processor) };
-        candidates.iter().filter_map(move |&Layout(mnemonic, fields, rest)| {
+        let candidates = if self.is_empty() { &[] } else { processor.wait_instructions() };
+        candidates.iter().filter_map(move |&WaitInstruction { mnemonic, fields, rest, .. }| {
             let wanted = fields.iter().filter(|(counter, _)| left.get(*counter).is_some()).count();
             if wanted == 0 || (fields.len() == 2 && wanted < 2) {
                 return None;
@@ -223,8 +173,12 @@ impl WaitCount {
             return Self::NONE;
         }
         let processor = opcode.processor();
-        match layouts(processor).iter().find(|layout| layout.0 == opcode.mnemonic()) {
-            Some(layout) => layout.1.iter().fold(Self::NONE, |wait, &(counter, bits)| {
+        match processor
+            .wait_instructions()
+            .iter()
+            .find(|layout| layout.mnemonic == opcode.mnemonic())
+        {
+            Some(layout) => layout.fields.iter().fold(Self::NONE, |wait, &(counter, bits)| {
                 let count =
                     (0..).zip(bits).map(|(i, bit)| (immediate as u32 >> bit & 1) << i).sum();
                 if count < all_ones(bits) { wait.with(counter, count) } else { wait }

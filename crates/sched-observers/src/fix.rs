@@ -155,7 +155,7 @@ fn counted_at_barriers(steps: &[Step], processor: Processor) -> BTreeSet<Counter
                 latest.iter().filter(|&(counter, count)| counter != Counter::Ds && count > 0);
             counted.extend(partial.map(|(counter, _)| counter));
         }
-        for count in step.event.iter().flat_map(|event| event.counts(processor.generation())) {
+        for count in step.event.iter().flat_map(|event| event.counts(processor)) {
             latest = latest.without(count.counter);
         }
     }

@@ -1,6 +1,6 @@
 //! All the observers of one kernel, run together.
 
-use gpu_arch::{Generation, Processor, RegisterFile, Target};
+use gpu_arch::{MatrixKind, Processor, RegisterFile, Target};
 use isa::{Instruction, InstructionStatus};
 use regalloc::{RegisterAllocator, Strategy};
 
@@ -128,14 +128,14 @@ impl Observers {
                 .with_strategy(options.strategy)
         };
         let memory = |kind, model| MemoryObserver::new(processor, kind, model);
-        let coexecution = options.coexecution && target.generation() == Generation::Gfx9;
+        let coexecution = options.coexecution && processor.matrix_unit().kind == MatrixKind::Mfma;
         Self {
             processor,
             registers: AllocatingObserver::new(RegisterFile::ALL.map(allocator)),
             supported: options.check_support.then(|| SupportedInstructionObserver::new(processor)),
             waitcnt: WaitcntObserver::new(target),
             hazards: HazardObserver::new(target),
-            indexing: (target.limits().vgprs > 256).then(|| VgprIndexingObserver::new(target)),
+            indexing: target.limits().has_vgpr_banks().then(|| VgprIndexingObserver::new(target)),
             added: Vec::new(),
             issue: IssueObserver::new(processor),
             scalar_memory: memory(

@@ -1,9 +1,7 @@
 //! gfx1250 reaches its 1,024 VGPRs through four bank fields that `s_set_vgpr_msb` sets: one for
 //! each of three sources, and one for the destination.
 
-use gpu_arch::{
-    Opcode, OpcodeClass, OpcodeFlags, OperandInfo, OperandName, Processor, RegisterFile, Target,
-};
+use gpu_arch::{Opcode, OpcodeClass, OpcodeFlags, OperandInfo, OperandName, RegisterFile, Target};
 use isa::{Instruction, InstructionStatus, Program, Register, RegisterKind};
 
 use crate::{Observer, flow::Graph};
@@ -109,7 +107,7 @@ fn propagate_modes(graph: &Graph, mut visit: impl FnMut(usize, Option<u8>) -> Op
 /// The mode that each instruction's operation runs in, as the program sets it.
 pub(crate) fn modes_in_effect(program: &Program, graph: &Graph) -> Vec<Option<u8>> {
     let mut modes = vec![Some(0); program.instructions.len()];
-    if program.processor() == Processor::Gfx1250 {
+    if program.target.limits().has_vgpr_banks() {
         propagate_modes(graph, |block, entry| {
             graph.blocks[block].steps.clone().fold(entry, |mode, index| {
                 modes[index] = mode_after(&program.instructions[index], mode);
@@ -124,7 +122,7 @@ pub(crate) fn modes_in_effect(program: &Program, graph: &Graph) -> Vec<Option<u8
 /// register past the first bank is left alone. Fails with the index of an instruction that no mode
 /// suits.
 pub(crate) fn attach_modes(program: &mut Program, graph: &Graph) -> Result<(), usize> {
-    if program.processor() != Processor::Gfx1250 {
+    if !program.target.limits().has_vgpr_banks() {
         return Ok(());
     }
     let instructions = &mut program.instructions;
@@ -162,7 +160,7 @@ pub struct VgprIndexingObserver {
 impl VgprIndexingObserver {
     /// An observer at the start of a kernel, where every bank field is zero.
     pub fn new(target: Target) -> Self {
-        Self { has_banks: target.processor() == Processor::Gfx1250, mode: Some(0) }
+        Self { has_banks: target.limits().has_vgpr_banks(), mode: Some(0) }
     }
 
     /// Forgets the mode if another path to the same place has a different one. Returns whether it

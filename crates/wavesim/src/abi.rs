@@ -1,6 +1,5 @@
 //! What the runtime and the hardware prepare for a kernel, after LLVM's AMDGPU user guide.
 
-use gpu_arch::Generation;
 use isa::{
     ArgumentKind,
     DescriptorField::{self, *},
@@ -12,7 +11,6 @@ use crate::{
     launch::Run,
     operands::{PRIVATE_APERTURE, SHARED_APERTURE},
     registers::{Bits, EXEC, LANES, MODE, Registers, TTMP, low_bits},
-    transfer::address::ADD_TID,
 };
 
 /// The segment starts with the dispatch packet and the queue, and the arguments follow.
@@ -81,7 +79,9 @@ pub(crate) fn initial_registers(run: &Run, id: [u32; 3], wave: usize) -> Registe
         DescriptorField::USER_SGPRS.iter().copied().filter(|(field, _)| descriptor.enabled(*field))
     {
         let value: u128 = match field {
-            UserSgprPrivateSegmentBuffer => ADD_TID,
+            UserSgprPrivateSegmentBuffer => {
+                1 << kernel.processor().buffer_descriptor().add_lane.shift
+            }
             UserSgprDispatchPtr => run.segment_address.into(),
             UserSgprQueuePtr => (run.segment_address + QUEUE as u64).into(),
             UserSgprKernargSegmentPtr => (run.segment_address + ARGUMENTS as u64).into(),
@@ -93,10 +93,10 @@ pub(crate) fn initial_registers(run: &Run, id: [u32; 3], wave: usize) -> Registe
             next += 1;
         }
     }
-    let gfx9 = kernel.processor().generation() == Generation::Gfx9;
+    let abi = kernel.processor().abi();
     let user_sgprs =
         descriptor.get(UserSgprCount).min(descriptor.target().limits().user_sgprs) as usize;
-    if launch.preload || !gfx9 {
+    if launch.preload || abi.preload_stub_bytes.is_none() {
         let dwords = run.segment[ARGUMENTS..].as_chunks().0.iter();
         let preloaded = dwords.skip(descriptor.get(UserSgprKernargPreloadOffset) as usize);
         for (index, dword) in (next..user_sgprs)
@@ -109,7 +109,7 @@ pub(crate) fn initial_registers(run: &Run, id: [u32; 3], wave: usize) -> Registe
     let threads = launch.threads() as usize;
     let wanted = [SystemSgprWorkgroupIdX, SystemSgprWorkgroupIdY, SystemSgprWorkgroupIdZ]
         .map(|field| descriptor.enabled(field));
-    if gfx9 {
+    if !abi.ids_in_trap_registers {
         let info =
             u32::from(wave == 0) << 31 | (wave as u32) << 20 | threads.div_ceil(lanes) as u32;
         let others = [

@@ -3,7 +3,7 @@
 use std::{fmt, ops::Range};
 
 use code_object::CodeLayout;
-use gpu_arch::{Event, Generation, OpcodeClass, OpcodeFlags, Processor, RegisterFile, Role};
+use gpu_arch::{Event, OpcodeClass, OpcodeFlags, Processor, RegisterFile, Role};
 use isa::{DescriptorField, Directive, KernelDescription, Module, Program, Register, RegisterKind};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -317,8 +317,7 @@ impl Kernel {
             !first.opcode.class().is_scalar() && first.processor().opcode("s_setvskip").is_some();
         op.needs_full_exec = match &action {
             Action::Transfer(transfer) => transfer.needs_full_exec(),
-            // Only CDNA5's manual asks it of matrix instructions. The others' ignore EXEC.
-            Action::Matrix(_) => first.processor() == Processor::Gfx1250,
+            Action::Matrix(_) => first.processor().matrix_unit().needs_full_exec,
             _ => false,
         };
         op.hazards = Some(self.rules.profile(&halves));
@@ -330,13 +329,12 @@ impl Kernel {
 
     fn declares(&self, register: Register) -> bool {
         let descriptor = &self.description.descriptor;
-        let gfx9 = self.program.target.generation() == Generation::Gfx9;
+        let allocates_sgprs = self.program.processor().abi().allocates_sgprs;
         register.indices().end
             <= match register.kind() {
                 RegisterKind::Vector => descriptor.get(DescriptorField::NextFreeVgpr),
                 RegisterKind::Accumulator => descriptor.agprs(),
-                // gfx12 gives every wave all its SGPRs.
-                RegisterKind::Scalar if gfx9 => descriptor.sgprs(),
+                RegisterKind::Scalar if allocates_sgprs => descriptor.sgprs(),
                 _ => u32::MAX,
             }
     }

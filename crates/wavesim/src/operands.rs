@@ -213,7 +213,7 @@ impl<'a> Operands<'a> {
             .encode(value),
             Value::Int(value) => {
                 let inline = (-16..=64).contains(&value) && !located.operand.is_literal();
-                let literal64 = self.processor() == Processor::Gfx1250 && value < 0;
+                let literal64 = self.processor().operand_rules().wide_literals && value < 0;
                 let word = i64::from(i32::MIN)..=u32::MAX.into();
                 match value_type {
                     _ if inline || literal64 || !word.contains(&value) => value as u64,

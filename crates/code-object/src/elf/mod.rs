@@ -17,16 +17,6 @@ const NOTE_OWNER: &[u8] = b"AMDGPU";
 const NOTE_METADATA: u32 = 32;
 const DESCRIPTOR_SUFFIX: &str = ".kd";
 
-/// `EF_AMDGPU_MACH` values.
-const MACHINES: [(Processor, u32); 7] = [
-    (Processor::Gfx908, 0x30),
-    (Processor::Gfx90a, 0x3f),
-    (Processor::Gfx942, 0x4c),
-    (Processor::Gfx950, 0x4f),
-    (Processor::Gfx1200, 0x48),
-    (Processor::Gfx1201, 0x4e),
-    (Processor::Gfx1250, 0x49),
-];
 const XNACK_SHIFT: u32 = 8;
 const SRAMECC_SHIFT: u32 = 10;
 const GENERIC_VERSION_SHIFT: u32 = 24;
@@ -42,15 +32,15 @@ fn flags(NamedTarget { target, alias }: NamedTarget) -> u32 {
         Some(false) => FEATURE_OFF,
         Some(true) => FEATURE_ON,
     };
-    let machine = MACHINES.iter().find(|(processor, _)| *processor == target.processor());
-    alias.map_or(machine.map_or(0, |(_, number)| *number), |alias| alias.elf_machine)
+    alias.map_or(target.processor().elf_machine(), |alias| alias.elf_machine)
         | u32::from(alias.is_some_and(TargetAlias::is_generic)) << GENERIC_VERSION_SHIFT
         | setting(target.xnack()) << XNACK_SHIFT
         | setting(target.sramecc()) << SRAMECC_SHIFT
 }
 
 fn target(flags: u32) -> Result<NamedTarget, ReadError> {
-    let processors = MACHINES.iter().map(|(processor, number)| (processor.name(), *number));
+    let processors =
+        Processor::ALL.iter().map(|processor| (processor.name(), processor.elf_machine()));
     let aliases = TargetAlias::ALL.iter().map(|alias| (alias.name, alias.elf_machine));
     let machine = processors.chain(aliases).find(|(_, number)| *number == flags & 0xff);
     let (processor, _) = machine.ok_or(ReadError::Processor(flags & 0xff))?;

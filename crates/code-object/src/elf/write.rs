@@ -1,13 +1,13 @@
 //! Writes a code object as the shared object that `ld.lld` would link.
 
-use gpu_arch::{Generation, NamedTarget, Processor, TargetAlias};
+use gpu_arch::{NamedTarget, Processor, S_NOP, TargetAlias};
 use isa::{Metadata, Program};
 use object::write::elf::{FileHeader, ProgramHeader, SectionHeader, Sym, Writer};
 use object::{Endianness, elf};
 use rustc_hash::FxHashSet;
 
 use super::{DESCRIPTOR_SUFFIX, FIRST_VERSION, NOTE_METADATA, NOTE_OWNER, OS_ABI_HSA};
-use crate::assemble::{S_NOP, assemble, pad};
+use crate::assemble::{assemble, pad};
 use crate::descriptor::{self, DESCRIPTOR_BYTES, ENTRY_OFFSET};
 use crate::{MAX_CODE_BYTES, WriteError};
 
@@ -15,7 +15,6 @@ const VERSION: u8 = 5;
 /// The first version that has generic targets.
 const GENERIC_VERSION: u8 = 6;
 const PAGE: usize = 0x1000;
-const S_CODE_END: u32 = 0xbf9f_0000;
 const DYNAMIC_ENTRIES: usize = 7;
 const SEGMENTS: u32 = 8;
 
@@ -94,13 +93,9 @@ impl Contents {
 
 /// Instruction prefetch runs past the last kernel, and must not reach an unmapped page.
 fn pad_for_prefetch(text: &mut Vec<u8>, processor: Processor) {
-    let (word, cache_line, lines) = match processor.generation() {
-        _ if processor == Processor::Gfx908 => return,
-        Generation::Gfx9 => (S_NOP, 64, 16),
-        _ => (S_CODE_END, 128, 3),
-    };
-    pad(text, cache_line, word);
-    text.extend(word.to_le_bytes().repeat(lines * cache_line / 4));
+    let Some(padding) = processor.abi().code_padding else { return };
+    pad(text, padding.line_bytes as usize, padding.word);
+    text.extend(padding.word.to_le_bytes().repeat(padding.words() as usize));
 }
 
 fn note(metadata: &[u8]) -> Vec<u8> {

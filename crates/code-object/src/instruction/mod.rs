@@ -57,6 +57,6 @@ impl Machine {
     }
 
     pub(crate) fn has_wide_literals(self) -> bool {
-        self.processor == Processor::Gfx1250
+        self.processor.operand_rules().wide_literals
     }
 }

@@ -1,6 +1,6 @@
 //! The numbering of registers in operand fields.
 
-use gpu_arch::{Generation, Processor};
+use gpu_arch::Processor;
 use isa::{Register, RegisterKind};
 
 use super::Misfit;
@@ -10,23 +10,20 @@ pub(super) const FIRST_VECTOR: u32 = 256;
 const FIRST_TRAP: u32 = 108;
 const TRAP_REGISTERS: u32 = 16;
 
-/// gfx12 swaps the codes of `m0` and `null`.
+/// Swaps the codes of `m0` and `null` where `null` has the lower one.
 fn swap_for(processor: Processor, code: u32) -> u32 {
-    let is_swapped =
-        processor.generation() == Generation::Gfx12 && code & !1 == Register::M0.base();
+    let m0 = Register::M0.base();
+    let is_swapped = processor.operand_rules().null_code == Some(m0) && code & !1 == m0;
     code ^ u32::from(is_swapped)
 }
 
 /// Whether `processor` has the special register that starts at this index.
 fn has_special(processor: Processor, index: u32) -> bool {
-    let is_gfx9 = processor.generation() == Generation::Gfx9;
+    let rules = processor.operand_rules();
     match index {
         106 | 107 | 124 | 126 | 127 | 235..=238 | 253 => true,
-        102..=105 | 239 | 251 | 252 => is_gfx9,
-        125 => !is_gfx9,
-        230 | 231 => processor == Processor::Gfx1250,
-        254 => processor == Processor::Gfx908,
-        _ => false,
+        125 => rules.null_code.is_some(),
+        _ => rules.special_registers.contains(&index),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Limits on combinations of operands, each of which fits its own field.
 
 use gpu_arch::{
-    Generation, ImplicitRegisters, Modifier, Opcode, OpcodeClass, OpcodeFlags, OperandName,
+    ImplicitRegisters, MatrixKind, Modifier, Opcode, OpcodeClass, OpcodeFlags, OperandName,
     Processor, ValueType,
 };
 use isa::{Instruction, Register};
@@ -15,22 +15,22 @@ pub(super) fn check_vector_alu(
     instruction: &Instruction,
     encoded: &Encoded,
 ) -> Result<(), Misfit> {
+    let rules = machine.processor.operand_rules();
     if let Some(control) = instruction.modifier(Modifier::DppCtrl) {
         check_permutation(machine.processor, opcode, control)?;
     }
     if opcode.class() == OpcodeClass::Matrix {
         check_accumulator(machine.processor, instruction)?;
-    } else if machine.processor == Processor::Gfx1250 && opcode.is(OpcodeFlags::PACKED) {
+    } else if rules.packed_f32_repeats_scalars && opcode.is(OpcodeFlags::PACKED) {
         check_packed_scalars(instruction)?;
     }
-    let is_gfx9 = machine.processor.generation() == Generation::Gfx9;
-    let limit = if is_gfx9 || opcode.is(OpcodeFlags::WIDE_SHIFT) { 1 } else { 2 };
+    let limit = if opcode.is(OpcodeFlags::WIDE_SHIFT) { 1 } else { rules.constant_bus };
     check_constant_bus(machine, &[instruction], encoded, limit)
 }
 
 /// Whether the processor has this DPP_CTRL value, for this opcode.
 fn check_permutation(processor: Processor, opcode: Opcode, control: i32) -> Result<(), Misfit> {
-    let is_gfx9 = processor.generation() == Generation::Gfx9;
+    let rules = processor.operand_rules();
     let is_wide = || {
         opcode
             .operands()
@@ -38,12 +38,12 @@ fn check_permutation(processor: Processor, opcode: Opcode, control: i32) -> Resu
             .any(|operand| operand.dwords == 2 && operand.value_type != ValueType::LaneMask)
     };
     let exists = match control {
-        0x150..=0x15f => processor != Processor::Gfx908,
-        _ if processor != Processor::Gfx908 && is_wide() => false,
+        0x150..=0x15f => rules.dpp_row_share.is_some(),
+        _ if rules.dpp_row_share.is_some() && is_wide() => false,
         0x100 | 0x110 | 0x120 => false,
         0..=0x12f | 0x140 | 0x141 => true,
-        0x130 | 0x134 | 0x138 | 0x13c | 0x142 | 0x143 => is_gfx9,
-        0x160..=0x16f => !is_gfx9,
+        0x130 | 0x134 | 0x138 | 0x13c | 0x142 | 0x143 => rules.dpp_across_rows,
+        0x160..=0x16f => rules.dpp_row_xmask,
         _ => false,
     };
     if exists { Ok(()) } else { Err(Misfit::Permutation) }
@@ -57,11 +57,11 @@ pub(super) fn check_accumulator(
     let register = |position: usize| instruction.operands().get(position)?.register();
     let (Some(d), Some(c)) = (register(0), register(3)) else { return Ok(()) };
     let is_multi_pass =
-        processor.generation() == Generation::Gfx9 && d.count() > 4 && c.count() == d.count();
+        processor.matrix_unit().kind == MatrixKind::Mfma && d.count() > 4 && c.count() == d.count();
     if is_multi_pass && c != d && c.overlaps(d) { Err(Misfit::PartialOverlap) } else { Ok(()) }
 }
 
-/// gfx1250 reads only the low dword of a scalar source to packed f32 arithmetic.
+/// Packed f32 arithmetic that repeats a scalar source cannot select its high dword.
 fn check_packed_scalars(instruction: &Instruction) -> Result<(), Misfit> {
     let high = instruction.modifier(Modifier::OpSel).unwrap_or(0)
         | instruction.modifier(Modifier::OpSelHi).unwrap_or(!0);
@@ -144,8 +144,9 @@ pub(super) fn check_banks(
         if name == OperandName::Dst && is_wide {
             return a.overlaps(b);
         }
-        let is_shared =
-            name != OperandName::Dst && a == b && machine.processor == Processor::Gfx1250;
+        let is_shared = name != OperandName::Dst
+            && a == b
+            && machine.processor.operand_rules().dual_shares_sources;
         !is_shared && a.indices().any(|a| b.indices().any(|b| a % banks == b % banks))
     };
     // The second of two moves reads through the port of source 2.

@@ -4,7 +4,7 @@
 //! assemblers leave other values there. Modifier bits that an opcode lacks are not among them, unless
 //! they belong to an absent operand: the manuals do not say that those have no effect.
 
-use gpu_arch::{Encoding, Generation, Layout, Opcode, OpcodeClass, OpcodeFlags};
+use gpu_arch::{Encoding, Layout, Opcode, OpcodeClass, OpcodeFlags, Role};
 
 const fn bits(high: u32, low: u32) -> u128 {
     (2 << high) - (1 << low)
@@ -19,21 +19,21 @@ const SOURCES: [(u128, u128); 3] = [
 
 /// The bits of the layout's mask that may have any value.
 pub(super) fn unused_bits(opcode: Opcode, layout: &Layout) -> u128 {
-    let gfx9 = opcode.processor().generation() == Generation::Gfx9;
     let fields = match opcode.class() {
         // The prefix that loads the scales has no destination and no third source.
         OpcodeClass::Matrix if layout.bytes == 16 => bits(7, 0) | bits(14, 13) | bits(58, 50),
         OpcodeClass::Matrix => 0,
         class if class.is_vector_alu() && layout.encoding == Encoding::E64 => {
             let absent = SOURCES.iter().filter(|(field, _)| layout.mask & field == *field);
-            let writes_only_exec = !gfx9 && opcode.is(OpcodeFlags::CMPX);
+            let writes_only_exec = opcode.is(OpcodeFlags::CMPX)
+                && opcode.operands().iter().all(|operand| operand.role == Role::Src);
             absent.fold(0, |all, (field, modifiers)| all | field | modifiers)
                 | if writes_only_exec { bits(7, 0) } else { 0 }
         }
         OpcodeClass::Lds => bits(63, 32),
-        OpcodeClass::Buffer if gfx9 => bits(47, 32),
+        OpcodeClass::Buffer if layout.bytes == 8 => bits(47, 32),
         OpcodeClass::Buffer => bits(71, 64),
-        OpcodeClass::Flat | OpcodeClass::Global | OpcodeClass::Scratch if gfx9 => {
+        OpcodeClass::Flat | OpcodeClass::Global | OpcodeClass::Scratch if layout.bytes == 8 => {
             bits(47, 40) | bits(63, 56)
         }
         OpcodeClass::Flat | OpcodeClass::Global | OpcodeClass::Scratch => {

@@ -300,31 +300,14 @@ impl Context {
 
 /// Sets the bits that clang 22 sets for a non-temporal access, or a relaxed atomic of that scope.
 fn set_cache_policy(instruction: &mut Instruction, processor: Processor, cache: Cache) {
-    use Modifier::{Glc, Nt, Sc0, Sc1, Scope, Slc, Th};
-    use Processor::{Gfx90a, Gfx908, Gfx942, Gfx950};
-    let atomic = instruction.is(OpcodeFlags::ATOMIC);
-    let settings: &[(Modifier, i32)] = match (processor, cache) {
-        (_, Cache::Normal) => &[],
-        (_, Cache::Streaming) if atomic => &[],
-        (Gfx908 | Gfx90a, Cache::Streaming) => &[(Glc, 1), (Slc, 1)],
-        (Gfx908 | Gfx90a, _) if instruction.is(OpcodeFlags::LOAD) => &[(Glc, 1)],
-        (Gfx908 | Gfx90a, _) => &[],
-        (Gfx942 | Gfx950, Cache::Streaming) => &[(Nt, 1)],
-        (Gfx942 | Gfx950, Cache::Agent) if atomic => &[],
-        (Gfx942 | Gfx950, Cache::System) if !atomic => &[(Sc0, 1), (Sc1, 1)],
-        (Gfx942 | Gfx950, _) => &[(Sc1, 1)],
-        (_, Cache::Streaming) => &[(Th, 1)],
-        (_, Cache::Agent) => &[(Scope, 2)],
-        (_, Cache::System) => &[(Scope, 3)],
+    let Some(opcode) = instruction.opcode() else { return };
+    let policies = processor.cache_policies();
+    let policy = match cache {
+        Cache::Normal => return,
+        Cache::Streaming => &policies.streaming,
+        Cache::Agent => &policies.agent,
+        Cache::System => &policies.system,
     };
+    let settings = policy.modifiers(opcode.flags());
     settings.iter().for_each(|&(key, value)| instruction.set_modifier(key, value));
-}
-
-/// The modifier that makes an atomic return the old value.
-pub(super) fn returning(processor: Processor) -> Modifier {
-    match processor {
-        Processor::Gfx908 | Processor::Gfx90a => Modifier::Glc,
-        Processor::Gfx942 | Processor::Gfx950 => Modifier::Sc0,
-        _ => Modifier::Th,
-    }
 }

@@ -13,8 +13,6 @@ use crate::{Error, Resource};
 
 /// Hardware passes the address of the argument segment in the first two SGPRs.
 const SEGMENT_POINTER: Register = Register::sgpr(0, 2);
-/// Firmware that preloads arguments starts a gfx9 kernel this many bytes in, as a power of two.
-const STUB_BYTES_LOG2: u8 = 8;
 /// Scratch blocks start on a cache line of their own.
 const SCRATCH_ALIGNMENT: u32 = 256;
 
@@ -181,14 +179,14 @@ impl Context {
             .set(DescriptorField::UserSgprKernargSegmentPtr, 1)
             .set(DescriptorField::UserSgprKernargPreloadLength, length)
             .set(DescriptorField::UserSgprCount, first_sgpr + length);
-        if length > 0 && self.is_gfx9() {
+        if let Some(stub_bytes) = self.processor().abi().preload_stub_bytes.filter(|_| length > 0) {
             let entry = self.label("preloaded");
             self.comment("Firmware that preloads arguments skips these loads.");
             self.load_arguments(first_sgpr, 0..length);
             let jump = self.instruction("s_branch", &operands![entry]);
             self.emit(jump.with_wait(WaitCount::of(isa::Counter::Km, 0)));
             self.emit(Instruction::directive(Directive::Align {
-                log2: STUB_BYTES_LOG2,
+                log2: stub_bytes.ilog2() as u8,
                 fill: None,
             }));
             self.place(entry);

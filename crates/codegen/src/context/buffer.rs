@@ -5,7 +5,7 @@ use isa::{Dependency, Instruction, Operand, Register, VirtualRegister, operands}
 
 use super::{
     BufferAccess, Cache, Context, Width,
-    access::{Piece, returning, vector_memory_mnemonics},
+    access::{Piece, vector_memory_mnemonics},
 };
 use crate::Error;
 
@@ -138,7 +138,7 @@ impl Context {
     ) {
         self.copy(dst, value);
         let at = if at.cache == Cache::System { at } else { at.cache(Cache::Agent) };
-        let returning = returning(self.processor());
+        let returning = self.processor().cache_policies().returning;
         self.buffer_instruction("buffer_atomic_add", Some(dst), at, |atomic| {
             atomic.with_flag(returning)
         });
@@ -194,7 +194,8 @@ impl Context {
             }
             at = at.voffset(sum).offset(at.offset - excess);
         }
-        let no_soffset = if self.is_gfx9() { 0.into() } else { Operand::NULL };
+        let has_null = self.processor().operand_rules().null_code.is_some();
+        let no_soffset = if has_null { Operand::NULL } else { 0.into() };
         let operands = operands![
             data.map_or(Operand::OFF, Operand::from),
             at.voffset.map_or(Operand::OFF, Operand::from),

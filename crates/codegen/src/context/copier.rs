@@ -1,6 +1,6 @@
 //! Moving values between registers of any files.
 
-use gpu_arch::{Processor, RegisterFile};
+use gpu_arch::RegisterFile;
 use isa::{Dependency, Operand, Value, VirtualRegister, operands};
 
 use super::Context;
@@ -87,7 +87,11 @@ impl Context {
 
     /// `bits` as an operand of a three-source instruction, which on gfx9 takes no literal.
     pub(super) fn vop3_constant(&mut self, bits: u32) -> Operand {
-        if self.is_gfx9() { self.in_file(RegisterFile::Scalar, bits).into() } else { bits.into() }
+        if self.processor().operand_rules().vop3_literals {
+            bits.into()
+        } else {
+            self.in_file(RegisterFile::Scalar, bits).into()
+        }
     }
 
     /// Whether the index of an operand's first register is sure to be a multiple of `alignment`.
@@ -144,15 +148,19 @@ impl Context {
 
     fn move_dword(&mut self, dst: Operand, src: Operand) {
         use RegisterFile::{Accumulator, Scalar, Vector};
-        let gfx908 = self.processor() == Processor::Gfx908;
+        let takes_sgprs = self.processor().matrix_unit().agpr_writes_take_sgprs;
         let mnemonic = match (dst.file().unwrap_or(Scalar), src.file().unwrap_or(Scalar)) {
             (Scalar, Scalar) => "s_mov_b32",
             (Scalar, Vector) => "v_readfirstlane_b32",
             (Vector, Scalar | Vector) => "v_mov_b32",
             (Vector, Accumulator) => "v_accvgpr_read_b32",
             (Accumulator, Vector) => "v_accvgpr_write_b32",
-            (Accumulator, Scalar) if src.int().map_or(!gfx908, is_inline) => "v_accvgpr_write_b32",
-            (Accumulator, Accumulator) if !gfx908 => "v_accvgpr_mov_b32",
+            (Accumulator, Scalar) if src.int().map_or(takes_sgprs, is_inline) => {
+                "v_accvgpr_write_b32"
+            }
+            (Accumulator, Accumulator) if self.opcode("v_accvgpr_mov_b32").is_some() => {
+                "v_accvgpr_mov_b32"
+            }
             _ => {
                 let between = self.in_file(Vector, src);
                 return self.move_dword(dst, between.into());

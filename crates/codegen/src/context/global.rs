@@ -3,10 +3,7 @@
 use gpu_arch::RegisterFile;
 use isa::{Instruction, Operand, VirtualRegister, operands};
 
-use super::{
-    Cache, Context, GlobalAccess, LdsAccess, Width,
-    access::{returning, vector_memory_mnemonics},
-};
+use super::{Cache, Context, GlobalAccess, LdsAccess, Width, access::vector_memory_mnemonics};
 use crate::Error;
 
 vector_memory_mnemonics!("global");
@@ -49,7 +46,7 @@ impl Context {
         let dst = if at.masked { Operand::from(dst).inout() } else { dst.into() };
         let atomic = self.instruction("global_atomic_add", &operands![dst, address, value, base]);
         let at = if at.cache == Cache::System { at } else { at.cache(Cache::Agent) };
-        self.emit_global(atomic.with_flag(returning(self.processor())), at, 0);
+        self.emit_global(atomic.with_flag(self.processor().cache_policies().returning), at, 0);
     }
 
     /// Loads `bytes` for each lane straight into LDS, on gfx1250.
@@ -134,7 +131,7 @@ impl Context {
     }
 
     fn emit_global(&mut self, instruction: Instruction, at: GlobalAccess, piece_offset: u32) {
-        let reach = if self.is_gfx9() { 1 << 12 } else { 1 << 23 };
+        let reach = self.target.limits().max_global_offset + 1;
         let offset = at.offset.saturating_add_unsigned(piece_offset);
         if !(-reach..reach).contains(&offset) {
             self.fail(Error::internal(format!(

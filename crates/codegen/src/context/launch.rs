@@ -1,6 +1,6 @@
 //! The registers that hardware fills when it starts a wave.
 
-use gpu_arch::{Modifier, Processor, RegisterFile};
+use gpu_arch::{Counter, Modifier, Processor, RegisterFile};
 use isa::{DescriptorField, KernelDescriptor, Register, VirtualRegister, operands};
 
 use super::Context;
@@ -51,8 +51,10 @@ impl Context {
 
     /// Emits the instructions over physical registers that come before all else.
     pub(super) fn emit_entry(&mut self) {
-        if self.processor() == Processor::Gfx1250 {
+        if Counter::X.exists_on(self.processor()) {
             self.op("s_setreg_imm32_b32", &operands![REPLAY_MODE, 1]);
+        }
+        if self.processor().hazard_traits().lone_first_access {
             self.emit_first_access();
         }
         let mut next_sgpr = self.preload_arguments();
@@ -65,7 +67,7 @@ impl Context {
         let axes = self.ids.workgroup.iter().rposition(Option::is_some).unwrap_or(0) + 1;
         for (field, id) in fields.into_iter().zip(self.ids.workgroup).take(axes) {
             self.kernel.descriptor.set(field, 1);
-            if self.is_gfx9() {
+            if !self.processor().abi().ids_in_trap_registers {
                 id.into_iter().for_each(|id| self.fix(id, next_sgpr));
                 next_sgpr += 1;
             }
@@ -85,15 +87,16 @@ impl Context {
 
     /// The SGPRs that hardware fills, or that the entry names.
     pub(super) fn entry_sgprs(processor: Processor, descriptor: &KernelDescriptor) -> u32 {
-        match processor {
-            Processor::Gfx1250 => UNFILLED.indices().end,
-            _ => descriptor.get(DescriptorField::UserSgprCount) + 3,
+        if processor.hazard_traits().lone_first_access {
+            UNFILLED.indices().end
+        } else {
+            descriptor.get(DescriptorField::UserSgprCount) + 3
         }
     }
 
     /// Emits the instructions that bring the ids into the form promised.
     pub(super) fn emit_ids(&mut self) {
-        if !self.is_gfx9() {
+        if self.processor().abi().ids_in_trap_registers {
             let [x, y, z] = self.ids.workgroup;
             x.into_iter().for_each(|x| self.copy(x, WORKGROUP_X));
             y.into_iter().for_each(|y| self.op("s_and_b32", &operands![y, WORKGROUP_YZ, 0xffff]));

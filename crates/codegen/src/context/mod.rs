@@ -20,7 +20,7 @@ mod tags;
 pub use access::{BufferAccess, Cache, GlobalAccess, LdsAccess, Width};
 pub use brancher::Condition;
 pub use finish::Diagnostics;
-use gpu_arch::{Generation, OpcodeFlags, Processor, RegisterFile, Target};
+use gpu_arch::{OpcodeFlags, Processor, RegisterFile, Target};
 use isa::{
     Instruction, KernelDescription, Labels, Opcode, Operand, Register, Text, VirtualRegister,
     WaitCount,
@@ -335,13 +335,8 @@ impl Context {
         self.fault.get_or_insert_with(error);
     }
 
-    fn is_gfx9(&self) -> bool {
-        self.target.generation() == Generation::Gfx9
-    }
-
     /// Emits `dst = a + b` in each lane, without a carry.
     fn vector_add(&mut self, dst: VirtualRegister, a: impl Into<Operand>, b: VirtualRegister) {
-        let mnemonic = if self.is_gfx9() { "v_add_u32" } else { "v_add_nc_u32" };
-        self.op(mnemonic, &isa::operands![dst, a.into(), b]);
+        self.op("v_add_u32", &isa::operands![dst, a.into(), b]);
     }
 }

@@ -16,10 +16,10 @@ impl Context {
     /// access crosses it and all LDS accesses finish first.
     pub fn barrier(&mut self, regions: &[Operand]) {
         let id = operands![WORKGROUP_BARRIER];
-        let halves: &[(&str, &[Operand])] = if self.is_gfx9() {
-            &[("s_barrier", &[])]
-        } else {
+        let halves: &[(&str, &[Operand])] = if self.processor().has_split_barriers() {
             &[("s_barrier_signal", &id), ("s_barrier_wait", &id)]
+        } else {
+            &[("s_barrier", &[])]
         };
         for (mnemonic, operands) in halves {
             let mut half = self.instruction(mnemonic, operands);

@@ -9,7 +9,7 @@ mod paired;
 mod scalar;
 mod vector;
 
-use gpu_arch::{Generation, RegisterFile};
+use gpu_arch::RegisterFile;
 use isa::{Instruction, Operand, Parameter, VirtualRegister};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -326,10 +326,6 @@ impl Selector {
             && is_integral(facts.ty)
             && expr.operands().iter().all(|&operand| is_integral(self.exprs.ty(operand)))
             && !matches!(expr, Expr::Apply(Op::Machine(MachineOp::Join(..32)), _))
-    }
-
-    fn is_gfx9(&self) -> bool {
-        self.ctx.target().generation() == Generation::Gfx9
     }
 
     fn has(&mut self, mnemonic: &str) -> bool {

@@ -53,7 +53,6 @@ impl Selector {
     }
 
     fn compute_integer(&mut self, op: Op, a: ExprId, b: ExprId, dst: VirtualRegister) {
-        let gfx9 = self.is_gfx9();
         let is_narrow = |id| self.exprs.facts(id).fits_unsigned(24);
         let mnemonic = match op {
             Op::Add => {
@@ -65,11 +64,9 @@ impl Selector {
                     let shift = self.exprs.int(shift as i32);
                     return self.emit("v_lshl_add_u32", dst, &[value, shift, addend]);
                 }
-                if gfx9 { "v_add_u32" } else { "v_add_nc_u32" }
+                "v_add_u32"
             }
-            Op::Sub => {
-                return self.emit(if gfx9 { "v_sub_u32" } else { "v_sub_nc_u32" }, dst, &[a, b]);
-            }
+            Op::Sub => return self.emit("v_sub_u32", dst, &[a, b]),
             Op::Mul => match self.power_of_two(b) {
                 Some(shift) => {
                     let shift = self.exprs.int(shift as i32);
@@ -115,7 +112,8 @@ impl Selector {
         }
         let ([a0, a1], [b0, b1]) = (self.halves(a), self.halves(b));
         let carry = self.ctx.register(RegisterFile::Scalar, self.ctx.wave_size() / 32);
-        let with_carry = if self.is_gfx9() { "v_addc_co_u32" } else { "v_add_co_ci_u32" };
+        let with_carry =
+            if self.has("v_addc_co_u32") { "v_addc_co_u32" } else { "v_add_co_ci_u32" };
         let low =
             self.instruction("v_add_co_u32", &operands![dst.part(0, 1), carry], &[a0, b0], None);
         let high =
@@ -250,7 +248,9 @@ impl Selector {
             && placed.iter().all(|(_, operand)| !operand.is_neg() && !operand.is_abs())
             && placed[1..].iter().all(|(_, operand)| operand.file() == Some(RegisterFile::Vector))
             && opcode.encodings().any(|encoding| encoding == Encoding::E32);
-        let (bus_width, mut takes_literal) = if self.is_gfx9() { (1, is_short) } else { (2, true) };
+        let rules = self.ctx.processor().operand_rules();
+        let (bus_width, mut takes_literal) =
+            (rules.constant_bus as usize, is_short || rules.vop3_literals);
         let mut bus: SmallVec<[_; 3]> =
             mask.map(|mask| Operand::from(mask).value()).into_iter().collect();
         for (id, operand) in &mut placed {

@@ -261,12 +261,11 @@ impl Opcode {
     /// For a matrix instruction, the figure that selects a hazard's distance: an MFMA's passes of
     /// four cycles, or a WMMA's cycles. `modifier` gives the value of each modifier that is present.
     pub fn passes(self, modifier: impl Fn(crate::Modifier) -> Option<u32>) -> u8 {
-        use crate::Modifier::{Blgp, Cbsz, MatrixAFmt, MatrixBFmt};
         if self.class() != OpcodeClass::Matrix {
             return 0;
         }
         let (processor, name) = (self.processor(), self.mnemonic());
-        let wmma = processor.generation() != crate::Generation::Gfx9;
+        let wmma = processor.matrix_unit().kind == crate::MatrixKind::Wmma;
         let Some(dense) = processor.matrix_instruction(name) else {
             return match () {
                 () if wmma && name.ends_with("iu8") => 16,
@@ -278,7 +277,7 @@ impl Opcode {
             // It takes longer than on gfx942, but its hazards are still those of four passes.
             return 4;
         }
-        let [a, b] = if wmma { [MatrixAFmt, MatrixBFmt] } else { [Cbsz, Blgp] };
+        let [a, b] = processor.matrix_unit().format_modifiers;
         let types = dense.selected_types(modifier(a).unwrap_or(0), modifier(b).unwrap_or(0));
         let (a, b) = types.unwrap_or((dense.a_types[0], dense.b_types[0]));
         (dense.cycles(a, b) / if wmma { 1 } else { 4 }) as u8

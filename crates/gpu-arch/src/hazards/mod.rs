@@ -7,9 +7,11 @@
 mod kinds;
 mod rows;
 mod rule;
+mod traits;
 
 pub use kinds::{Access, Bank, Kind, Kinds};
 pub use rule::{Evidence, Grade, Rule, RuleName, UnknownRule};
+pub use traits::HazardTraits;
 
 use crate::Processor;
 

@@ -3,6 +3,11 @@
 mod table;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "opcodes")]
+mod unit;
+
+#[cfg(feature = "opcodes")]
+pub use unit::{MatrixKind, MatrixUnit, Subnormals};
 
 use crate::{
     Axis::{Block, Column, Row},

@@ -2,13 +2,10 @@
 
 use std::iter;
 
-use gpu_arch::{Generation, OpcodeFlags, Processor};
+use gpu_arch::{OpcodeFlags, Processor};
 
 use super::Instruction;
 use crate::{InstructionStatus, WaitCount};
-
-/// The most wait states that one `s_nop` supplies on gfx9.
-const MAX_S_NOP: u32 = 16;
 
 impl Instruction {
     /// Only a wait.
@@ -66,8 +63,7 @@ impl Instruction {
     #[inline]
     pub fn nop_count(&self) -> u32 {
         let own = self.opcode.filter(|opcode| opcode.is(OpcodeFlags::NOP)).map_or(0, |opcode| {
-            let gfx9 = opcode.processor().generation() == Generation::Gfx9;
-            self.immediate() as u32 % if gfx9 { MAX_S_NOP } else { 128 } + 1
+            self.immediate() as u32 % opcode.processor().hazard_traits().longest_s_nop + 1
         });
         self.attached_nops() + own
     }
@@ -123,9 +119,9 @@ impl Instruction {
         let nops = iter::from_fn(move || {
             let states = left.min(states_per_nop(processor));
             left -= states;
-            match (states, processor.generation()) {
-                (0, _) => None,
-                (_, Generation::Gfx9) => real("s_nop", Some(states - 1)),
+            match states {
+                0 => None,
+                _ if processor.hazard_traits().pads_with_s_nop => real("s_nop", Some(states - 1)),
                 _ => real("v_nop", None),
             }
         });
@@ -197,7 +193,8 @@ impl Instruction {
 }
 
 fn states_per_nop(processor: Processor) -> u32 {
-    if processor.generation() == Generation::Gfx9 { MAX_S_NOP } else { 1 }
+    let traits = processor.hazard_traits();
+    if traits.pads_with_s_nop { traits.longest_s_nop } else { 1 }
 }
 
 fn saturate(count: u32) -> u16 {

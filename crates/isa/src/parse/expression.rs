@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use gpu_arch::{Generation, Processor};
+use gpu_arch::Processor;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -218,7 +218,6 @@ impl Symbols {
         let align = |value: i64, to: i64| (value.wrapping_add(to - 1) / to).wrapping_mul(to);
         let unknown = || Ok(Err(format!("{name}(…)")));
         let Some(processor) = self.processor else { return unknown() };
-        let gfx9 = processor.generation() == Generation::Gfx9;
         Ok(Ok(match (&*lower(name), arguments.as_slice()) {
             ("max", all) => all.iter().copied().fold(i64::MIN, i64::max),
             ("min", all) => all.iter().copied().fold(i64::MAX, i64::min),
@@ -229,10 +228,12 @@ impl Symbols {
                 _ => vgprs.max(agprs),
             },
             ("extrasgprs", &[vcc, flat_scratch, xnack]) => {
-                let always_scratch = matches!(processor, Processor::Gfx942 | Processor::Gfx950);
+                let abi = processor.abi();
                 match () {
-                    () if gfx9 && (flat_scratch != 0 || always_scratch) => 6,
-                    () if gfx9 && xnack != 0 => 4,
+                    () if abi.allocates_sgprs && (flat_scratch != 0 || abi.architected_scratch) => {
+                        6
+                    }
+                    () if abi.allocates_sgprs && xnack != 0 => 4,
                     () => 2 * i64::from(vcc != 0),
                 }
             }

@@ -1,6 +1,6 @@
 //! Immediates written with names: `vmcnt(0)`, `hwreg(…)`, `sendmsg(…)`, `swizzle(…)`, `gpr_idx(…)`.
 
-use gpu_arch::Processor;
+use gpu_arch::{FieldList, Processor};
 
 use super::{
     Result,
@@ -9,7 +9,7 @@ use super::{
     expression::Symbols,
 };
 use crate::syntax::{
-    immediates::{self, FieldList, MESSAGE_WORDS, Symbolic},
+    immediates::{self, MESSAGE_WORDS, Symbolic},
     position,
 };
 
@@ -24,7 +24,8 @@ pub(super) fn read(
         Some(Symbolic::Fields(list)) => return fields(list, cursor, symbols),
         Some(Symbolic::HardwareRegister) if cursor.eat_call("hwreg") => {
             // LLVM also takes the names without `WAVE_` that gfx12's registers had before.
-            let names = immediates::hardware_registers(processor)
+            let names = processor
+                .hardware_registers()
                 .flat_map(|(id, name)| [(id, name), (id, name.trim_start_matches("WAVE_"))]);
             let id = named("HW_REG_", names, cursor, symbols, 63)?;
             let (mut offset, mut size) = (0, 32);
@@ -38,7 +39,7 @@ pub(super) fn read(
         Some(Symbolic::Message) if cursor.eat_call("sendmsg") => {
             let with_operation =
                 MESSAGE_WORDS.iter().map(|&(id, w)| (id, w.trim_start_matches("MSG_")));
-            let names = immediates::messages(processor).chain(with_operation);
+            let names = processor.messages().chain(with_operation);
             let mut value = named("MSG_", names, cursor, symbols, 255)?;
             for (shift, max) in [(4, 7), (8, 3)] {
                 if cursor.eat(",") {

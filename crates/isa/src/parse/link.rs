@@ -1,6 +1,6 @@
 //! Cuts the code of a file into programs, and resolves the names in each.
 
-use gpu_arch::{OpcodeClass, OpcodeFlags, OperandKinds};
+use gpu_arch::{OpcodeClass, OpcodeFlags, OperandKinds, S_CODE_END, S_NOP};
 use rustc_hash::FxHashSet;
 
 use super::{
@@ -10,10 +10,7 @@ use super::{
     error::{excerpt, refuse},
     expander::unclosed,
 };
-use crate::{
-    Directive, Instruction, KernelDescription, Label, Module, Operand, Program, Value,
-    syntax::{S_CODE_END, S_NOP},
-};
+use crate::{Directive, Instruction, KernelDescription, Label, Module, Operand, Program, Value};
 
 pub(super) fn link(mut file: Assembler) -> Result<Module> {
     if let Some((_, open)) = file.descriptors.last().filter(|_| file.in_descriptor) {

@@ -1,6 +1,6 @@
 //! The settings after an instruction's operands.
 
-use gpu_arch::{Generation, Modifier, Opcode};
+use gpu_arch::{Modifier, Opcode};
 
 use super::{
     Result,
@@ -158,7 +158,7 @@ fn temporal_hint(opcode: Opcode, cursor: &mut Cursor) -> Result<i64> {
 
 /// A typed buffer format, after `[`.
 fn format(opcode: Opcode, cursor: &mut Cursor) -> Result<i64> {
-    let unified = opcode.processor().generation() != Generation::Gfx9;
+    let unified = opcode.processor().operand_rules().unified_buffer_formats;
     let (start, mut data, mut number) = (*cursor, Some(1), Some(0));
     while !cursor.eat("]") {
         let written = cursor.word().to_ascii_uppercase();

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use gpu_arch::{
-    Encoding, Generation, Modifier, Opcode, OpcodeClass, OpcodeFlags, OperandField, OperandInfo,
-    OperandKinds, OperandName, Processor, ValueType,
+    Encoding, Modifier, Opcode, OpcodeClass, OpcodeFlags, OperandField, OperandInfo, OperandKinds,
+    OperandName, Processor, ValueType,
 };
 use smallvec::SmallVec;
 
@@ -48,7 +48,7 @@ fn half(reader: &mut OperandReader, cursor: &mut Cursor) -> Result<Instruction> 
             return Err(cursor.expected("a modifier or the end of the line"));
         } else if opcode.class() == OpcodeClass::Image
             && operands.len() == 1
-            && opcode.processor().generation() == Generation::Gfx12
+            && opcode.processor().operand_rules().image_address_lists
             && cursor.eat("[")
         {
             while operands.len() <= opcode.operands().len() && !cursor.eat("]") {

@@ -5,13 +5,13 @@ use std::{
     fmt::{self, Write},
 };
 
-use gpu_arch::{Generation, Processor, Target};
+use gpu_arch::Target;
 
 use super::{Verbosity, listing};
 use crate::{
     DescriptorField, KernelDescription, Program,
     metadata::KernelMetadata,
-    syntax::{self, S_CODE_END, S_NOP, TRIPLE},
+    syntax::{self, TRIPLE},
 };
 
 pub(super) fn write(out: &mut String, program: &Program, verbosity: Verbosity) -> fmt::Result {
@@ -29,21 +29,12 @@ pub(super) fn write(out: &mut String, program: &Program, verbosity: Verbosity) -
     writeln!(out, "    .type {name},@function\n{name}:")?;
     code(out)?;
     writeln!(out, "    .size {name}, .-{name}")?;
-    if let Some((log2, words, word)) = end_padding(program.processor()) {
+    if let Some(padding) = program.processor().abi().code_padding {
+        let (log2, words, word) = (padding.line_bytes.ilog2(), padding.words(), padding.word);
         writeln!(out, "    .p2alignl {log2}, {word:#x}\n    .fill {words}, 4, {word:#x}")?;
     }
     write_descriptor(out, kernel, &name)?;
     write_metadata(out, &KernelMetadata::new(kernel), &name, program.target)
-}
-
-/// Instruction prefetch runs past the end of the code, so LLVM pads it: the alignment's logarithm,
-/// the number of words, and the word.
-fn end_padding(processor: Processor) -> Option<(u32, u32, u32)> {
-    match processor.generation() {
-        _ if processor == Processor::Gfx908 => None,
-        Generation::Gfx9 => Some((6, 256, S_NOP)),
-        _ => Some((7, 96, S_CODE_END)),
-    }
 }
 
 /// The name with every byte that a symbol cannot hold written as `$` and two hex digits.

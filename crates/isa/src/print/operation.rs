@@ -5,13 +5,13 @@ use std::{
     fmt::{self, Write},
 };
 
-use gpu_arch::{Generation, Modifier, Opcode, OpcodeClass, OperandName, RegisterFile, ValueType};
+use gpu_arch::{FieldList, Modifier, Opcode, OpcodeClass, OperandName, RegisterFile, ValueType};
 
 use crate::{
     Half, Instruction, Label, Labels, Operand, Register, RegisterKind, Value,
     syntax::{
         self,
-        immediates::{self, FieldList, Symbolic},
+        immediates::{self, Symbolic},
         modifiers::{self, Syntax},
     },
 };
@@ -202,12 +202,12 @@ fn write_symbolic(out: &mut String, form: Symbolic, opcode: Opcode, immediate: u
         }
         Symbolic::HardwareRegister => {
             let (id, offset, size) = (immediate & 63, immediate >> 6 & 31, (immediate >> 11) + 1);
-            match immediates::hardware_registers(processor).find(|&(known, _)| known == id) {
+            match processor.hardware_registers().find(|&(known, _)| known == id) {
                 Some((_, name)) => write!(out, "hwreg(HW_REG_{name}, {offset}, {size})"),
                 None => write!(out, "hwreg({id}, {offset}, {size})"),
             }
         }
-        Symbolic::Message => match immediates::messages(processor).find(|m| m.0 == immediate) {
+        Symbolic::Message => match processor.messages().find(|m| m.0 == immediate) {
             Some((_, name)) => write!(out, "sendmsg(MSG_{name})"),
             None => write!(out, "{immediate}"),
         },
@@ -292,8 +292,10 @@ fn write_dpp_control(out: &mut String, opcode: Opcode, value: i32) -> fmt::Resul
     if (0..0x100).contains(&value) {
         return write_list(out, "quad_perm", value, 4, 2);
     }
-    let gfx9 = opcode.processor().generation() == Generation::Gfx9;
-    for control in modifiers::DPP_CONTROLS.iter().filter(|c| !gfx9 || c.name != "row_share") {
+    // The control that shares a lane has two names.
+    let row_share = opcode.processor().operand_rules().dpp_row_share;
+    let is_spelt = |name| name != "row_share" || row_share == Some(name);
+    for control in modifiers::DPP_CONTROLS.iter().filter(|c| is_spelt(c.name)) {
         let step = value.saturating_sub(control.first);
         match control.arguments {
             None if step == 0 => return write!(out, " {}", control.name),

@@ -11,10 +11,6 @@ use crate::{Instruction, Register, RegisterKind};
 
 /// What precedes the target id in `.amdgcn_target` and in the metadata.
 pub(crate) const TRIPLE: &str = "amdgcn-amd-amdhsa--";
-/// `s_nop 0`, with which the assembler pads code.
-pub(crate) const S_NOP: u32 = 0xbf80_0000;
-/// `s_code_end`, which pads the end of gfx12 code.
-pub(crate) const S_CODE_END: u32 = 0xbf9f_0000;
 
 /// The prefixes of numbered registers. `acc` comes before `a`, which it starts with.
 pub(crate) const REGISTER_PREFIXES: [(&str, RegisterKind); 5] = [

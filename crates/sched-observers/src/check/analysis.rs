@@ -7,7 +7,7 @@ use isa::{Directive, Instruction, Program};
 
 use crate::{
     flow::{Awaited, Cause, Graph, Lack, Pause, Step, Strictness, Tracker, decode},
-    hazard::{NopTracker, SgprTracker, has_sgpr_hazard},
+    hazard::{NopTracker, SgprTracker},
     lds::{LdsOrder, Race},
     paths::{Paths, Values, unfold},
     vgpr_indexing::modes_in_effect,
@@ -148,7 +148,7 @@ impl<'p> Analysis<'p> {
     pub(crate) fn mend_hazards(&mut self, chosen: impl Fn(Rule) -> bool) -> Vec<Breach> {
         let judge = |cause: &Cause| Some(rule_of(cause)).filter(|&rule| chosen(rule));
         let mut breaches = Vec::new();
-        if has_sgpr_hazard(self.program.processor()) && chosen(Rule::STALE_SGPR) {
+        if self.program.processor().hazard_traits().stale_sgprs && chosen(Rule::STALE_SGPR) {
             breaches = self.mend(&SgprTracker::default(), true, judge);
         }
         let tracker = NopTracker::new(self.program.target, Strictness::Required);
@@ -173,7 +173,7 @@ impl<'p> Analysis<'p> {
         let (target, processor) = (self.program.target, self.program.processor());
         let waits = WaitTracker::new(processor, Strictness::Cautious).without_unknown_regions();
         let mut breaches = self.mend(&waits, exact, judge);
-        if has_sgpr_hazard(processor) && !exact {
+        if processor.hazard_traits().stale_sgprs && !exact {
             breaches.extend(self.mend(&SgprTracker::default(), exact, judge));
         }
         let nops = NopTracker::new(target, Strictness::Cautious).replacing_exec(exact);

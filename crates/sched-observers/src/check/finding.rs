@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use gpu_arch::{Counter, Filler, Generation, Grade, Hazard, Processor, Rule};
+use gpu_arch::{Counter, Filler, Grade, Hazard, Processor, Rule};
 use isa::{Instruction, Labels, Program};
 
 use super::Breach;
@@ -115,7 +115,7 @@ pub(crate) fn assembly(pause: &Pause, processor: Processor) -> Vec<String> {
 /// `s_nop 3` or `4 × v_nop`, in backquotes.
 fn quoted(pause: &Pause, processor: Processor) -> String {
     match assembly(pause, processor).as_slice() {
-        [first, _, ..] if processor.generation() != Generation::Gfx9 && pause.wait.is_empty() => {
+        [first, _, ..] if !processor.hazard_traits().pads_with_s_nop && pause.wait.is_empty() => {
             format!("{} × `{first}`", pause.nops)
         }
         lines => format!("`{}`", lines.join("` and `")),

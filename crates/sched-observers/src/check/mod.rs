@@ -11,7 +11,7 @@ pub(crate) use analysis::Analysis;
 use analysis::{Breach, is_raw_word};
 pub(crate) use finding::assembly;
 pub use finding::{Finding, FindingKind, Severity};
-use gpu_arch::{Evidence, Grade, Modifier, Processor, Rule};
+use gpu_arch::{Evidence, Grade, Modifier, Rule};
 use isa::{Instruction, Program};
 pub use options::CheckOptions;
 
@@ -99,5 +99,8 @@ fn blind_spots(analysis: &Analysis) -> Vec<Finding> {
 /// Whether it breaks [`Rule::PACKED_FMA_OP_SEL`].
 fn may_drop_product(instruction: &Instruction) -> bool {
     instruction.modifier(Modifier::OpSel) == Some(0b010)
-        && instruction.opcode() == Processor::Gfx950.opcode("v_pk_fma_f32")
+        && instruction.opcode().is_some_and(|opcode| {
+            opcode.mnemonic() == "v_pk_fma_f32"
+                && opcode.processor().hazard_traits().packed_fma_drops_products
+        })
 }

@@ -1,8 +1,8 @@
 //! An instruction, reduced to what waits and hazards depend on.
 
 use gpu_arch::{
-    Access, Bank, Counter, Event, Generation, Kind, Kinds, Modifier, Opcode, OpcodeClass,
-    OpcodeFlags, OperandName, Processor,
+    Access, Bank, Counter, Event, Kind, Kinds, Modifier, Opcode, OpcodeClass, OpcodeFlags,
+    OperandName, Processor,
 };
 use isa::{Instruction, Operand, Program, Register, Value, WaitCount};
 use smallvec::SmallVec;
@@ -160,8 +160,8 @@ impl Step {
     fn absorb_pause(&mut self, instruction: &Instruction, opcode: Opcode) {
         let own_nops = (instruction.nop_count() - instruction.attached_nops()) as u16;
         let processor = opcode.processor();
-        // `Pause::nops` are `s_nop` on gfx9 and `v_nop` on gfx12.
-        if opcode.class().is_vector_alu() || processor.generation() == Generation::Gfx9 {
+        // `Pause::nops` are those that the processor pads with.
+        if opcode.class().is_vector_alu() || processor.hazard_traits().pads_with_s_nop {
             self.pause.nops = self.pause.nops.saturating_add(own_nops);
         } else {
             self.fillers += own_nops;
@@ -181,8 +181,7 @@ impl Step {
         let has = |keys: &[Modifier]| instruction.modifiers().iter().any(|m| keys.contains(&m.0));
         if self.kinds.contains(Kind::Matrix) {
             if has(&[Cbsz, Blgp, MatrixAFmt, MatrixBFmt]) {
-                let gfx9 = opcode.processor().generation() == Generation::Gfx9;
-                let keys = if gfx9 { [Cbsz, Blgp] } else { [MatrixAFmt, MatrixBFmt] };
+                let keys = opcode.processor().matrix_unit().format_modifiers;
                 let [a, b] = keys.map(|key| modifier(key).unwrap_or(0) as usize);
                 let passes = || opcode.passes(modifier);
                 let known = traits.passes_by_format.get(a).and_then(|by_b| by_b.get(b));
@@ -215,15 +214,16 @@ impl Step {
         let sets = self.kinds.contains(Kind::SetReg);
         let access = if sets { Access::Write } else { Access::Read };
         self.push(Use { span: Span::hardware(field), access, bank: Bank::Hardware });
-        if !sets || opcode.processor().generation() == Generation::Gfx9 {
+        if !sets {
             return;
         }
         let (id, first, width) = (field & 63, field >> 6 & 31, (field >> 11 & 31) + 1);
         let value = instruction.operands().last().and_then(|value| value.int());
-        if id == SCHED_MODE && first == 0 {
+        if id == SCHED_MODE && first == 0 && opcode.processor().hazard_traits().expert_mode {
             self.sets_expert_mode = Some(value.is_none_or(|value| value & 3 != 0));
         }
         self.enables_replay = id == MODE
+            && Counter::X.exists_on(opcode.processor())
             && (first..first + width).contains(&REPLAY_BIT)
             && value.is_none_or(|value| value >> (REPLAY_BIT - first) & 1 != 0);
     }
@@ -260,7 +260,7 @@ impl Step {
         traits.implicit.iter().for_each(|&operand| self.uses.push(operand));
         self.sketch.add(sketch);
         let early_m0 = const { Kinds::of(&[Kind::EarlyM0Reader, Kind::ToLds]) };
-        if self.kinds.intersects(early_m0) && opcode.processor().generation() == Generation::Gfx9 {
+        if self.kinds.intersects(early_m0) && opcode.processor().hazard_traits().reads_m0_early {
             self.add(Register::M0, Access::Implicit);
         }
     }

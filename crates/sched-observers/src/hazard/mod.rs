@@ -4,7 +4,7 @@ mod clause;
 mod rows;
 mod sgpr;
 
-use gpu_arch::{Generation, Processor, Target};
+use gpu_arch::{Processor, Target};
 use isa::{Instruction, InstructionStatus};
 
 use clause::Clause;
@@ -27,7 +27,8 @@ pub(crate) struct NopTracker {
 impl NopTracker {
     pub(crate) fn new(target: Target, strictness: Strictness) -> Self {
         let replays = target.xnack().unwrap_or(strictness == Strictness::Cautious);
-        let clause = (replays && target.generation() == Generation::Gfx9).then(Clause::default);
+        let clause =
+            (replays && target.processor().hazard_traits().replays_clauses).then(Clause::default);
         Self { rows: RowTracker::new(target.processor(), strictness), clause }
     }
 
@@ -67,11 +68,6 @@ impl Tracker for NopTracker {
     }
 }
 
-/// Whether scalar results need `s_wait_alu` on this processor.
-pub(crate) fn has_sgpr_hazard(processor: Processor) -> bool {
-    matches!(processor, Processor::Gfx1200 | Processor::Gfx1201)
-}
-
 /// Asks for the fewest nops that [`gpu_arch::Processor::hazards`] allows, and on RDNA4 for
 /// `s_wait_alu`. Waits that earlier observers asked for count as wait states.
 #[derive(Clone, Debug)]
@@ -85,7 +81,7 @@ impl HazardObserver {
     /// An observer that has seen nothing.
     pub fn new(target: Target) -> Self {
         let processor = target.processor();
-        let sgprs = has_sgpr_hazard(processor).then(SgprTracker::default);
+        let sgprs = processor.hazard_traits().stale_sgprs.then(SgprTracker::default);
         Self { processor, nops: NopTracker::new(target, Strictness::Cautious), sgprs }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use gpu_arch::{
-    Access, Bank, Evidence, Filler, Generation, Hazard, Kind, Kinds, Opcode, OpcodeFlags, Party,
+    Access, Bank, Evidence, Filler, Hazard, Kind, Kinds, MatrixKind, Opcode, OpcodeFlags, Party,
     Processor, Relation,
 };
 use isa::Instruction;
@@ -201,14 +201,14 @@ impl RowTracker {
         let cautious = strictness == Strictness::Cautious;
         let obeyed = if cautious { RowSet::MAX } else { table.required };
         let vector_fillers = Kinds::of(&[Kind::Valu]).with(Kind::ToLds, !cautious);
-        let spreads_passes = cautious && processor == Processor::Gfx908;
+        let spreads_passes = cautious && processor.hazard_traits().llvm_spreads_passes;
         Self {
             processor,
             table,
             obeyed,
             vector_fillers,
             spreads_passes,
-            counts_passes: !cautious && processor.generation() == Generation::Gfx9,
+            counts_passes: !cautious && processor.matrix_unit().kind == MatrixKind::Mfma,
             replaces_exec: !cautious,
             now: [0; _],
             exposures: Vec::new(),
@@ -219,9 +219,9 @@ impl RowTracker {
     /// The wait states that a pause and `others` supply, by filler.
     #[inline]
     fn states(&self, pause: &Pause, others: u16) -> Time {
-        let waits = match self.processor.generation() {
+        let waits = match self.processor.wait_instructions() {
             _ if pause.wait.is_empty() => 0,
-            Generation::Gfx9 => pause.wait.has_counts().into(),
+            [_] => pause.wait.has_counts().into(),
             _ => Instruction::wait(pause.wait).executed_count(self.processor),
         };
         let (nops, idle_valu) = (u32::from(pause.nops), u32::from(pause.idle_valu));

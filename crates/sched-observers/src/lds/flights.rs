@@ -35,7 +35,7 @@ pub(super) struct Access {
 impl Access {
     /// The access of `step`, if it makes one, at an address not yet known.
     pub(super) fn of(step: &Step, instruction: usize, processor: Processor) -> Option<Self> {
-        let (region, counts) = (step.lds_region()?, step.event?.counts(processor.generation()));
+        let (region, counts) = (step.lds_region()?, step.event?.counts(processor));
         // A flat access has two counters, and only one of them is for LDS.
         let count =
             counts.iter().find(|count| counts.len() == 1 || count.counter == Counter::Ds)?;
@@ -123,9 +123,7 @@ impl Flights {
 
     /// Starts an operation, with its LDS access if it has one.
     pub(super) fn start(&mut self, event: Event, access: Option<Access>, processor: Processor) {
-        for count in
-            event.counts(processor.generation()).iter().filter(|c| c.in_order_with.is_some())
-        {
+        for count in event.counts(processor).iter().filter(|c| c.in_order_with.is_some()) {
             let full = count.counter.max(processor).unwrap_or(1);
             self.flying.retain_mut(|Flight { access, age, .. }| {
                 let follows =

@@ -3,7 +3,7 @@
 //! The integer instructions from which conditions and LDS addresses are made get terms. Any other
 //! makes what it writes opaque.
 
-use gpu_arch::{Generation, Modifier, Opcode, OpcodeClass, OpcodeFlags, OperandName};
+use gpu_arch::{Modifier, Opcode, OpcodeClass, OpcodeFlags, OperandName};
 use isa::{Instruction, Operand, Program, Register};
 use smallvec::{SmallVec, smallvec};
 
@@ -35,7 +35,8 @@ pub(super) struct Translator<'a> {
     pub(super) registers: Registers,
     /// The dwords of a lane mask.
     mask_dwords: usize,
-    generation: Generation,
+    /// Whether the wave starts with its number in `ttmp8`.
+    has_wave_field: bool,
     /// The VGPR banks in effect, unless paths disagree on them.
     banks: Option<u8>,
 }
@@ -45,8 +46,9 @@ impl<'a> Translator<'a> {
     pub(super) const DIVERTED: u16 = Span::special(Register::MODE);
 
     pub(super) fn new(terms: &'a mut Terms, registers: Registers, program: &Program) -> Self {
+        let has_wave_field = program.processor().abi().ids_in_trap_registers;
         let mask_dwords = if program.wave_size() == 32 { 1 } else { 2 };
-        Self { terms, registers, mask_dwords, generation: program.target.generation(), banks: None }
+        Self { terms, registers, mask_dwords, has_wave_field, banks: None }
     }
 
     pub(super) fn use_banks(&mut self, banks: Option<u8>) {
@@ -333,7 +335,7 @@ impl<'a> Translator<'a> {
             }
             "bfe_u32" => match terms.as_constant(b)? {
                 WAVE_FIELD
-                    if self.generation != Generation::Gfx9
+                    if self.has_wave_field
                         && instruction.srcs().first()?.register() == Some(Register::ttmp(8, 1)) =>
                 {
                     terms.intern(Form::Given(Given::Wave))

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use gpu_arch::{Counter, Generation, Kind, Processor};
+use gpu_arch::{Counter, Kind, Processor};
 
 use crate::flow::{Solver, Step};
 
@@ -23,11 +23,11 @@ pub(super) fn merge_waits(solver: &mut Solver, processor: Processor, latencies: 
         if solver.added[steps.clone()].iter().filter(|added| !added.wait.is_empty()).count() < 2 {
             continue;
         }
-        let times = issue_times(&solver.steps[steps.clone()], processor.generation());
+        let times = issue_times(&solver.steps[steps.clone()], processor);
         for (counter, latency) in [(Counter::Ds, latencies.lds), (Counter::Load, latencies.memory)]
         {
             let timeline = Timeline { steps: steps.clone(), times: &times, repeats };
-            merge_counter(solver, &timeline, processor.generation(), counter, latency);
+            merge_counter(solver, &timeline, processor, counter, latency);
         }
     }
 }
@@ -39,9 +39,9 @@ struct Timeline<'a> {
     repeats: bool,
 }
 
-fn issue_times(steps: &[Step], generation: Generation) -> Vec<i64> {
-    // On gfx9 an issue slot and a matrix pass take four clocks.
-    let unit = if generation == Generation::Gfx9 { 4 } else { 1 };
+fn issue_times(steps: &[Step], processor: Processor) -> Vec<i64> {
+    // An issue slot and a matrix pass each take a turn.
+    let unit = i64::from(processor.timings().turn);
     let (mut now, mut matrix_free) = (0, 0);
     let mut times = Vec::with_capacity(steps.len() + 1);
     for step in steps {
@@ -59,14 +59,13 @@ fn issue_times(steps: &[Step], generation: Generation) -> Vec<i64> {
 fn merge_counter(
     solver: &mut Solver,
     timeline: &Timeline,
-    generation: Generation,
+    processor: Processor,
     counter: Counter,
     latency: u32,
 ) {
     let Timeline { steps, times, repeats } = timeline;
     let counts = |step: &Step| {
-        step.event
-            .is_some_and(|event| event.counts(generation).iter().any(|c| c.counter == counter))
+        step.event.is_some_and(|event| event.counts(processor).iter().any(|c| c.counter == counter))
     };
     let starts: Vec<i64> = (solver.steps[steps.clone()].iter().zip(*times))
         .filter_map(|(step, &time)| counts(step).then_some(time))
@@ -106,7 +105,7 @@ fn merge_counter(
         }
         if counts(&solver.steps[index]) {
             started += 1;
-            let in_order = solver.steps[index].event.into_iter().flat_map(|e| e.counts(generation));
+            let in_order = solver.steps[index].event.into_iter().flat_map(|e| e.counts(processor));
             anchor = anchor.filter(|_| in_order.clone().all(|count| count.in_order_with.is_some()));
         }
     }

@@ -7,7 +7,7 @@ use isa::{Instruction, Operand, Program};
 
 use crate::{
     flow::{Graph, Solver, Strictness, decode},
-    hazard::{NopTracker, SgprTracker, has_sgpr_hazard},
+    hazard::{NopTracker, SgprTracker},
     vgpr_indexing::{self, UNREACHABLE},
     waitcnt::WaitTracker,
 };
@@ -85,7 +85,7 @@ pub fn settle_with(program: &mut Program, options: SettleOptions) -> Result<(), 
     if let Some(latencies) = options.merge_after {
         merge_waits(&mut solver, processor, latencies);
     }
-    if has_sgpr_hazard(processor) {
+    if processor.hazard_traits().stale_sgprs {
         solver.complete(&SgprTracker::default());
     }
     solver.complete(&NopTracker::new(target, Strictness::Cautious));

@@ -1,6 +1,6 @@
 //! Instructions that hold their wave for more than one slot.
 
-use gpu_arch::{Generation, OpcodeClass, OpcodeFlags, Processor};
+use gpu_arch::{OpcodeClass, OpcodeFlags, Processor};
 use isa::{Instruction, InstructionStatus};
 
 use crate::Observer;
@@ -29,10 +29,8 @@ impl Observer for IssueObserver {
                 timings.turn + timings.matrix_scales
             }
             class if class.is_vector_memory() => timings.memory_issue,
-            // Elsewhere a barrier is two instructions, and its signal does not hold the wave.
-            _ if opcode.is(OpcodeFlags::BARRIER)
-                && self.processor.generation() == Generation::Gfx9 =>
-            {
+            // The signal of a split barrier does not hold the wave.
+            _ if opcode.is(OpcodeFlags::BARRIER) && !self.processor.has_split_barriers() => {
                 timings.barrier
             }
             _ => return,

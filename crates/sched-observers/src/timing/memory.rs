@@ -1,6 +1,6 @@
 //! A memory unit, as a latency and a queue.
 
-use gpu_arch::{Allowances, Counter, Generation, OpcodeClass, OpcodeFlags, Processor};
+use gpu_arch::{Allowances, Counter, OpcodeClass, OpcodeFlags, Processor};
 use isa::{Instruction, InstructionStatus};
 
 use super::{course, full_wait, lead_in, stall_at_least};
@@ -85,12 +85,12 @@ impl Finishes {
 pub struct MemoryObserver {
     kind: MemoryKind,
     model: MemoryModel,
-    gfx9: bool,
+    processor: Processor,
     now: u32,
     next_issue: u32,
     idle_from: u32,
     all: Finishes,
-    /// On gfx12, vector memory has these three counters.
+    /// Vector memory by its counter, where stores have their own.
     counted: [(Counter, Finishes); 3],
 }
 
@@ -100,7 +100,7 @@ impl MemoryObserver {
         Self {
             kind,
             model,
-            gfx9: processor.generation() == Generation::Gfx9,
+            processor,
             now: 0,
             next_issue: 0,
             idle_from: 0,
@@ -129,14 +129,15 @@ impl MemoryObserver {
         let until =
             |counter, finishes: &Finishes| wait.get(counter).map_or(0, |n| finishes.until(n));
         let either = |a, b| until(a, &self.all).max(until(b, &self.all));
-        match (self.kind, self.gfx9) {
-            (MemoryKind::Vector, true) => either(Counter::Load, Counter::Store),
-            (MemoryKind::Vector, false) => {
+        let has = |counter: Counter| counter.exists_on(self.processor);
+        match self.kind {
+            MemoryKind::Vector if has(Counter::Store) => {
                 self.counted.iter().map(|(counter, own)| until(*counter, own)).fold(0, u32::max)
             }
-            (_, true) => either(Counter::Ds, Counter::Km),
-            (MemoryKind::Lds, false) => until(Counter::Ds, &self.all),
-            (MemoryKind::Scalar, false) => until(Counter::Km, &self.all),
+            MemoryKind::Vector => either(Counter::Load, Counter::Store),
+            _ if !has(Counter::Km) => either(Counter::Ds, Counter::Km),
+            MemoryKind::Lds => until(Counter::Ds, &self.all),
+            MemoryKind::Scalar => until(Counter::Km, &self.all),
         }
     }
 }

@@ -47,7 +47,7 @@ impl WaitcntObserver {
         for counter in self.tracker.busy_counters() {
             status.raise_wait_length(counter, left(counter));
         }
-        let counts = step.event.map_or(&[][..], |event| event.counts(self.processor.generation()));
+        let counts = step.event.map_or(&[][..], |event| event.counts(self.processor));
         for counter in counts.iter().map(|count| count.counter) {
             let limit = counter.max(self.processor).unwrap_or(0);
             status.raise_wait_length(counter, left(counter).saturating_add(1).min(limit));

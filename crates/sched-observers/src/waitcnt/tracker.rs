@@ -1,6 +1,6 @@
 //! Which waits an instruction needs, given the operations in flight.
 
-use gpu_arch::{Counter, Event, Generation, Kind, OpcodeClass, OpcodeFlags, Processor};
+use gpu_arch::{Counter, Event, Kind, OpcodeClass, OpcodeFlags, Processor};
 
 use super::queue::{Held, Order, Queue, Unit};
 use crate::flow::{
@@ -107,7 +107,7 @@ impl WaitTracker {
             _ => {
                 let follows = step.event.is_some_and(|event| {
                     queue.order == Order::With(event)
-                        && event.writes_in_order(self.processor.generation())
+                        && event.writes_in_order(self.processor)
                         && !(self.cautious && (event == Event::Lds || step.is(OpcodeFlags::D16)))
                 });
                 (!(follows && operand.writes())).then_some(Awaited::Result)
@@ -184,7 +184,7 @@ impl WaitTracker {
     }
 
     fn start_event(&mut self, event: Event, step: &Step, origin: u32) {
-        let counts = event.counts(self.processor.generation());
+        let counts = event.counts(self.processor);
         for count in counts {
             let order = count.in_order_with.map_or(Order::None, Order::With);
             let holds = |operand: &Use| match event {
@@ -250,14 +250,12 @@ impl WaitTracker {
     fn order_results(&mut self, unit: Unit, step: &Step, origin: u32) {
         // A scaled WMMA counts twice.
         let extra = usize::from(step.is(OpcodeFlags::SCALED));
-        // The CDNA5 manual lets arithmetic read any WMMA's result once eight others have passed.
-        const SHADOW: u8 = 9;
-        self.wmma_shadow =
-            if unit == Unit::Matrix { SHADOW } else { self.wmma_shadow.saturating_sub(1) };
-        if self.processor == Processor::Gfx1250 {
+        if let Some(shadow) = self.processor.hazard_traits().wmma_shadow {
+            self.wmma_shadow =
+                if unit == Unit::Matrix { shadow } else { self.wmma_shadow.saturating_sub(1) };
             let is_plain_wmma = unit == Unit::Matrix && extra == 0 && !self.cautious;
             let left =
-                if self.wmma_shadow == 0 { Some(0) } else { is_plain_wmma.then_some(SHADOW) };
+                if self.wmma_shadow == 0 { Some(0) } else { is_plain_wmma.then_some(shadow) };
             let wmmas = self.queue(Counter::VaVdst, Order::Unit(Unit::Matrix));
             left.into_iter().for_each(|left| wmmas.retire(left));
         }
@@ -285,7 +283,7 @@ impl WaitTracker {
         // STATUS, STATE_PRIV, EXCP_FLAG_PRIV and EXCP_FLAG_USER.
         let is_status = |operand: &Use| [2, 4, 17, 18].map(Span::hardware).contains(&operand.span);
         step.kinds.contains(Kind::GetReg)
-            && self.processor == Processor::Gfx1250
+            && self.processor.hazard_traits().busy_status
             && step.uses.iter().any(is_status)
             && !self.alu_is_idle
             && !idle_alu().iter().all(|(counter, _)| step.waits_for(counter, 0))
@@ -293,7 +291,9 @@ impl WaitTracker {
 
     /// gfx908 cannot take a trap while a wave waits at a barrier with accesses in flight.
     fn drains_everything(&self, step: &Step) -> bool {
-        self.cautious && self.processor == Processor::Gfx908 && step.is(OpcodeFlags::BARRIER)
+        self.cautious
+            && self.processor.hazard_traits().drains_before_barriers
+            && step.is(OpcodeFlags::BARRIER)
     }
 }
 
@@ -419,9 +419,6 @@ impl Tracker for WaitTracker {
         } else if step.is_call() {
             // By the calling convention, a function starts by waiting for everything.
             self.queues.clear();
-        }
-        if self.processor.generation() == Generation::Gfx9 {
-            return;
         }
         self.alu_is_idle &= step.opcode.is_none();
         if self.replays {

@@ -1,6 +1,6 @@
 //! Conversions that pack, unpack, scale, look up or round stochastically.
 
-use gpu_arch::{Modifier, NumberFormat, Processor};
+use gpu_arch::{Modifier, NumberFormat};
 use smallvec::SmallVec;
 
 use super::{
@@ -79,7 +79,7 @@ pub(super) fn packing(decoder: &Decoder) -> Option<Vec<Part>> {
         if stochastic {
             inputs.resize(3, Input::constant(1));
             let format = DITHERED.iter().position(|&format| Type::Float(format) == to)? as u32;
-            let halves = count > 1 && operands.processor() == Processor::Gfx1250;
+            let halves = count > 1 && operands.processor().operand_rules().dithers_in_pairs;
             let (steps, half) = if halves { (element / 2, 1 + element % 2) } else { (element, 0) };
             control = u32::from_le_bytes([format, steps, half, 0].map(|part| part as u8));
         }

@@ -1,8 +1,7 @@
 //! From an arithmetic instruction's mnemonic and operands to its parts.
 
 use gpu_arch::{
-    Encoding, Generation, ImplicitRegisters, Modifier, NumberFormat, OpcodeFlags, OperandName,
-    ValueType,
+    Encoding, ImplicitRegisters, Modifier, NumberFormat, OpcodeFlags, OperandName, ValueType,
 };
 use smallvec::SmallVec;
 
@@ -174,7 +173,7 @@ impl<'a> Decoder<'a> {
         let old = opcode.encodings().any(|encoding| encoding == Encoding::E32)
             && !matches!(self.family.as_str(), "mac" | "madak" | "madmk")
             || opcode.mnemonic().contains("legacy");
-        self.scalar || old && self.operands.target.generation() == Generation::Gfx9
+        self.scalar || old && self.operands.processor().operand_rules().old_16_bit_clears_high_half
     }
 
     fn old_destination(&self) -> Option<Input> {
@@ -265,10 +264,9 @@ impl<'a> Decoder<'a> {
             ];
             let source = |index: usize, select: u32| {
                 let field = operands.field(self.sources.get(index)?, ty)?;
-                // gfx12 gives both halves of a packed f32 the same scalar.
                 let replicated = ty.bits() == 32
                     && !matches!(field.place, Place::Vector(_))
-                    && operands.target.generation() != Generation::Gfx9;
+                    && operands.processor().operand_rules().packed_f32_repeats_scalars;
                 let field =
                     field.element(if replicated { 0 } else { select >> index & 1 }, ty.bits());
                 let neg = operands.bit([Modifier::NegLo, Modifier::NegHi][upper as usize], index);

@@ -9,7 +9,6 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use gpu_arch::Generation;
 use isa::{DescriptorField, KernelDescriptor};
 use rustc_hash::FxHashMap;
 
@@ -54,12 +53,12 @@ pub(crate) enum Sharing {
 impl Sharing {
     pub(crate) fn of(descriptor: &KernelDescriptor) -> Self {
         let spreading = [DescriptorField::TgSplit, DescriptorField::WorkgroupProcessorMode];
-        match descriptor.target().generation() {
-            _ if spreading.into_iter().any(|field| descriptor.enabled(field)) => {
-                Self::SeveralCaches
-            }
-            Generation::Gfx9 => Self::InOrder,
-            _ => Self::OneCache,
+        if spreading.into_iter().any(|field| descriptor.enabled(field)) {
+            Self::SeveralCaches
+        } else if descriptor.target().processor().cache_policies().serves_in_order {
+            Self::InOrder
+        } else {
+            Self::OneCache
         }
     }
 

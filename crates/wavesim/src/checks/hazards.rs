@@ -1,7 +1,7 @@
 //! Wait states between the instructions that a wave really executes.
 
 use gpu_arch::{
-    Access, Bank, Evidence, Filler, Generation, Hazard, Kind, Kinds, Opcode, OpcodeFlags,
+    Access, Bank, Evidence, Filler, Hazard, Kind, Kinds, MatrixKind, Opcode, OpcodeFlags,
     OperandName, Relation, Role,
 };
 use isa::{Register, RegisterKind};
@@ -151,7 +151,7 @@ impl Rules {
             indices.fold(0, |set, index| set | 1 << (index / 2 % 128))
         };
         let (produced, consumed) = (coarse(|used| used.produces), coarse(|used| used.consumes));
-        let is_mfma = opcode.processor().generation() == Generation::Gfx9;
+        let is_mfma = opcode.processor().matrix_unit().kind == MatrixKind::Mfma;
         let units = [Kind::Xdl, Kind::Sgemm, Kind::Dgemm];
         Profile {
             unit: units.into_iter().find(|&unit| is_mfma && kinds.contains(unit)),

@@ -31,7 +31,7 @@ pub(crate) struct Issue {
 
 impl Queues {
     pub(crate) fn issue(&mut self, event: Event, processor: Processor) -> Issue {
-        let counts = event.counts(processor.generation());
+        let counts = event.counts(processor);
         let queues = [counts[0], counts[counts.len() - 1]].map(|count| {
             let known = self.0.iter().position(|queue| queue.count == count);
             known.unwrap_or_else(|| {
@@ -40,7 +40,7 @@ impl Queues {
                 self.0.len() - 1
             }) as u8
         });
-        Issue { event, queues, overtakes: event.writes_in_order(processor.generation()) }
+        Issue { event, queues, overtakes: event.writes_in_order(processor) }
     }
 }
 

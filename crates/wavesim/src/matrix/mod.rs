@@ -6,7 +6,7 @@ mod shape;
 
 use std::sync::Arc;
 
-use gpu_arch::{DataType, Generation, Modifier, NumberFormat, OperandName};
+use gpu_arch::{DataType, MatrixKind, Modifier, NumberFormat, OperandName};
 use packed::{Packing, dense_relative};
 pub(crate) use run::Dense;
 pub(crate) use shape::Shapes;
@@ -57,12 +57,13 @@ impl Product {
         let relative = dense_relative(operands.opcode.mnemonic(), processor);
         let facts =
             relative.or_else(|| processor.matrix_instruction(operands.opcode.mnemonic()))?;
-        let mfma = processor.generation() == Generation::Gfx9;
-        let [of_a, of_b] = if mfma { [Cbsz, Blgp] } else { [MatrixAFmt, MatrixBFmt] };
+        let unit = processor.matrix_unit();
+        let mfma = unit.kind == MatrixKind::Mfma;
+        let [of_a, of_b] = unit.format_modifiers;
         let (a_type, b_type) = facts.selected_types(operands.value(of_a), operands.value(of_b))?;
         let mut negated = operands.value(NegLo) | operands.value(Neg);
         let mut unsigned = 0;
-        if a_type.is_integer() && !mfma {
+        if a_type.is_integer() && unit.sign_modifier.is_some() {
             unsigned = !std::mem::take(&mut negated) & 3;
         } else if a_type == DataType::F64 {
             negated |= operands.value(Blgp);

@@ -1,6 +1,6 @@
 //! Sparse and 4-bit integer products, which pair the elements of A and B lane by lane.
 
-use gpu_arch::{Generation, MatrixInstruction, Modifier, OperandName, Processor};
+use gpu_arch::{MatrixInstruction, MatrixKind, Modifier, OperandName, Processor};
 
 use super::{Product, vector};
 use crate::{
@@ -33,8 +33,9 @@ pub(super) fn dense_relative(
     let (family, inputs) = match (family, inputs) {
         (_, "iu4") => ("wmma", "iu8"),
         ("smfmac", _) => ("mfma", inputs),
-        // The CDNA5 manual gives two layouts for the indices of 16-bit elements.
-        ("swmmac", "f16" | "bf16") if processor == Processor::Gfx1250 => return None,
+        ("swmmac", "f16" | "bf16") if !processor.matrix_unit().sparse_16_bit_layout_known => {
+            return None;
+        }
         ("swmmac", _) => ("wmma", inputs),
         _ => return None,
     };
@@ -51,19 +52,25 @@ impl Packing {
         let bits = if mnemonic.ends_with("iu4") { 4 } else { width };
         let dwords = |name| operands.named(name).map(|found| found.dwords());
         let (of_a, of_b) = (dwords(OperandName::Src0)?, dwords(OperandName::Src1)?);
-        let (elements, mfma) = (32 * of_a / bits, operands.target.generation() == Generation::Gfx9);
+        let (elements, unit) = (32 * of_a / bits, operands.processor().matrix_unit());
         let mut indices = None;
         if of_b != of_a {
             let given = operands.named(OperandName::Src2).filter(|_| of_b == 2 * of_a)?;
             let sets = (16 * given.dwords()).checked_div(elements).filter(|&sets| sets > 0)?;
             let set = match operands.value(Modifier::Cbsz) & 3 {
-                0 => operands.value(if mfma { Modifier::Abid } else { Modifier::IndexKey }),
+                0 => operands.value(unit.sparse_index_modifier),
                 _ => 0,
             };
             indices = Some(vector(given.vector()?).element(set % sets, 2 * elements));
         }
         let signed = [0, 1].map(|side| operands.bit(Modifier::NegLo, side));
-        Some(Self { elements, bits, signed, indices, halves: mfma && of_a == 4 })
+        Some(Self {
+            elements,
+            bits,
+            signed,
+            indices,
+            halves: unit.kind == MatrixKind::Mfma && of_a == 4,
+        })
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use gpu_arch::{Axis, DataType, MatrixInstruction, MatrixOperand, NumberFormat, Processor};
+use gpu_arch::{
+    Axis, DataType, MatrixInstruction, MatrixOperand, NumberFormat, Processor, Subnormals,
+};
 use rustc_hash::FxHashMap;
 
 use crate::{
@@ -58,7 +60,8 @@ impl Shape {
     ) -> Self {
         let values = |ty: DataType, unsigned: bool| -> Arc<[f32]> {
             let format = ty.format(processor);
-            let flushes = processor == Processor::Gfx90a && ty.bits() == 16;
+            let flushes =
+                processor.matrix_unit().subnormals_16_bit == Subnormals::Flushed && ty.bits() == 16;
             let value = |bits: u64| match () {
                 () if unsigned => bits as f32,
                 () if flushes => format.decode(flush(format, bits)) as f32,

@@ -1,8 +1,7 @@
 //! What each instruction asks of the machine.
 
 use gpu_arch::{
-    Counter, DataType, Event, Generation, Modifier, Opcode, OpcodeClass, OpcodeFlags, Timings,
-    ValueType,
+    Counter, DataType, Event, Modifier, Opcode, OpcodeClass, OpcodeFlags, Timings, ValueType,
 };
 use isa::{Instruction, WaitCount};
 use ldsmodel::Op;
@@ -87,8 +86,7 @@ impl Work {
         let work = |instruction: &Instruction| {
             let Some(opcode) = instruction.opcode() else { return Self::new(Kind::Nothing, None) };
             let event = Event::of(opcode, !instruction.dsts().is_empty());
-            let counts =
-                event.map_or(&[][..], |event| event.counts(opcode.processor().generation()));
+            let counts = event.map_or(&[][..], |event| event.counts(opcode.processor()));
             Self {
                 kind: kind(instruction, opcode, machine, frees_waves),
                 counters: [0, 1].map(|slot| counts.get(slot).map(|count| count.counter)),
@@ -211,10 +209,10 @@ fn control(instruction: &Instruction, opcode: Opcode) -> Kind {
         }
         "s_setprio" => Kind::Priority(immediate as u8 & 3),
         // The manuals give 64 cycles for each unit.
-        "s_sleep" if opcode.processor().generation() == Generation::Gfx9 => {
-            Kind::Idle(1 + 16 * (immediate as u16 & 127))
+        "s_sleep" => {
+            let turns = opcode.processor().timings().turns(64) as u16;
+            Kind::Idle(1 + turns * (immediate as u16 & 127))
         }
-        "s_sleep" => Kind::Idle(1 + 64 * (immediate as u16 & 127)),
         _ if opcode.class() == OpcodeClass::Salu => Kind::Scalar,
         _ => Kind::Idle(1),
     }

@@ -1,6 +1,6 @@
 //! Each lane's address, and how much of its access is in range.
 
-use gpu_arch::{Generation, Modifier, OpcodeClass, OperandName, Processor};
+use gpu_arch::{BufferBounds, Modifier, OpcodeClass, OperandName, Processor};
 
 use crate::{
     Soffset,
@@ -11,9 +11,6 @@ use crate::{
     operands::{Operands, PRIVATE_APERTURE, SHARED_APERTURE},
     registers::{LANES, M0, Registers, lanes_of},
 };
-
-/// The bit of a gfx9 descriptor that adds the lane to the index, as scratch descriptors do.
-pub(crate) const ADD_TID: u128 = 1 << 119;
 
 /// Whether an LDS address is one with which compilers switch a lane off: far from any LDS, and far
 /// from what a small negative offset gives.
@@ -105,9 +102,11 @@ impl Addressing {
         let (base, offset, signed) = match (class, base) {
             (OpcodeClass::Smem, _) => (base?, operands.word(Offset)?, registers(Offset).is_none()),
             (OpcodeClass::Scratch, _) => (base.unwrap_or(zero), operands.word(Address)?, true),
-            (_, Some(base)) => {
-                (base, lane.or(operands.word(Address))?, operands.processor() == Processor::Gfx1250)
-            }
+            (_, Some(base)) => (
+                base,
+                lane.or(operands.word(Address))?,
+                operands.processor().operand_rules().signed_global_offsets,
+            ),
             (_, None) => (registers(Address)?, zero, false),
         };
         let (flat, private) = (class == OpcodeClass::Flat, class == OpcodeClass::Scratch);
@@ -135,7 +134,7 @@ impl Addressing {
                 let base = read(base)[0].wrapping_add_signed(immediate);
                 for (lane, offset) in read(offset).into_iter().enumerate() {
                     of_lane[lane] = within(SHARED_APERTURE, base.wrapping_add(offset * scale));
-                    if processor == Processor::Gfx1250 && masks_lane(offset) {
+                    if processor.operand_rules().lds_address_masks_lanes && masks_lane(offset) {
                         in_range[lane] = 0;
                     }
                 }
@@ -184,46 +183,25 @@ impl Addressing {
     }
 }
 
-/// What a buffer's limit applies to.
-enum Bounds {
-    Bytes,
-    Index,
-    IndexAndStride,
-    /// The byte offset that index and offset together come to.
-    Total,
-    Unchecked,
-}
-
 struct Descriptor {
     base: u64,
     stride: u64,
     records: u64,
-    bounds: Bounds,
+    bounds: BufferBounds,
     private: bool,
 }
 
 impl Descriptor {
     fn new(words: u128, processor: Processor, indexed: bool) -> Self {
         let format = processor.buffer_descriptor();
-        let gfx9 = processor.generation() == Generation::Gfx9;
-        let stride = format.stride.get(words);
-        let bounds = match format.bounds_mode.get(words) {
-            _ if processor == Processor::Gfx1250 => Bounds::Total,
-            _ if gfx9 && indexed && stride != 0 => Bounds::Index,
-            _ if gfx9 => Bounds::Bytes,
-            0 => Bounds::IndexAndStride,
-            1 => Bounds::Index,
-            2 => Bounds::Unchecked,
-            _ => Bounds::Bytes,
-        };
         let unbound = format.format.bits != 0 && format.format.get(words) == 0;
         let records = if unbound { 0 } else { format.num_records.get(words) };
         Self {
             base: format.base.get(words),
-            stride,
+            stride: format.stride.get(words),
             records,
-            bounds,
-            private: gfx9 && words & ADD_TID != 0,
+            bounds: format.bounds(words, indexed),
+            private: format.add_lane.get(words) != 0,
         }
     }
 
@@ -231,11 +209,13 @@ impl Descriptor {
     #[inline]
     fn room(&self, index: u64, offset: u64) -> u64 {
         match self.bounds {
-            Bounds::Bytes => self.records.saturating_sub(offset),
-            Bounds::Total => self.records.saturating_sub(index * self.stride + offset),
-            Bounds::Index if index < self.records => u64::MAX,
-            Bounds::IndexAndStride if index < self.records => self.stride.saturating_sub(offset),
-            Bounds::Unchecked if self.records != 0 => u64::MAX,
+            BufferBounds::Bytes => self.records.saturating_sub(offset),
+            BufferBounds::Total => self.records.saturating_sub(index * self.stride + offset),
+            BufferBounds::Index if index < self.records => u64::MAX,
+            BufferBounds::IndexAndStride if index < self.records => {
+                self.stride.saturating_sub(offset)
+            }
+            BufferBounds::Unchecked if self.records != 0 => u64::MAX,
             _ => 0,
         }
     }

@@ -9,7 +9,7 @@ mod whole;
 
 use std::ops::Range;
 
-use gpu_arch::{Generation, Modifier, OpcodeClass, OpcodeFlags, OperandName, Processor, Role};
+use gpu_arch::{Modifier, OpcodeClass, OpcodeFlags, OperandName, Role};
 
 pub(crate) use self::tensor::TensorMove;
 use self::{address::Addressing, atomic::Atomic};
@@ -123,27 +123,15 @@ pub(crate) fn scope(operands: &Operands) -> Scope {
 }
 
 fn reaches_device(operands: &Operands) -> bool {
-    let stores = operands.opcode.is(OpcodeFlags::STORE);
-    let set = |key| operands.value(key) != 0;
-    match operands.processor() {
-        _ if operands.opcode.is(OpcodeFlags::ATOMIC)
-            && operands.target.generation() == Generation::Gfx9 =>
-        {
-            true
-        }
-        _ if operands.opcode.class() == OpcodeClass::Smem && set(Modifier::Glc) => true,
-        Processor::Gfx908 | Processor::Gfx90a => {
-            stores || set(Modifier::Glc) || operands.opcode.is(OpcodeFlags::CACHE_CONTROL)
-        }
-        Processor::Gfx942 | Processor::Gfx950 => set(Modifier::Sc1),
-        // RDNA4 performs every store and atomic in its one L2.
-        Processor::Gfx1200 | Processor::Gfx1201
-            if stores || operands.opcode.is(OpcodeFlags::ATOMIC) =>
-        {
-            true
-        }
-        _ => operands.value(Modifier::Scope) >= 2,
-    }
+    let (opcode, processor) = (operands.opcode, operands.processor());
+    let policies = processor.cache_policies();
+    let (scope, device) = policies.device_scope;
+    let controls_take_scope = processor.fences().invalidate.scope.is_some();
+    operands.value(scope) >= device
+        || opcode.is(OpcodeFlags::STORE) && policies.stores_reach_device
+        || opcode.is(OpcodeFlags::ATOMIC) && policies.atomics_reach_device
+        || opcode.is(OpcodeFlags::CACHE_CONTROL) && !controls_take_scope
+        || opcode.class() == OpcodeClass::Smem && operands.value(Modifier::Glc) != 0
 }
 
 impl Transfer {
@@ -330,8 +318,8 @@ impl Motion {
             };
             let sources =
                 (0..layout.elements()).map(|e| std::array::from_fn(|lane| source(lane, e)));
-            let ignores_exec =
-                opcode.class() == OpcodeClass::Lds && processor.generation() == Generation::Gfx12;
+            let ignores_exec = opcode.class() == OpcodeClass::Lds
+                && processor.operand_rules().lds_transpose_ignores_exec;
             let sources = sources.collect();
             Some(Box::new(Transpose { bits: read.element_bits, sources, ignores_exec }))
         } else {

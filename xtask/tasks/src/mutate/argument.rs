@@ -61,7 +61,7 @@ fn event(instruction: &Instruction) -> Option<Event> {
 
 /// The position from which the operation at `start` has certainly finished.
 fn finish(program: &Program, path: &[&Instruction], start: usize, own: Event) -> usize {
-    let (processor, generation) = (program.processor(), program.target.generation());
+    let processor = program.processor();
     let on_counter = |count: &Count| {
         let mut later = 0;
         let finishes = |instruction: &&Instruction| {
@@ -69,7 +69,7 @@ fn finish(program: &Program, path: &[&Instruction], start: usize, own: Event) ->
             let done = waited.is_some_and(|left| left <= later)
                 || Some(later) == count.counter.max(processor).map(u32::from);
             let follows =
-                event(instruction).is_some_and(|event| event.counts(generation).contains(count));
+                event(instruction).is_some_and(|event| event.counts(processor).contains(count));
             later += u32::from(follows && count.in_order_with.is_some());
             done
         };
@@ -78,7 +78,7 @@ fn finish(program: &Program, path: &[&Instruction], start: usize, own: Event) ->
             .position(finishes)
             .map_or(path.len(), |distance| start + 1 + distance)
     };
-    own.counts(generation).iter().map(on_counter).max().unwrap_or(start)
+    own.counts(processor).iter().map(on_counter).max().unwrap_or(start)
 }
 
 /// The registers that `instruction` holds until `counter` shows that it has written or read them.
@@ -216,8 +216,8 @@ fn unordered(program: &Program, waves: &[Vec<Step>], partial: &HashSet<Counter>)
             let stores =
                 matches!(event, Event::VectorStore | Event::FlatStore | Event::CacheControl);
             for (at, &later) in path.iter().enumerate().take(finish).skip(start + 1) {
-                let in_order = self::event(later) == Some(event)
-                    && event.writes_in_order(program.target.generation());
+                let in_order =
+                    self::event(later) == Some(event) && event.writes_in_order(program.processor());
                 let mut touched = later.reads().chain(later.writes().filter(|_| !in_order));
                 let releases = stores
                     && (global_atomic(later)

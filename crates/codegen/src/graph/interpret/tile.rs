@@ -1,6 +1,6 @@
 //! Tiles of numbers, and the sums over them, which a kernel may take in any order.
 
-use gpu_arch::{DataType, NumberFormat, Processor};
+use gpu_arch::{DataType, NumberFormat, Processor, Subnormals};
 
 use super::number::{self, Number};
 use crate::{
@@ -55,7 +55,7 @@ impl Tile {
 
     /// This operand of type `ty`, with K along its rows, as the matrix unit may read it.
     pub(super) fn into_factors(self, ty: Type, scales: Option<Tile>, processor: Processor) -> Self {
-        let flushes = matches!(processor, Processor::Gfx908 | Processor::Gfx90a);
+        let flushes = processor.matrix_unit().subnormals_16_bit != Subnormals::Kept;
         let smallest = match ty {
             Type::Data(DataType::F16) if flushes => 2f64.powi(-14),
             Type::Data(DataType::Bf16) if flushes => f32::MIN_POSITIVE.into(),
