@@ -121,7 +121,7 @@ pub fn fix(
 /// What the instructions of `program` lack, by their index.
 fn lacks(program: &Program, options: &CheckOptions) -> BTreeMap<usize, Pause> {
     let applies = |rule| options.applies(rule);
-    let mut analysis = Analysis::new(program);
+    let mut analysis = Analysis::new(program, options.strictness);
     let counted = counted_at_barriers(&analysis.steps, program.processor());
     let has_barriers = analysis.steps.iter().any(|step| step.is(OpcodeFlags::BARRIER));
     let is_mended = |race: &Race| match race.at_barrier {
@@ -139,7 +139,7 @@ fn lacks(program: &Program, options: &CheckOptions) -> BTreeMap<usize, Pause> {
     }
     analysis.mend_hazards(applies);
     if options.is_cautious() {
-        analysis.mend_precautions(false, applies);
+        analysis.mend_precautions(applies);
     }
     analysis.added
 }

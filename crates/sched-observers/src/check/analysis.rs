@@ -90,13 +90,16 @@ pub(crate) struct Analysis<'p> {
     /// The jumps whose targets are not known.
     pub(super) blind_jumps: Vec<usize>,
     pub(super) plain: Paths,
+    /// Whether to leave out paths that cannot happen, and hazards on an EXEC that has been replaced.
+    /// LLVM does neither.
+    is_exact: bool,
     values: OnceCell<Values>,
     /// `plain`, without the paths that cannot happen.
     feasible: OnceCell<Paths>,
 }
 
 impl<'p> Analysis<'p> {
-    pub(crate) fn new(program: &'p Program) -> Self {
+    pub(crate) fn new(program: &'p Program, strictness: Strictness) -> Self {
         let graph = Graph::new(program);
         let untargeted = graph.blocks.iter().filter(|block| block.target.is_none());
         let mut blind_jumps: Vec<_> = untargeted.map(|block| block.steps.end - 1).collect();
@@ -108,6 +111,7 @@ impl<'p> Analysis<'p> {
             banks: modes_in_effect(program, &graph),
             plain: Paths::new(&graph, !blind_jumps.is_empty()),
             blind_jumps,
+            is_exact: strictness != Strictness::Cautious,
             values: OnceCell::new(),
             feasible: OnceCell::new(),
         };
@@ -141,7 +145,7 @@ impl<'p> Analysis<'p> {
         let replays = self.program.kernel.is_none() || self.steps.iter().any(|s| s.enables_replay);
         let tracker = WaitTracker::new(self.program.processor(), Strictness::Required);
         let tracker = tracker.without_unknown_regions().replaying(replays);
-        self.mend(&tracker, true, |cause| Some(rule_of(cause)).filter(|&rule| chosen(rule)))
+        self.mend(&tracker, |cause| Some(rule_of(cause)).filter(|&rule| chosen(rule)))
     }
 
     /// Mends the wait states, and RDNA4's waits for SGPRs, that the `chosen` rules ask for.
@@ -149,21 +153,16 @@ impl<'p> Analysis<'p> {
         let judge = |cause: &Cause| Some(rule_of(cause)).filter(|&rule| chosen(rule));
         let mut breaches = Vec::new();
         if self.program.processor().hazard_traits().stale_sgprs && chosen(Rule::STALE_SGPR) {
-            breaches = self.mend(&SgprTracker::default(), true, judge);
+            breaches = self.mend(&SgprTracker::default(), judge);
         }
         let tracker = NopTracker::new(self.program.target, Strictness::Required);
-        breaches.extend(self.mend(&tracker, true, judge));
+        breaches.extend(self.mend(&tracker, judge));
         breaches
     }
 
-    /// Mends the precautions that `chosen` picks, once all other rules are obeyed. To be `exact` is
-    /// to leave out paths that cannot happen and hazards on an EXEC that has been replaced; LLVM
-    /// does neither.
-    pub(crate) fn mend_precautions(
-        &mut self,
-        exact: bool,
-        chosen: impl Fn(Rule) -> bool,
-    ) -> Vec<Breach> {
+    /// Mends the precautions that `chosen` picks, once all other rules are obeyed.
+    pub(crate) fn mend_precautions(&mut self, chosen: impl Fn(Rule) -> bool) -> Vec<Breach> {
+        let exact = self.is_exact;
         let judge = |cause: &Cause| {
             let (rule, precaution) = (rule_of(cause), precaution_of(cause));
             // In expert mode LLVM trusts the counts of mixed operations, and only we may not.
@@ -172,12 +171,9 @@ impl<'p> Analysis<'p> {
         };
         let (target, processor) = (self.program.target, self.program.processor());
         let waits = WaitTracker::new(processor, Strictness::Cautious).without_unknown_regions();
-        let mut breaches = self.mend(&waits, exact, judge);
-        if processor.hazard_traits().stale_sgprs && !exact {
-            breaches.extend(self.mend(&SgprTracker::default(), exact, judge));
-        }
+        let mut breaches = self.mend(&waits, judge);
         let nops = NopTracker::new(target, Strictness::Cautious).replacing_exec(exact);
-        breaches.extend(self.mend(&nops, exact, judge));
+        breaches.extend(self.mend(&nops, judge));
         breaches
     }
 
@@ -193,12 +189,11 @@ impl<'p> Analysis<'p> {
     fn mend<T: Tracker>(
         &mut self,
         start: &T,
-        only_feasible: bool,
         judge: impl Fn(&Cause) -> Option<Rule>,
     ) -> Vec<Breach> {
         let mut breaches = self.breaches(&self.plain, start, &judge);
         // Most code is clean on every path, and then nobody needs to know which can happen.
-        if only_feasible && !breaches.is_empty() && self.plain.nodes.len() > 1 {
+        if self.is_exact && !breaches.is_empty() && self.plain.nodes.len() > 1 {
             let feasible =
                 self.feasible.get_or_init(|| unfold(&self.plain, self.values(), None).paths);
             breaches = self.breaches(feasible, start, &judge);

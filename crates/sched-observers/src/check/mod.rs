@@ -17,8 +17,8 @@ pub use options::CheckOptions;
 
 /// Everything wrong, doubtful or needless about a program's waits and nops, in program order.
 ///
-/// Each fault is reported once: what follows it is judged as if it had been mended. Errors are found
-/// first, so the mending of a warning hides none.
+/// Each fault is reported once: what follows it is judged as if it had been mended. Missing wait
+/// states are graded from errors down, so the nop for a warning hides no error.
 pub fn check(program: &Program, options: impl Into<CheckOptions>) -> Vec<Finding> {
     examine(program, &options.into(), true)
 }
@@ -29,7 +29,7 @@ pub fn check_without_hints(program: &Program, options: impl Into<CheckOptions>) 
 }
 
 fn examine(program: &Program, options: &CheckOptions, with_hints: bool) -> Vec<Finding> {
-    let mut analysis = Analysis::new(program);
+    let mut analysis = Analysis::new(program, options.strictness);
     let mut findings = if with_hints { hints::find(&analysis) } else { Vec::new() };
     findings.extend(blind_spots(&analysis));
     let suspects = (0..).zip(&program.instructions).filter(|(_, each)| may_drop_product(each));
@@ -38,19 +38,16 @@ fn examine(program: &Program, options: &CheckOptions, with_hints: bool) -> Vec<F
     let is_error = |rule: Rule| rule.grade() == Grade::Error && options.applies(rule);
     let mut breaches: Vec<Breach> = analysis.mend_waits(is_error);
     let lds = analysis.lds_order();
-    let mut races = lds.races(&analysis.steps, |race| is_error(race.rule));
-    analysis.add_waits(&races);
+    // These go together: bytes that are overwritten too early and then read make one fault.
+    let mut races = lds.races(&analysis.steps, |race| race.is_sure());
+    analysis.add_waits(races.iter().filter(|race| is_error(race.rule)));
     let has_warnings = Cell::new(false);
     breaches.extend(analysis.mend_hazards(|rule| {
         has_warnings.set(has_warnings.get() || rule.grade() == Grade::Warning);
         is_error(rule)
     }));
-    // A sure race is not hidden behind the wait that an undecided one might need.
-    for evidence in [Evidence::Disputed, Evidence::Assumed] {
-        let found = lds.races(&analysis.steps, |race| race.rule.evidence == evidence);
-        analysis.add_waits(found.iter().filter(|race| race.is_sure()));
-        races.extend(found);
-    }
+    analysis.add_waits(races.iter().filter(|race| !is_error(race.rule)));
+    races.extend(lds.races(&analysis.steps, |race| !race.is_sure()));
     // What is allowed is mended unseen, or the same place would come back under a weaker rule.
     if options.allows_any() {
         analysis.mend_waits(|_| true);
@@ -59,7 +56,7 @@ fn examine(program: &Program, options: &CheckOptions, with_hints: bool) -> Vec<F
     if has_warnings.get() {
         breaches.extend(analysis.mend_hazards(|rule| rule.grade() == Grade::Warning));
     }
-    breaches.extend(analysis.mend_precautions(!options.is_cautious(), |_| true));
+    breaches.extend(analysis.mend_precautions(|_| true));
     if !options.is_cautious() {
         // Where a graver rule asks for the same cure, a warning that wants more of it is noise.
         breaches.sort_by_key(Breach::place_and_cure);

@@ -45,7 +45,7 @@ fn a_condition_that_has_not_changed_goes_the_same_way() {
     }
     let text = guarded_twice(equal, equal);
     assert_verdicts("gfx942", &text, &[]);
-    assert_eq!(verdicts_with("gfx942", &text, Strictness::Cautious), ["8 error llvm-wait"]);
+    assert_eq!(verdicts_with("gfx942", &text, Strictness::Cautious), ["8 error pending-register"]);
 }
 
 #[test]

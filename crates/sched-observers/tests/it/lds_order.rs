@@ -71,6 +71,15 @@ fn a_wave_may_read_back_its_own_bytes_but_not_anothers() {
 }
 
 #[test]
+fn bytes_that_are_overwritten_early_and_then_read_are_one_finding() {
+    let text = format!(
+        "s_mov_b32 m0, 0\nv_mov_b32 v1, 8\n{FILL}\nds_write_b32 v1, v0\nds_read_b32 v2, v1"
+    );
+    assert_verdicts("gfx950", &text, &["4 warning lds-overwritten"]);
+    assert_fixes("gfx950", &text.replace("ds_write", "+ s_waitcnt vmcnt(0)\nds_write"));
+}
+
+#[test]
 fn a_ring_of_buffers_is_followed_round_its_loop() {
     // Of three buffers, each round fills the one that it will read `ahead` rounds later.
     let ring = |ahead: u32, count: u32| {

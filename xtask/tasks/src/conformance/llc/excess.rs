@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt::Write};
 
 use anyhow::{Result, ensure};
 use wavesmith::{
-    gpu_arch::{Counter, OpcodeClass, OpcodeFlags, Processor},
+    gpu_arch::{Counter, OpcodeClass, OpcodeFlags, OperandName, Processor},
     isa::{Instruction, Program},
     sched_observers::{Finding, FindingKind, Severity, Strictness, check_without_hints},
 };
@@ -33,6 +33,11 @@ impl Excess<'_> {
 
     fn classes(&self, producer: OpcodeClass, consumer: OpcodeClass) -> bool {
         (self.producer.class(), self.consumer.class()) == (Some(producer), Some(consumer))
+    }
+
+    fn overwrites_accumulator(&self) -> bool {
+        let accumulator = self.producer.operand(OperandName::Src2);
+        accumulator.is_some_and(|c| self.consumer.dsts().iter().any(|d| d.overlaps(c)))
     }
 
     fn passes(&self, picked: impl Fn(&Instruction) -> bool) -> bool {
@@ -103,6 +108,7 @@ const REASONS: &[Reason] = &[
                 && e.producer.opcode().is_some_and(|o| o.mnemonic().contains("mix")))
                 || e.rule("wide store's data overwritten, with")
                 || e.rule("WMMA accumulator input")
+                || (e.rule("WMMA input overwritten, at") && e.overwrites_accumulator())
                 || (e.processor == Processor::Gfx1250
                     && e.classes(OpcodeClass::Matrix, OpcodeClass::Trans))
         },

@@ -15,6 +15,9 @@ const CDNA3_4: &[Processor] = &[Gfx942, Gfx950];
 const GFX12: &[Processor] = &[Gfx1200, Gfx1201, Gfx1250];
 const RDNA4: &[Processor] = &[Gfx1200, Gfx1201];
 
+pub(super) const GLOBAL_TO_LDS: &str = "GLOBAL_LOAD_LDS_DWORD <v2>, 0, 0, implicit $exec, implicit $m0 \
+                                        :: (load (s32), addrspace 1), (store (s32), addrspace 3)";
+
 #[rustfmt::skip]
 const GENERAL: &[(&[Processor], &str)] = &[
     (ALL, "<v1> = V_MOV_B32_e32 <v1> +E"),
