@@ -1,5 +1,5 @@
 //! Waits and hazards. Targets: `peek` and `observe` in 100 ns each, and `settle` in 1 ms for 5,000
-//! instructions.
+//! instructions. `check` should have the same throughput at every length.
 
 use std::hint::black_box;
 
@@ -7,7 +7,7 @@ use criterion::{BatchSize, Criterion, Throughput};
 use wavesmith::{
     gpu_arch::Processor,
     isa::{InstructionStatus, ParseError, ParseOptions, Program},
-    sched_observers::{HazardObserver, Observer, WaitcntObserver, settle},
+    sched_observers::{HazardObserver, Observer, Strictness, WaitcntObserver, check, settle},
 };
 
 /// 5,000 instructions: a pipelined matrix loop of 1,000 between a prologue and an epilogue.
@@ -45,6 +45,19 @@ fn gemm_like() -> Result<Program, ParseError> {
     Ok(ParseOptions::new().target(Some(Processor::Gfx942.into())).parse(&text)?.programs.remove(0))
 }
 
+/// Loads that are each skipped on one of 80 recurring conditions, and whose waits are missing.
+fn branchy(branches: usize) -> Result<Program, ParseError> {
+    let guarded = (0..branches).map(|step| {
+        let (tested, loaded, used) = (8 + step % 80, 2 + step % 200, 2 + step * 7 % 200);
+        format!(
+            "s_cmp_eq_u32 s{tested}, 1\ns_cbranch_scc1 skip{step}\n\
+             global_load_dword v{loaded}, v0, s[0:1]\nskip{step}: v_add_u32 v1, v{used}, v1\n"
+        )
+    });
+    let options = ParseOptions::new().target(Some(Processor::Gfx942.into()));
+    Ok(options.parse(&guarded.collect::<String>())?.programs.remove(0))
+}
+
 fn follow(mut observer: impl Observer, program: &Program) {
     for instruction in &program.instructions {
         let mut status = InstructionStatus::default();
@@ -69,6 +82,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     group.bench_function("settle", |bencher| {
         bencher.iter_batched_ref(|| bare.clone(), settle, BatchSize::LargeInput);
     });
+    for branches in [1_000, 10_000] {
+        let program = branchy(branches)?;
+        group.throughput(Throughput::Elements(program.instructions.len() as u64));
+        group.bench_function(format!("check {branches} branches"), |bencher| {
+            bencher.iter(|| check(&program, Strictness::Required));
+        });
+    }
     group.finish();
     criterion.final_summary();
     Ok(())

@@ -172,7 +172,7 @@ fn generated_kernels_break_no_rule_and_fix_leaves_them_alone() {
         "gemm --arch gfx950 --tile 256x256x64",
         "gemm --arch gfx950 --type fp4 --mx",
         "gemm --arch gfx908 --tile 64x64x32 --split-k 3",
-        "gemm --arch gfx1201 --layout NN",
+        "gemm --arch gfx1201 --layout NT --stream-k",
         "gemm --arch gfx1250",
         "attention --arch gfx942 --head-dim 64 --causal",
     ];

@@ -75,6 +75,10 @@ pub(super) struct Flight {
 }
 
 impl Flight {
+    pub(super) fn at_barrier(&self, barrier: usize) -> Self {
+        Self { barrier: Some(barrier as u32), ..*self }
+    }
+
     fn is_like(&self, other: &Self) -> bool {
         let key = |Self { access, barrier, .. }: &Self| {
             (access.footprint, access.effect, access.counter, access.order, *barrier)
@@ -138,8 +142,7 @@ impl Flights {
     }
 
     pub(super) fn signal(&mut self, barrier: usize) {
-        let at_barrier = |flight: &Flight| Flight { barrier: Some(barrier as u32), ..*flight };
-        self.signalled = self.flying.iter().map(at_barrier).collect();
+        self.signalled = self.flying.iter().map(|flight| flight.at_barrier(barrier)).collect();
     }
 
     pub(super) fn pass_barrier(&mut self) {

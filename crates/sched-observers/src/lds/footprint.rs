@@ -95,8 +95,8 @@ pub(super) struct Footprint {
     end: u32,
     /// The waves that have runs.
     pub(super) waves: Waves,
-    /// The waves that are sure to touch all of their runs.
-    sure: Waves,
+    /// Whether each wave touches all of its runs.
+    is_exact: bool,
 }
 
 /// Whose bytes are compared with a wave's.
@@ -116,7 +116,7 @@ pub(super) enum Overlap {
 }
 
 impl Footprint {
-    fn of_runs(mut runs: Vec<Run>, sure: Waves) -> Self {
+    fn of_runs(mut runs: Vec<Run>, is_exact: bool) -> Self {
         runs.sort_unstable_by_key(|run| (run.wave, run.start));
         runs.dedup_by(|next, run| {
             let touches = next.wave == run.wave && next.start <= run.end;
@@ -127,7 +127,7 @@ impl Footprint {
         });
         runs.sort_unstable();
         let end = runs.iter().map(|run| run.end).max().unwrap_or(0);
-        Self { end, waves: runs.iter().fold(0, |waves, run| waves | 1 << run.wave), runs, sure }
+        Self { end, waves: runs.iter().fold(0, |waves, run| waves | 1 << run.wave), runs, is_exact }
     }
 
     /// Any of `bytes`, in each of `waves`.
@@ -135,7 +135,7 @@ impl Footprint {
         let each = (0..32).filter(|wave| waves >> wave & 1 != 0);
         Self::of_runs(
             each.map(|wave| Run { start: bytes.start, end: bytes.end, wave }).collect(),
-            0,
+            false,
         )
     }
 
@@ -164,13 +164,12 @@ impl Footprint {
                 runs.extend(within.map(|start| Run { start, end: start + bytes, wave }));
             }
         }
-        let sure = if active.is_exact() { Waves::MAX >> (32 - workgroup.sure_waves()) } else { 0 };
-        Self::of_runs(runs, sure)
+        Self::of_runs(runs, active.is_exact())
     }
 
     /// Sweeps both lists of runs by their starts. A run overlaps an earlier one of the other list
-    /// just if that list's wave has reached past its start.
-    pub(super) fn overlap(&self, other: &Self, between: Between) -> Overlap {
+    /// just if that list's wave has reached past its start. It is sure only between `present` waves.
+    pub(super) fn overlap(&self, other: &Self, between: Between, present: Waves) -> Overlap {
         let starts_before = |one: &Self, end| one.runs.first().is_some_and(|run| run.start < end);
         if !starts_before(self, other.end) || !starts_before(other, self.end) {
             return Overlap::None;
@@ -193,7 +192,10 @@ impl Footprint {
                 rivals &= rivals - 1;
                 let rival_end = reached[1 - side][rival as usize];
                 if rival_end > start {
-                    if sides[side].sure >> wave & sides[1 - side].sure >> rival & 1 != 0 {
+                    if self.is_exact
+                        && other.is_exact
+                        && present >> wave & present >> rival & 1 != 0
+                    {
                         return Overlap::Sure(start..end.min(rival_end));
                     }
                     found = Overlap::Possible;

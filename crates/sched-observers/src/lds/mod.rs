@@ -9,14 +9,16 @@
 
 mod flights;
 mod footprint;
+mod race;
 
-use std::{collections::BTreeMap, ops::Range};
+use std::collections::BTreeMap;
 
 use flights::{ANYWHERE, Access, Effect, Flight, Flights, FootprintId};
 pub(crate) use footprint::{Addressing, Base};
 use footprint::{Between, Footprint, Overlap};
-use gpu_arch::{Counter, OpcodeClass, OpcodeFlags, Rule};
+use gpu_arch::{OpcodeClass, OpcodeFlags};
 use isa::{Instruction, Program, WaitCount};
+pub(crate) use race::{Race, Verdict};
 use rustc_hash::FxHashMap;
 
 use crate::{
@@ -24,50 +26,16 @@ use crate::{
     paths::{Paths, Values, Waves, Workgroup, unfold},
 };
 
-/// How sure it is that two accesses race.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
-    /// They share these bytes, and perhaps more.
-    Overlap(Range<u32>),
-    /// The address of one of them, or the threads that take part, are not known.
-    UnknownAddress,
-    /// Code that cannot be seen follows the barrier: a function, the rest of a fragment, or the path
-    /// of other waves.
-    UnseenCode,
-}
-
-/// A wait that would keep two accesses apart.
-#[derive(Clone, Debug)]
-pub(crate) struct Race {
-    /// The instruction that must wait: the later access, or the barrier between the two.
-    pub(crate) instruction: usize,
-    pub(crate) counter: Counter,
-    pub(crate) count: u8,
-    pub(crate) earlier: usize,
-    /// The later access, if it is seen and follows a barrier.
-    pub(crate) later: Option<usize>,
-    pub(crate) at_barrier: bool,
-    pub(crate) verdict: Verdict,
-    pub(crate) rule: Rule,
-}
-
-impl Race {
-    pub(crate) fn is_sure(&self) -> bool {
-        matches!(self.verdict, Verdict::Overlap(_))
-    }
-
-    pub(crate) fn wait(&self) -> WaitCount {
-        WaitCount::of(self.counter, self.count.into())
-    }
-}
+/// The comparisons of footprints that have been made.
+type Overlaps = FxHashMap<([FootprintId; 2], Between, Waves), Overlap>;
 
 /// A program's LDS accesses, on each path.
 pub(crate) struct LdsOrder<'a> {
     program: &'a Program,
     paths: Paths,
-    /// The waves that reach each node, and all of them.
+    workgroup: Workgroup,
+    /// The waves that reach each node.
     waves: Vec<Waves>,
-    all_waves: Waves,
     footprints: Vec<Footprint>,
     /// By node and instruction. The rest are [`ANYWHERE`].
     known: FxHashMap<(usize, usize), FootprintId>,
@@ -84,24 +52,25 @@ impl<'a> LdsOrder<'a> {
         values: impl FnOnce() -> &'v Values,
     ) -> Self {
         let workgroup = Workgroup::of(program);
-        let all_waves = Waves::MAX >> (32 - workgroup.waves());
+        let all_waves = workgroup.all_waves();
         let mut order = Self {
             program,
             paths: plain.clone(),
             waves: vec![all_waves; plain.nodes.len()],
-            all_waves,
+            workgroup,
             footprints: vec![Footprint::somewhere(0..u32::MAX, all_waves)],
             known: FxHashMap::default(),
             races: Vec::new(),
         };
         if !order.find_races(steps, true).is_empty() {
-            order.work_out_addresses(steps, values(), workgroup);
+            order.work_out_addresses(steps, values());
             order.races = order.find_races(steps, false);
         }
         order
     }
 
-    fn work_out_addresses(&mut self, steps: &[Step], values: &Values, workgroup: Workgroup) {
+    fn work_out_addresses(&mut self, steps: &[Step], values: &Values) {
+        let workgroup = self.workgroup;
         let mut unfolded = unfold(&self.paths, values, Some(workgroup));
         self.paths = std::mem::take(&mut unfolded.paths);
         self.waves = (0..self.paths.nodes.len()).map(|node| unfolded.waves(node)).collect();
@@ -171,99 +140,76 @@ impl<'a> LdsOrder<'a> {
         }
     }
 
-    /// For each instruction, counter and rule, the race that needs the strictest wait. A `first_look`,
-    /// without addresses, finds some race if addresses could show any.
+    /// For each instruction, counter and rule, the race that needs the strictest wait. A
+    /// `first_look`, without addresses, finds some race if addresses could show any.
     fn find_races(&self, steps: &[Step], first_look: bool) -> Vec<Race> {
-        let mut races = BTreeMap::<_, Race>::new();
-        let mut overlaps = FxHashMap::default();
+        let (mut races, mut overlaps) = (BTreeMap::<_, Race>::new(), Overlaps::default());
+        let mut keep = |race: Race| {
+            let key = (race.instruction, race.counter, race.rule.name);
+            if races.get(&key).is_none_or(|known| race.count < known.count) {
+                races.insert(key, race);
+            }
+        };
         let is_staggered = first_look || self.is_staggered();
         self.follow(steps, &FxHashMap::default(), |node, index, access, state| {
-            let mut report = |flight: &Flight, later: Option<&Access>, verdict: Verdict| {
-                let is_sure = matches!(verdict, Verdict::Overlap(_));
-                let rule = match later {
-                    _ if !is_sure => Rule::UNDECIDED_LDS,
-                    Some(later) if later.effect == Effect::Write => Rule::LDS_OVERWRITTEN,
-                    _ => Rule::PENDING_LDS,
-                };
-                let (instruction, counter) =
-                    (flight.barrier.map_or(index, |at| at as usize), flight.access.counter);
-                let key = (instruction, counter, rule.name);
-                if races.get(&key).is_none_or(|known| flight.age < known.count) {
-                    let at_barrier = flight.barrier.is_some();
-                    let race = Race {
-                        instruction,
-                        counter,
-                        count: flight.age,
-                        earlier: flight.access.instruction as usize,
-                        later: later.filter(|_| at_barrier).map(|later| later.instruction as usize),
-                        at_barrier,
-                        verdict,
-                        rule,
-                    };
-                    races.insert(key, race);
-                }
-            };
-            if let Some(access) = access {
+            let (step, waves) = (&steps[index], self.waves[node]);
+            if let Some(access) = &access {
+                // Staggered waves that share this path may be a barrier apart.
+                let is_skewed = is_staggered && waves == self.workgroup.all_waves();
+                let crossed = state.crossed.iter().filter(|_| !is_skewed);
                 let passed = state.flying.iter().filter(|flight| access.may_pass(&flight.access));
-                for flight in passed.chain(&state.crossed).filter(|f| access.depends_on(&f.access))
-                {
-                    let between = if flight.barrier.is_some() {
-                        Between::OtherWaves
-                    } else {
-                        Between::SameWave
-                    };
-                    let [own, earlier] = [access.footprint, flight.access.footprint];
-                    let overlap = overlaps.entry((own, earlier, between)).or_insert_with(|| {
-                        self.footprints[own as usize]
-                            .overlap(&self.footprints[earlier as usize], between)
-                    });
+                for flight in passed.chain(crossed).filter(|f| access.depends_on(&f.access)) {
                     // Without addresses, a load to LDS is taken to fill a buffer that is free.
                     let is_doubted =
                         first_look || flight.barrier.is_some() || !access.is_transfer();
-                    // Waves that share this path may then be a barrier apart.
-                    let is_skewed = is_staggered
-                        && between == Between::OtherWaves
-                        && self.waves[node] == self.all_waves;
-                    match overlap.clone() {
-                        _ if is_skewed => {}
-                        Overlap::Sure(bytes) => {
-                            report(flight, Some(&access), Verdict::Overlap(bytes))
-                        }
-                        Overlap::Possible if is_doubted => {
-                            report(flight, Some(&access), Verdict::UnknownAddress);
-                        }
-                        _ => {}
-                    }
+                    let verdict = match self.overlap(access, flight, &mut overlaps) {
+                        Overlap::Sure(bytes) => Verdict::Overlap(bytes),
+                        Overlap::Possible if is_doubted => Verdict::UnknownAddress,
+                        _ => continue,
+                    };
+                    keep(Race::new(index, flight, Some(access), verdict));
                 }
             }
-            let (step, waves) = (&steps[index], self.waves[node]);
-            let is_own = |flight: &&Flight| {
-                self.footprints[flight.access.footprint as usize].waves & waves != 0
-            };
+            let unseen = |flight: &Flight| Race::new(index, flight, None, Verdict::UnseenCode);
             let leaves = self.leaves_sight(node, index, step);
-            if is_workgroup_barrier(&self.program.instructions[index])
-                && (leaves || is_staggered)
-                && step.is_fence
-            {
-                for flight in state.flying.iter().filter(is_own) {
-                    report(
-                        &Flight { barrier: Some(index as u32), ..*flight },
-                        None,
-                        Verdict::UnseenCode,
-                    );
-                }
+            let signals = step.is_fence && is_workgroup_barrier(&self.program.instructions[index]);
+            if signals && (leaves || is_staggered) {
+                let own =
+                    state.flying.iter().filter(|f| self.footprint(&f.access).waves & waves != 0);
+                own.for_each(|flight| keep(unseen(&flight.at_barrier(index))));
             } else if leaves {
-                state.at_barriers().for_each(|flight| report(flight, None, Verdict::UnseenCode));
+                state.at_barriers().map(unseen).for_each(&mut keep);
             }
         });
         races.into_values().collect()
     }
 
+    fn footprint(&self, access: &Access) -> &Footprint {
+        &self.footprints[access.footprint as usize]
+    }
+
+    fn overlap(&self, access: &Access, flight: &Flight, known: &mut Overlaps) -> Overlap {
+        let between = flight.barrier.map_or(Between::SameWave, |_| Between::OtherWaves);
+        // An overwrite is only a warning, so it is given on less certainty.
+        let present = match access.effect {
+            Effect::Write => self.workgroup.likely_waves(),
+            _ => self.workgroup.sure_waves(),
+        };
+        let key = ([access.footprint, flight.access.footprint], between, present);
+        let compare =
+            || self.footprint(access).overlap(self.footprint(&flight.access), between, present);
+        known.entry(key).or_insert_with(compare).clone()
+    }
+
     /// Whether only some waves take some barrier. The others then meet it with another one, so what
     /// they do after a barrier need not be what follows it in the code.
     fn is_staggered(&self) -> bool {
-        let partial =
-            self.paths.nodes.iter().zip(&self.waves).filter(|(_, w)| **w != self.all_waves);
+        let partial = self
+            .paths
+            .nodes
+            .iter()
+            .zip(&self.waves)
+            .filter(|(_, w)| **w != self.workgroup.all_waves());
         let code = &self.program.instructions;
         partial.flat_map(|(node, _)| &code[node.steps.clone()]).any(is_workgroup_barrier)
     }

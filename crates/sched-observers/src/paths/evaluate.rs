@@ -9,6 +9,9 @@ use super::terms::{Form, Given, Op, Term, Terms};
 
 const MAX_THREADS: u32 = 1024;
 
+/// A bit for each wave of a workgroup.
+pub(crate) type Waves = u32;
+
 /// What is known of a term.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Value {
@@ -90,13 +93,18 @@ impl Workgroup {
         }
     }
 
-    pub(crate) fn waves(&self) -> usize {
-        self.threads.div_ceil(self.lanes)
+    pub(crate) fn all_waves(&self) -> Waves {
+        Waves::MAX >> (32 - self.threads.div_ceil(self.lanes))
     }
 
-    /// How many of its waves a launch with several is sure to have.
-    pub(crate) fn sure_waves(&self) -> usize {
-        if self.shape.is_some() { self.waves() } else { self.waves().min(2) }
+    /// The waves that a launch with several is sure to have.
+    pub(crate) fn sure_waves(&self) -> Waves {
+        if self.shape.is_some() { self.all_waves() } else { self.all_waves() & 0b11 }
+    }
+
+    /// The waves that the kernel is written for: all, if it lowers the limit on its size.
+    pub(crate) fn likely_waves(&self) -> Waves {
+        if self.threads < MAX_THREADS as usize { self.all_waves() } else { self.sure_waves() }
     }
 
     fn given(&self, given: Given) -> Value {

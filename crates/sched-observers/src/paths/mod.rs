@@ -14,8 +14,8 @@ mod values;
 
 use std::{collections::BTreeSet, ops::Range};
 
-pub(crate) use evaluate::{Value, Workgroup};
-pub(crate) use unfold::{Waves, unfold};
+pub(crate) use evaluate::{Value, Waves, Workgroup};
+pub(crate) use unfold::unfold;
 pub(crate) use values::Values;
 
 use crate::flow::Graph;

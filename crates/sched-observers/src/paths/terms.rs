@@ -276,6 +276,17 @@ impl Terms {
         self.not(is_zero)
     }
 
+    /// A register that held `old`, once its `active` lanes have been given `new`. What it held long ago
+    /// is forgotten, so that a much used register does not make `new` too deep to keep.
+    pub(super) fn merge(&mut self, active: Term, new: Term, old: Term) -> Term {
+        let old = match self.form(old) {
+            Form::Select(written, _, older) if written == active => older,
+            _ if self.entries[old.index()].depth > MAX_DEPTH / 2 => self.leaf(Form::Opaque),
+            _ => old,
+        };
+        self.select(active, new, old)
+    }
+
     pub(super) fn select(&mut self, condition: Term, yes: Term, no: Term) -> Term {
         match self.as_constant(condition) {
             Some(0) => no,

@@ -44,6 +44,9 @@ pub(super) struct Translator<'a> {
 impl<'a> Translator<'a> {
     /// A slot that is not zero while vector instructions may be skipped, or their operands indexed.
     pub(super) const DIVERTED: u16 = Span::special(Register::MODE);
+    /// A slot with each lane's own bit of EXEC. It is 1 whenever EXEC is full, however that came about,
+    /// so paths that agree on that need no phi for it.
+    pub(super) const ACTIVE: u16 = Span::special(Register::LDS_DIRECT);
 
     pub(super) fn new(terms: &'a mut Terms, registers: Registers, program: &Program) -> Self {
         let has_wave_field = program.processor().abi().ids_in_trap_registers;
@@ -88,7 +91,7 @@ impl<'a> Translator<'a> {
     }
 
     pub(super) fn execute(&mut self, instruction: &Instruction, step: &Step) {
-        let mut writes = Writes::new();
+        let (mut writes, exec) = (Writes::new(), self.mask_at(EXEC));
         for half in [Some(instruction), instruction.dual()].into_iter().flatten() {
             writes.extend(self.results(half).into_iter().flatten());
         }
@@ -99,7 +102,9 @@ impl<'a> Translator<'a> {
             let specials = if is_call { EXEC..EXEC + 2 } else { VCC..SCC };
             if is_call || is_indexed_write {
                 let slots = (0..SLOTS).filter(|slot| !specials.contains(slot));
-                slots.filter(|&slot| slot != Self::DIVERTED).for_each(|slot| self.forget(slot));
+                slots
+                    .filter(|&slot| ![Self::DIVERTED, Self::ACTIVE].contains(&slot))
+                    .for_each(|slot| self.forget(slot));
             }
         }
         let vectors = step.uses.iter().filter(|used| used.writes() && used.is_vector());
@@ -108,6 +113,10 @@ impl<'a> Translator<'a> {
             (span.start..span.end).for_each(|slot| self.forget(slot));
         }
         writes.into_iter().for_each(|(slot, term)| self.registers.set(slot, term));
+        if self.mask_at(EXEC) != exec {
+            let active = self.lane_bit(self.mask_at(EXEC));
+            self.registers.set(Self::ACTIVE, active);
+        }
     }
 
     fn forget(&mut self, slot: u16) {
@@ -152,8 +161,8 @@ impl<'a> Translator<'a> {
         self.terms.with(Op::And, shifted, 1)
     }
 
-    fn active(&mut self) -> Term {
-        self.lane_bit(self.mask_at(EXEC))
+    fn active(&self) -> Term {
+        self.registers.get(Self::ACTIVE)
     }
 
     /// The slots of an operand that is a register.
@@ -247,7 +256,7 @@ impl<'a> Translator<'a> {
         };
         let active = if opcode.is(OpcodeFlags::READ_LANE) { Term::ONE } else { self.active() };
         let slots = (destination.start..destination.end).zip(result.into_iter().flatten());
-        let merge = |(slot, new)| (slot, self.terms.select(active, new, self.registers.get(slot)));
+        let merge = |(slot, new)| (slot, self.terms.merge(active, new, self.registers.get(slot)));
         Some(slots.map(merge).collect())
     }
 

@@ -21,7 +21,7 @@ use std::{collections::BTreeMap, ops::RangeInclusive};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Node, Paths, Value, Values, Workgroup,
+    Node, Paths, Value, Values, Waves, Workgroup,
     evaluate::Evaluator,
     terms::{Form, Term, Terms},
     uses::{Uses, subject},
@@ -35,9 +35,6 @@ const ALL_COPIES: usize = 1 << 15;
 const MAX_OUTCOMES: usize = 16;
 /// The values that a phi may take before it counts as unknown.
 const MAX_PHI_VALUES: usize = 8;
-
-/// A bit for each wave of a workgroup.
-pub(crate) type Waves = u32;
 
 /// The way that an earlier branch's comparison came out.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -105,7 +102,7 @@ pub(crate) fn unfold<'v>(
         arriving: BTreeMap::new(),
         result: Unfolded { paths: Paths::default(), origins: Vec::new(), evaluator },
     };
-    let waves = Waves::MAX >> (32 - workgroup.map_or(1, |workgroup| workgroup.waves()));
+    let waves = workgroup.map_or(1, |workgroup| workgroup.all_waves());
     for &root in &plain.roots {
         let mut knowledge = Knowledge::default();
         if plain.nodes[root].steps.start == 0 {
@@ -146,7 +143,10 @@ impl Unfolder<'_, '_> {
             arrivals.iter().for_each(|a| *merged.entry(&a.knowledge).or_default() |= a.waves);
             let new =
                 merged.iter().filter(|(known, waves)| self.copy(node, known, **waves).is_none());
-            let fits = new.count() <= if is_full { 0 } else { room };
+            // The last copies are kept for addresses, which outcomes would crowd out.
+            let has_outcomes = merged.keys().any(|knowledge| !knowledge.outcomes.is_empty());
+            let is_closed = is_full || has_outcomes && self.copies[node].len() >= most * 3 / 4;
+            let fits = new.count() <= if is_closed { 0 } else { room };
             if fits || merged.keys().all(|knowledge| **knowledge == Knowledge::default()) {
                 break arrivals.iter().map(|a| merged[&a.knowledge]).collect::<Vec<_>>();
             }

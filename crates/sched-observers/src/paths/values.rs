@@ -201,6 +201,7 @@ impl Code<'_> {
             registers.set(Span::special(half), exec);
         }
         registers.set(Translator::DIVERTED, Term::ZERO);
+        registers.set(Translator::ACTIVE, Term::ONE);
         registers
     }
 

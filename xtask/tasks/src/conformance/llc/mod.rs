@@ -12,9 +12,9 @@ use std::{collections::BTreeSet, fmt::Write};
 
 use anyhow::{Context, Result, bail, ensure};
 use wavesmith::{
-    gpu_arch::{Generation, OpcodeClass, OpcodeFlags, Processor},
+    gpu_arch::{Generation, OpcodeClass, OpcodeFlags, Processor, Rule},
     isa::{Instruction, ParseOptions, Program, WaitCount},
-    sched_observers::{FindingKind, Strictness, check_without_hints, settle},
+    sched_observers::{CheckOptions, FindingKind, Strictness, check_without_hints, settle},
 };
 
 pub(crate) use excess::reasons_to_wait_more;
@@ -65,7 +65,9 @@ fn compile(processor: Processor, lines: &[String], start: &str) -> Result<Progra
 fn covers_every_row(bare: &Program) -> Result<()> {
     let mut unmet: BTreeSet<_> = bare.processor().hazards().map(|hazard| hazard.name).collect();
     for strictness in [Strictness::Required, Strictness::Cautious] {
-        for finding in check_without_hints(bare, strictness) {
+        // The wait that this rule asks for would serve as a wait state.
+        let options = CheckOptions::from(strictness).allow([Rule::BUSY_STATUS.into()]);
+        for finding in check_without_hints(bare, options) {
             if let FindingKind::MissingNops { rule, .. } = finding.kind {
                 unmet.remove(rule);
             }

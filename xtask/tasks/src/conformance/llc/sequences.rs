@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use wavesmith::gpu_arch::{Generation, Processor};
 
-use super::templates::{GLOBAL_TO_LDS, RETURN_FROM_TRAP, SET_MODE, Templates};
+use super::templates::{DPP_ADD, GLOBAL_TO_LDS, RETURN_FROM_TRAP, SET_MODE, Templates};
 
 const RANDOM_SEQUENCES: usize = 500;
 
@@ -83,7 +83,7 @@ pub(super) fn all(processor: Processor) -> Vec<Sequence> {
     if let (Generation::Gfx9, Some(m0)) = (processor.generation(), named("$m0 = S_MOV")) {
         sequences.push(maker.linked(m0, None, GLOBAL_TO_LDS));
     }
-    for across_lanes in ["_dpp", "PERMLANE"].into_iter().filter_map(named) {
+    for across_lanes in named("PERMLANE").map(String::as_str).into_iter().chain([DPP_ADD]) {
         sequences.extend(
             named("V_MOV_B32").into_iter().flat_map(|valu| maker.every_link(valu, across_lanes)),
         );

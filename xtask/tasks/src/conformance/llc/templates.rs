@@ -15,6 +15,8 @@ const CDNA3_4: &[Processor] = &[Gfx942, Gfx950];
 const GFX12: &[Processor] = &[Gfx1200, Gfx1201, Gfx1250];
 const RDNA4: &[Processor] = &[Gfx1200, Gfx1201];
 
+/// These two serve only the rows that no other instruction meets.
+pub(super) const DPP_ADD: &str = "<v1> = V_ADD_F32_dpp <0>, 0, <v1>, 0, <v1>, 273, 15, 15, 1 +M";
 pub(super) const GLOBAL_TO_LDS: &str = "GLOBAL_LOAD_LDS_DWORD <v2>, 0, 0, implicit $exec, implicit $m0 \
                                         :: (load (s32), addrspace 1), (store (s32), addrspace 3)";
 
