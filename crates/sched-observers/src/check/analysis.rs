@@ -5,6 +5,7 @@ use std::{cell::OnceCell, cmp::Reverse, collections::BTreeMap};
 use gpu_arch::{Counter, Evidence, OpcodeFlags, Rule};
 use isa::{Directive, Instruction, Program};
 
+use super::cache_controls::CacheControlTracker;
 use crate::{
     flow::{Awaited, Cause, Graph, Lack, Pause, Step, Strictness, Tracker, decode},
     hazard::{NopTracker, SgprTracker},
@@ -172,6 +173,9 @@ impl<'p> Analysis<'p> {
         let (target, processor) = (self.program.target, self.program.processor());
         let waits = WaitTracker::new(processor, Strictness::Cautious).without_unknown_regions();
         let mut breaches = self.mend(&waits, judge);
+        if let Some(controls) = CacheControlTracker::new(processor) {
+            breaches.extend(self.mend(&controls, judge));
+        }
         let nops = NopTracker::new(target, Strictness::Cautious).replacing_exec(exact);
         breaches.extend(self.mend(&nops, judge));
         breaches

@@ -1,6 +1,7 @@
 //! Finds missing and needless waits and nops in finished code.
 
 mod analysis;
+mod cache_controls;
 mod finding;
 mod hints;
 mod options;

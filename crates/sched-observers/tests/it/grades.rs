@@ -199,6 +199,19 @@ fn sources_are_replayed_only_in_replay_mode() {
 }
 
 #[test]
+fn gfx1250s_cache_controls_keep_no_order_among_accesses() {
+    let text = |stores, loads| {
+        format!(
+            "global_store_b32 v0, v1, s[0:1]\n{stores}\nglobal_wb scope:SCOPE_DEV
+             global_inv scope:SCOPE_DEV\n{loads}\nglobal_load_b32 v2, v0, s[0:1]"
+        )
+    };
+    assert_verdicts("gfx1250", &text("", ""), &["3 warning llvm-wait", "6 warning llvm-wait"]);
+    assert_verdicts("gfx1250", &text("s_wait_storecnt 0", "s_wait_loadcnt 0"), &[]);
+    assert_verdicts("gfx1201", &text("", ""), &[]);
+}
+
+#[test]
 fn a_stale_sgpr_on_rdna4_is_an_error() {
     let text = "v_mov_b32 v0, s4\ns_mov_b32 s4, 1\nv_mov_b32 v1, s4";
     assert_verdicts("gfx1201", text, &["3 error stale-sgpr"]);

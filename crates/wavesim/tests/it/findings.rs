@@ -106,6 +106,17 @@ fn wait_states_follow_the_manuals() {
     judge("gfx1201", body, "v_nop", &["", "s_nop 7"], WaitStates);
 }
 
+#[test]
+fn a_stall_behind_an_mfma_counts_and_a_scalar_write_ends_hazards_on_exec() {
+    // The second MFMA issues three wait states after the first, whatever stands between them.
+    let body = "v_mov_b64 v[2:3], 0 | s_nop 1 | v_mfma_f32_16x16x16_f16 v[4:7], v[2:3], v[2:3], 0 | ? | v_mov_b32 v8, v5";
+    let other = "v_mfma_f32_16x16x16_f16 v[12:15], v[2:3], v[2:3], 0";
+    let wrong = [format!("{other} | s_nop 1"), format!("s_nop 2 | {other}")];
+    judge("gfx942", body, &format!("{other} | s_nop 2"), &[&wrong[0], &wrong[1]], WaitStates);
+    let body = "v_cmpx_eq_u32 vcc, v0, v0 | ? | v_readfirstlane_b32 s8, v0";
+    judge("gfx942", body, "s_mov_b64 exec, 1", &["s_mov_b32 exec_lo, 1"], WaitStates);
+}
+
 const EXCHANGE: &str = "v_xor_b32 v3, 256, v1 | ds_write_b32 v1, v0 | ? | ds_read_b32 v2, v3";
 
 #[test]

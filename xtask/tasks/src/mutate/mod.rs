@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use subject::Subject;
-use tally::{Origin, Tally, Verdict};
+use tally::{Origin, Tally};
 use wavesmith::wavesim::Case;
 
 use crate::conformance::Corpus;
@@ -37,12 +37,6 @@ const OTHERS: &[(&str, &[&str])] = &[
     ("softmax --arch gfx1201 --cols 512", &["--size 2x512", "--size 2x301", "--size 2x1301"]),
     ("rmsnorm --arch gfx90a --cols 512", &["--size 2x512", "--size 2x301", "--size 2x1301"]),
 ];
-
-/// The one survivor that the third model cannot clear, as it knows no values: a kernel and its change.
-/// The wait guards the write of a two-element vector's second element against the write that patches a
-/// vector cut by the edge. That element lies beyond the edge, so both write zero.
-const ARGUED: (&str, &str) =
-    ("--type f64 --layout NT", "`s_waitcnt lgkmcnt(0)` as `s_waitcnt lgkmcnt(1)`");
 
 /// Each of our kernels, with problems that take its different paths.
 fn generated() -> impl Iterator<Item = (String, Vec<String>)> {
@@ -95,12 +89,8 @@ fn mutate(corpus: &[PathBuf], every: usize, matching: &str) -> Result<Tally> {
         let mutants: Vec<_> = chosen.collect();
         let verdicts: Vec<_> =
             mutants.par_iter().map(|mutant| subject.judge(mutant)).collect::<Result<_>>()?;
-        let mut unused = name.contains(ARGUED.0);
-        for (mutant, mut verdict) in mutants.iter().zip(verdicts) {
+        for (mutant, verdict) in mutants.iter().zip(verdicts) {
             let name = format!("{name}, {}", mutant.describe(&subject.program));
-            if unused && verdict == Verdict::Unexplained && name.ends_with(ARGUED.1) {
-                (verdict, unused) = (Verdict::Argued, false);
-            }
             tally.add(origin, mutant.victim, verdict, &name);
         }
         kernels += 1;

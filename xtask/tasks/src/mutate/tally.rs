@@ -19,7 +19,6 @@ pub(super) enum Verdict {
     CheckCautious,
     Harmless,
     HarmlessOnWalks,
-    Argued,
     Disagreement,
     Unexplained,
 }
@@ -38,7 +37,6 @@ impl Verdict {
             Self::CheckCautious => "Caught by `check --cautious`",
             Self::Harmless => "Harmless on the paths executed",
             Self::HarmlessOnWalks => "Never executed, and harmless on seeded paths",
-            Self::Argued => "Harmless by a written argument",
             Self::Disagreement => "The simulator and `check` disagree",
             Self::Unexplained => "Neither caught nor shown harmless",
         }
