@@ -247,7 +247,8 @@ impl<'a> LdsOrder<'a> {
         races
             .into_iter()
             .zip(is_left)
-            .filter_map(|(race, left)| left.then(|| race.clone()))
+            .filter_map(|(race, left)| left.then_some(race))
+            .cloned()
             .collect()
     }
 }
