@@ -141,6 +141,9 @@ fn the_examples_in_the_manual_run() {
                     let spec = wavesmith::Settings::parse(text).unwrap().spec().unwrap();
                     wavesmith::Kernel::generate(spec).unwrap();
                 }
+                "json" if text.contains("\"steps\"") => {
+                    wavesmith::graph::Graph::from_json(text).unwrap();
+                }
                 "json" => {
                     // A launch.json gets as far as the files that it names.
                     fs::write(shell.0.path().join("launch.json"), text).unwrap();
