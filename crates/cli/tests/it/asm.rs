@@ -37,7 +37,7 @@ fn a_refusal_names_its_cause_and_writes_nothing() {
     for (text, output, cause) in [
         (two_scalars.as_str(), "k.hsaco", "line 2: cannot encode `v_add_f32 v1, s0, s1`"),
         ("s_endpgm", "k.hsaco", ".amdhsa_kernel"),
-        (KERNEL, "k.s", "would replace k.s"),
+        (KERNEL, "k.s", "k.s is an input"),
     ] {
         fs::write(folder.path().join("k.s"), text).unwrap();
         let (status, answer) =
