@@ -6,8 +6,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
+use clap::builder::PossibleValuesParser;
 use serde_json::json;
-use wavesmith::{Kernel, Problem, Settings, Spec, VerifyOptions, kernels::Extents};
+use wavesmith::{
+    Kernel, Problem, Settings, Spec, VerifyOptions, codegen::Listing, kernels::Extents,
+};
 
 use crate::{
     Status, device, files,
@@ -40,6 +43,10 @@ pub(crate) struct Actions {
     /// ends in .json, and otherwise as text
     #[arg(long, value_name = "FILE")]
     graph: Option<PathBuf>,
+    /// Print the kernel as it is after this stage of generation, in place of the summary
+    #[arg(long, value_name = "STAGE", value_parser = PossibleValuesParser::new(Listing::stages()))]
+    #[arg(conflicts_with_all = ["load", "verify", "time", "device"], hide_possible_values = true)]
+    emit: Option<String>,
     /// Verify and time the kernel on this GPU, whose target becomes the default; see `devices`
     #[arg(long, value_name = "N")]
     device: Option<u32>,
@@ -178,8 +185,10 @@ impl Actions {
             if let Some(path) = &self.report {
                 let rows =
                     [summary::spec_rows(spec), vec![("timed at", timed.to_string())]].concat();
-                to_write
-                    .push((path.clone(), report::page(kernel.program(), &timing, 0, rows).into()));
+                // Loaded code did not come by way of the spec's stages.
+                let stages = if self.load.is_some() { Vec::new() } else { spec.listings()? };
+                let page = report::page(kernel.program(), &timing, 0, rows, &stages);
+                to_write.push((path.clone(), page.into()));
             }
         }
         if let Some(path) = &self.graph {
@@ -209,6 +218,11 @@ impl Actions {
             row(&mut outcome.text, "wrote", written.join(", "));
         }
         outcome.json["files"] = json!(written);
+        if let Some(stage) = &self.emit {
+            let listing = spec.listings()?.into_iter().find(|listing| listing.stage == stage);
+            outcome.text = listing.expect("the flag takes only the names of stages").text;
+            outcome.json["listing"] = json!(outcome.text);
+        }
         Ok(outcome)
     }
 

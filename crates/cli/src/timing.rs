@@ -81,7 +81,13 @@ impl Flags {
                 format!("{} workgroups of {} threads", Extents(case.grid), Extents(case.workgroup));
             files::write(
                 path,
-                report::page(program, &timing, case.dynamic_lds_bytes, vec![("launch", launch)]),
+                report::page(
+                    program,
+                    &timing,
+                    case.dynamic_lds_bytes,
+                    vec![("launch", launch)],
+                    &[],
+                ),
             )?;
             writeln!(outcome.text, "wrote {}", path.display())?;
         }

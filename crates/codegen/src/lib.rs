@@ -17,19 +17,21 @@
 //! ```
 //!
 //! The [`graph`] module describes kernels as operations on tiles. [`Context`] builds them
-//! instruction by instruction; graphs are lowered through it too.
+//! instruction by instruction; graphs become instructions through it too.
 
 mod context;
+mod emit;
 mod error;
 mod expr;
 pub mod graph;
 mod layout;
-mod lower;
 mod mapping;
 mod options;
-mod passes;
+mod pipeline;
+mod plan;
 mod schedule;
 mod select;
+mod tile;
 
 pub use context::{
     BufferAccess, Cache, Condition, Context, Diagnostics, GlobalAccess, LdsAccess, Tag, Width,
@@ -37,5 +39,7 @@ pub use context::{
 pub use error::{Error, Resource, Result};
 pub use mapping::Mapping;
 pub use options::{Asserts, Cost, DebugWaits, DsObserver, Options, Scheduler};
-pub use passes::Plan;
+#[doc(hidden)]
+pub use plan::run_pass;
+pub use plan::{Listing, Plan};
 pub use schedule::Weights;

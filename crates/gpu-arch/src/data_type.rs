@@ -38,10 +38,16 @@ pub enum DataType {
     I32,
     /// A signed 64-bit integer.
     I64,
+    /// An unsigned byte.
+    U8,
+    /// A signed 4-bit integer.
+    I4,
+    /// An unsigned 4-bit integer.
+    U4,
 }
 
 /// Each type's width and spellings, in the enum's order. The first spelling is printed.
-const TYPES: [(DataType, u32, &[&str]); 14] = [
+const TYPES: [(DataType, u32, &[&str]); 17] = [
     (DataType::F64, 64, &["f64", "fp64", "float64", "double"]),
     (DataType::F32, 32, &["f32", "fp32", "float32", "float", "single"]),
     (DataType::Xf32, 32, &["xf32", "tf32", "xfloat32"]),
@@ -56,10 +62,13 @@ const TYPES: [(DataType, u32, &[&str]); 14] = [
     (DataType::I8, 8, &["i8", "int8"]),
     (DataType::I32, 32, &["i32", "int32", "int"]),
     (DataType::I64, 64, &["i64", "int64"]),
+    (DataType::U8, 8, &["u8", "uint8"]),
+    (DataType::I4, 4, &["int4", "i4"]),
+    (DataType::U4, 4, &["uint4", "u4"]),
 ];
 
 impl DataType {
-    /// Every type, floats first and widest first.
+    /// Every type, with the floats first and widest first.
     pub fn all() -> impl Iterator<Item = Self> + Clone {
         TYPES.iter().map(|row| row.0)
     }
@@ -76,14 +85,19 @@ impl DataType {
 
     /// Whether it holds whole numbers.
     pub const fn is_integer(self) -> bool {
-        matches!(self, Self::I8 | Self::I32 | Self::I64)
+        matches!(self, Self::I4 | Self::I8 | Self::I32 | Self::I64) || self.is_unsigned()
+    }
+
+    /// Whether it holds whole numbers from zero up.
+    pub const fn is_unsigned(self) -> bool {
+        matches!(self, Self::U4 | Self::U8)
     }
 
     /// The type in which products of this type are summed.
     pub const fn accumulator(self) -> Self {
         match self {
             Self::F64 | Self::I64 => self,
-            Self::I8 | Self::I32 => Self::I32,
+            _ if self.is_integer() => Self::I32,
             _ => Self::F32,
         }
     }
@@ -105,7 +119,8 @@ impl DataType {
             Self::Bf6 => NumberFormat::E3M2,
             Self::Fp4 => NumberFormat::E2M1,
             Self::E8m0 => NumberFormat::E8M0,
-            Self::I8 | Self::I32 | Self::I64 => NumberFormat::integer(self.bits()),
+            Self::I4 | Self::I8 | Self::I32 | Self::I64 => NumberFormat::integer(self.bits()),
+            Self::U4 | Self::U8 => NumberFormat::unsigned(self.bits()),
         }
     }
 }

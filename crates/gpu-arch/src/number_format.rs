@@ -12,6 +12,7 @@ enum Kind {
     Float(Float),
     PowerOfTwo,
     Integer { bits: u32 },
+    Unsigned { bits: u32 },
 }
 
 /// Sign, exponent and mantissa, above `ignored` low bits.
@@ -146,13 +147,17 @@ impl NumberFormat {
         Self(Kind::Integer { bits })
     }
 
+    pub(crate) const fn unsigned(bits: u32) -> Self {
+        Self(Kind::Unsigned { bits })
+    }
+
     /// The width of one encoded number.
     pub const fn bits(self) -> u32 {
         match self.0 {
             Kind::Double => 64,
             Kind::Float(float) => 1 + float.exponent + float.mantissa + float.ignored,
             Kind::PowerOfTwo => 8,
-            Kind::Integer { bits } => bits,
+            Kind::Integer { bits } | Kind::Unsigned { bits } => bits,
         }
     }
 
@@ -165,6 +170,7 @@ impl NumberFormat {
             Kind::PowerOfTwo if bits as u8 == 0xFF => f64::NAN,
             Kind::PowerOfTwo => power_of_two(i32::from(bits as u8) - 127),
             Kind::Integer { bits: width } => ((bits << (64 - width)) as i64 >> (64 - width)) as f64,
+            Kind::Unsigned { bits: width } => (bits & u64::MAX >> (64 - width)) as f64,
         }
     }
 
@@ -184,6 +190,7 @@ impl NumberFormat {
                 let whole = (value.round_ties_even() as i64).clamp(-largest - 1, largest);
                 whole as u64 & (u64::MAX >> (64 - bits))
             }
+            Kind::Unsigned { .. } => value.round_ties_even().min(self.max()) as u64,
         }
     }
 
@@ -200,6 +207,7 @@ impl NumberFormat {
             Kind::Float(float) => float.decode(float.largest()),
             Kind::PowerOfTwo => power_of_two(127),
             Kind::Integer { bits } => (i64::MAX >> (64 - bits)) as f64,
+            Kind::Unsigned { bits } => (u64::MAX >> (64 - bits)) as f64,
         }
     }
 
@@ -212,7 +220,7 @@ impl NumberFormat {
                 power_of_two(exponent.max(1 - float.bias()) - float.mantissa as i32)
             }
             Kind::PowerOfTwo => power_of_two(exponent.max(-127)),
-            Kind::Integer { .. } => 1.0,
+            Kind::Integer { .. } | Kind::Unsigned { .. } => 1.0,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use codegen::{
-    Mapping, Options, Resource,
+    Listing, Mapping, Options, Resource,
     graph::{Builder, Graph},
 };
 use gpu_arch::{DataType, Target};
@@ -131,6 +131,12 @@ impl Spec {
     /// The kernel's graph, before it is lowered.
     pub fn graph(&self) -> Result<Graph, Error> {
         Ok(self.fitting()?.0.graph)
+    }
+
+    /// The kernel as text at every stage of its way from graph to program.
+    pub fn listings(&self) -> Result<Vec<Listing>, Error> {
+        let LaidOut { graph, mapping, .. } = self.fitting()?.0;
+        graph.plan(self.target(), &mapping)?.listings(self.options())
     }
 
     /// The kernel's program.

@@ -15,7 +15,7 @@ use wavesmith::{
     wavesim::{Case, CaseArg, timing::Timing},
 };
 
-use crate::tools;
+use crate::{cliffs, tools};
 
 /// The depth at which main loops are timed.
 const K: u32 = 8192;
@@ -38,6 +38,7 @@ enum Table {
     Process,
     Loops,
     Defaults,
+    Cliffs,
     Peers,
 }
 
@@ -50,6 +51,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
             (Table::Process, _) => process()?,
             (Table::Loops, _) => loops("Main loops", headline_specs())?,
             (Table::Defaults, _) => loops("Default f16 kernels", default_specs())?,
+            (Table::Cliffs, _) => cliffs::table(),
             (Table::Peers, Some(corpus)) => peers(corpus)?,
             (Table::Peers, None) => println!("\nWithout --corpus, no peer kernels are timed."),
         }
@@ -57,7 +59,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-fn heading(title: &str, columns: &[&str]) {
+pub(crate) fn heading(title: &str, columns: &[&str]) {
     println!("\n### {title}\n\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
 }
 

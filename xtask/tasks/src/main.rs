@@ -1,6 +1,7 @@
 //! Development tasks: table generation, conformance, sweeps and benchmarks.
 
 mod bench;
+mod cliffs;
 mod conformance;
 mod graphs;
 mod hazards_page;

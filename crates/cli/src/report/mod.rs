@@ -8,6 +8,7 @@ mod timeline;
 use std::fmt::{self, Display, Formatter};
 
 use wavesmith::{
+    codegen::Listing,
     isa::{InstructionMix, Program},
     wavesim::timing::{Cause, Stalls, Timing},
 };
@@ -20,6 +21,7 @@ pub(crate) fn page(
     timing: &Timing,
     dynamic_lds_bytes: u32,
     mut rows: Vec<Row>,
+    stages: &[Listing],
 ) -> String {
     let program = &program.expanded();
     rows.extend(summary::resource_rows(program, dynamic_lds_bytes));
@@ -29,7 +31,7 @@ pub(crate) fn page(
         let code = program.instructions.get(main.first..=main.last).unwrap_or_default();
         rows.push((summary::MAIN_LOOP, InstructionMix::of(code, program.processor()).to_string()));
     }
-    Page { program, timing, rows }.to_string()
+    Page { program, timing, rows, stages }.to_string()
 }
 
 struct Page<'a> {
@@ -37,6 +39,8 @@ struct Page<'a> {
     program: &'a Program,
     timing: &'a Timing,
     rows: Vec<Row>,
+    /// How the program was generated, where that is known.
+    stages: &'a [Listing],
 }
 
 /// Text that stays text in an element or a quoted attribute.
@@ -61,17 +65,33 @@ fn causes(stalls: &Stalls, executions: f64) -> String {
 type Section<'a> = (&'static str, &'static str, fn(&Page<'a>, &mut Formatter<'_>) -> fmt::Result);
 
 impl<'a> Page<'a> {
-    const SECTIONS: [Section<'a>; 5] = [
+    const SECTIONS: [Section<'a>; 6] = [
         ("resources", "Resources and time", Self::overview),
         ("timeline", "Main loop timeline", Self::timeline),
         ("liveness", "Register liveness", Self::liveness),
         ("banks", "LDS banks", Self::banks),
         ("listing", "Listing with stalls", Self::listing),
+        ("stages", "Stages of generation", Self::stages),
     ];
 
     /// The instruction at `index`, escaped.
     fn instruction(&self, index: usize) -> String {
         escaped(self.program.instructions[index].display(&self.program.labels).to_string().trim())
+    }
+
+    /// The last stage is left out, since the listing shows it.
+    fn stages(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Some((_, stages)) = self.stages.split_last() else {
+            return writeln!(f, r#"<p class="aside">This code was read from a file.</p>"#);
+        };
+        let mut previous = "";
+        for Listing { stage, text, .. } in stages {
+            if std::mem::replace(&mut previous, text) != text {
+                let text = escaped(text);
+                writeln!(f, "<details><summary>{stage}</summary><pre>{text}</pre></details>")?;
+            }
+        }
+        writeln!(f, r#"<p class="aside">Passes that changed nothing are left out.</p>"#)
     }
 
     fn overview(&self, f: &mut Formatter<'_>) -> fmt::Result {

@@ -143,6 +143,14 @@ fn the_graph_is_text_or_graphviz() {
 }
 
 #[test]
+fn a_stage_is_printed_on_request() {
+    for (stage, mark) in [("graph", "grid ["), ("layouts", "lanes ["), ("program", "s_endpgm")] {
+        let (status, object) = json(&format!("softmax --cols 8 --emit {stage}"));
+        assert!(status == 0 && object["listing"].as_str().unwrap().contains(mark), "{object:#}");
+    }
+}
+
+#[test]
 fn norms_and_attention_verify_at_ragged_sizes() {
     for line in [
         "softmax --arch gfx1201 --type f32 --cols 256 --size 5x777",

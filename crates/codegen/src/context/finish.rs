@@ -34,6 +34,12 @@ impl Context {
         (self.finish_into(Some(&mut diagnostics)), diagnostics)
     }
 
+    /// The instructions so far, in source order and over virtual registers.
+    pub(crate) fn source_listing(&self) -> String {
+        let lines = self.instructions.iter().map(|each| each.display(&self.labels).to_string());
+        lines.filter(|line| !line.trim().is_empty()).map(|line| line + "\n").collect()
+    }
+
     /// Refuses launches with more workgroups than their ids can count.
     fn limit_grid(&mut self) {
         let (processor, limit) = (self.processor(), self.target.limits().max_grid_height);

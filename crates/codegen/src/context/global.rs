@@ -49,6 +49,19 @@ impl Context {
         self.emit_global(atomic.with_flag(self.processor().cache_policies().returning), at, 0);
     }
 
+    /// Combines the VGPR `value` with memory by the atomic `mnemonic`, for the whole agent. It
+    /// returns nothing.
+    pub(crate) fn global_atomic(
+        &mut self,
+        mnemonic: &str,
+        value: VirtualRegister,
+        at: GlobalAccess,
+    ) {
+        let [address, base] = self.global_address(at);
+        let atomic = self.instruction(mnemonic, &operands![address, value, base]);
+        self.emit_global(atomic, at.cache(Cache::Agent), 0);
+    }
+
     /// Loads `bytes` for each lane straight into LDS, on gfx1250.
     pub fn global_load_to_lds(&mut self, bytes: u32, from: GlobalAccess, to: &LdsAccess) {
         let mnemonic = match bytes {

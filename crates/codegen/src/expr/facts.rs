@@ -19,6 +19,8 @@ pub(crate) struct Facts {
     pub(crate) variance: Variance,
     /// How many scopes deep its innermost register was filled.
     pub(crate) scope: u8,
+    /// Whether an [`Expr::Value`](super::Expr::Value) is part of it.
+    pub(crate) reads_values: bool,
     /// The longest chain of operations in it.
     pub(crate) height: u16,
     /// Its operations, counting shared ones each time, saturating.
@@ -30,9 +32,9 @@ pub(crate) struct Facts {
 
 impl Facts {
     pub(crate) fn new(ty: Type, variance: Variance) -> Self {
-        let max = if ty == Type::Bool { 1 } else { i64::MAX >> (64 - ty.bits()) };
-        let min = if ty == Type::Bool { 0 } else { !max };
-        Self { ty, variance, scope: 0, height: 0, size: 0, min, max }
+        let max = if ty.is_unsigned() { ty.wrap(-1) } else { i64::MAX >> (64 - ty.bits()) };
+        let min = if ty.is_unsigned() { 0 } else { !max };
+        Self { ty, variance, scope: 0, reads_values: false, height: 0, size: 0, min, max }
     }
 
     pub(crate) fn within(self, min: i64, max: i64) -> Self {
@@ -54,12 +56,14 @@ impl Arena {
         let mut facts = Facts::new(ty, Variance::Launch);
         let on_host = !matches!(
             op,
-            Op::Machine(
-                MachineOp::ShrUnsigned
-                    | MachineOp::MulHighUnsigned
-                    | MachineOp::Field(_)
-                    | MachineOp::Join(_)
-            )
+            Op::Bitcast
+                | Op::Machine(
+                    MachineOp::PermuteBytes
+                        | MachineOp::ShrUnsigned
+                        | MachineOp::MulHighUnsigned
+                        | MachineOp::Field(_)
+                        | MachineOp::Join(_)
+                )
         ) && matches!(ty, Type::I32 | Type::I64 | Type::Bool);
         if !on_host {
             facts.variance = Variance::Uniform;
@@ -69,6 +73,7 @@ impl Arena {
             let least = if known.ty.is_float() { Variance::Uniform } else { Variance::Launch };
             facts.variance = facts.variance.max(known.variance).max(least);
             facts.scope = facts.scope.max(known.scope);
+            facts.reads_values |= known.reads_values;
             facts.height = facts.height.max(known.height.saturating_add(1));
             facts.size = facts.size.saturating_add(known.size);
         }

@@ -6,6 +6,7 @@ mod division;
 mod facts;
 mod launch;
 mod simplify;
+mod text;
 
 use std::{collections::BinaryHeap, fmt, hash::BuildHasher};
 
@@ -14,9 +15,10 @@ use gpu_arch::DataType;
 use hashbrown::HashTable;
 pub(crate) use launch::{Overflow, derived_name};
 use rustc_hash::FxBuildHasher;
+pub(crate) use text::{ExprPrinter, FUNCTIONS, SYMBOLS};
 
 /// An expression in an [`Arena`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ExprId(u32);
 
 impl ExprId {
@@ -28,8 +30,8 @@ impl ExprId {
     }
 }
 
-/// A result of a graph node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// A result of an operation of a graph or of the tile IR.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ValueId(pub(crate) u32);
 
 impl ValueId {
@@ -56,6 +58,20 @@ impl Type {
 
     pub(crate) fn is_integer(self) -> bool {
         matches!(self, Self::Data(data) if data.is_integer())
+    }
+
+    pub(crate) fn is_unsigned(self) -> bool {
+        matches!(self, Self::Bool) || matches!(self, Self::Data(data) if data.is_unsigned())
+    }
+
+    /// `value` without the bits that this integer or boolean type has no room for.
+    pub(crate) fn wrap(self, value: i64) -> i64 {
+        let unused = 64 - self.bits();
+        if self.is_unsigned() {
+            value & ((1 << self.bits()) - 1)
+        } else {
+            value << unused >> unused
+        }
     }
 
     pub(crate) fn bits(self) -> u32 {
@@ -125,7 +141,9 @@ pub(crate) enum Op {
     /// To the expression's type: floats round to nearest even, f32 to i32 truncates and saturates,
     /// and integers narrow by dropping bits.
     Convert,
-    /// Only lowering makes these.
+    /// The same bits, as the expression's type.
+    Bitcast,
+    /// Only the emitter makes these.
     Machine(MachineOp),
 }
 
@@ -141,6 +159,10 @@ pub(crate) enum MachineOp {
     Join(u8),
     /// The value held by the lane whose index differs in these bits.
     Shuffle(u8),
+    /// The first operand as the lane that the second names holds it.
+    FromLane,
+    /// Four bytes of two words, of which the second is the lower, each chosen by a byte of a third.
+    PermuteBytes,
     /// An f32 times two to the power of an i32.
     Ldexp,
     /// Launch only: the `m` and `s` for which `n / divisor` is `high(2n · m) >> s`.
@@ -152,7 +174,7 @@ impl Op {
     pub(crate) fn arity(self) -> usize {
         use MachineOp::*;
         match self {
-            Self::Select | Self::Fma => 3,
+            Self::Select | Self::Fma | Self::Machine(PermuteBytes) => 3,
             Self::Neg
             | Self::Abs
             | Self::Exp
@@ -164,6 +186,7 @@ impl Op {
             | Self::Round
             | Self::RoundToOdd
             | Self::Convert
+            | Self::Bitcast
             | Self::Machine(Field(_) | Shuffle(_) | DivisionMultiplier | DivisionShift) => 1,
             _ => 2,
         }
@@ -189,7 +212,7 @@ pub(crate) enum Expr {
     /// An element's row (0) or column (1) within its tile.
     Coordinate(u8),
     Value(ValueId),
-    /// A register that lowering has filled, by position in its table.
+    /// A register that the emitter has filled, by position in its table.
     Register(u32),
     Apply(Op, [ExprId; 3]),
 }
@@ -244,7 +267,10 @@ impl Arena {
     }
 
     pub(crate) fn leaf(&mut self, expr: Expr, facts: Facts) -> ExprId {
-        self.intern(expr, facts.ty, |_| facts)
+        self.intern(expr, facts.ty, |_| Facts {
+            reads_values: matches!(expr, Expr::Value(_)),
+            ..facts
+        })
     }
 
     /// A leaf that nothing will ask for again by its `expr`.
@@ -270,8 +296,7 @@ impl Arena {
 
     /// `value`, wrapped to fit `ty`.
     pub(crate) fn integer(&mut self, ty: Type, value: i64) -> ExprId {
-        let unused = 64 - ty.bits();
-        let value = if ty == Type::Bool { value & 1 } else { value << unused >> unused };
+        let value = ty.wrap(value);
         self.leaf(Expr::Int(value), Facts::new(ty, Variance::Constant).within(value, value))
     }
 
@@ -367,23 +392,42 @@ impl Arena {
 
     /// `root` and all that it is built from, operands first.
     pub(crate) fn cone(&self, root: ExprId) -> Vec<ExprId> {
-        let (mut pending, mut cone) = (BinaryHeap::from([root]), Vec::new());
+        self.cone_where(root, |_| true)
+    }
+
+    /// The parts of a [`Self::cone`] that `matter`, where no part matters unless its users do.
+    pub(crate) fn cone_where(&self, root: ExprId, matter: impl Fn(&Facts) -> bool) -> Vec<ExprId> {
+        let (mut pending, mut cone) = (BinaryHeap::new(), Vec::new());
+        pending.extend(matter(self.facts(root)).then_some(root));
         while let Some(id) = pending.pop() {
             if cone.last() != Some(&id) {
                 cone.push(id);
-                self.get(id).operands().iter().for_each(|&operand| pending.push(operand));
+                pending.extend(
+                    self.get(id).operands().iter().filter(|&&part| matter(self.facts(part))),
+                );
             }
         }
         cone.reverse();
         cone
     }
 
-    /// The graph values that `root` reads.
-    pub(crate) fn values(&self, root: ExprId) -> impl Iterator<Item = ValueId> {
-        self.cone(root).into_iter().filter_map(|id| match self.get(id) {
+    /// The values that `root` reads.
+    pub(crate) fn values(&self, root: ExprId) -> impl Iterator<Item = ValueId> + use<'_> {
+        let cone = self.cone_where(root, |facts| facts.reads_values);
+        cone.into_iter().filter_map(|id| match self.get(id) {
             Expr::Value(value) => Some(value),
             _ => None,
         })
+    }
+
+    /// `root` with some of the parts that read values replaced.
+    pub(crate) fn replace(
+        &mut self,
+        root: ExprId,
+        mut replacement: impl FnMut(ExprId) -> Option<ExprId>,
+    ) -> ExprId {
+        let cone = self.cone_where(root, |facts| facts.reads_values);
+        if cone.is_empty() { root } else { self.substitute(&cone, |_, id| replacement(id)) }
     }
 
     /// The last expression of a [`Self::cone`], rebuilt with some of its parts replaced. Parts that

@@ -27,6 +27,7 @@ impl Arena {
                 None => (b == c).then_some(b),
             },
             Op::Convert => self.simplified_conversion(a, ty),
+            Op::Bitcast => (self.ty(a) == ty).then_some(a),
             Op::Machine(op) => self.simplified_machine(op, ty, a, b),
             _ if self.ty(a).is_float() => self.simplified_float(op, ty, operands),
             _ => match (self.as_int(a), self.as_int(b)) {
@@ -68,6 +69,12 @@ impl Arena {
             {
                 a
             }
+            (Op::And, 1, _)
+                if let (Some(x), offset) = self.split_constant(a)
+                    && self.is_even(x, 4) =>
+            {
+                self.integer(ty, offset & 1)
+            }
             (Op::Mul, ..) => {
                 let (Some(x), offset @ (..=-1 | 1..)) = self.split_constant(a) else { return None };
                 let offset = fold_exactly(op, ty, offset, constant)?;
@@ -79,6 +86,17 @@ impl Arena {
             (Op::Xor, ..) if ty == Type::Bool => self.negated(a)?,
             _ => return None,
         })
+    }
+
+    /// Whether the top `depth` levels of `id` show it to be even.
+    fn is_even(&self, id: ExprId, depth: u32) -> bool {
+        match self.get(id) {
+            Expr::Apply(Op::Mul, [_, b, _]) => self.as_int(b).is_some_and(|factor| factor % 2 == 0),
+            Expr::Apply(Op::Add, [a, b, _]) if depth > 0 => {
+                self.is_even(a, depth - 1) && self.is_even(b, depth - 1)
+            }
+            _ => false,
+        }
     }
 
     /// The opposite comparison. Ordered comparisons of floats have none, because of NaN.
@@ -259,7 +277,7 @@ impl Arena {
                 let adjacent = word == other && low + bits == high;
                 adjacent.then(|| self.field(word, low.into(), ty))
             }
-            MachineOp::Shuffle(_) if self.facts(a).is_uniform() => Some(a),
+            MachineOp::Shuffle(_) | MachineOp::FromLane if self.facts(a).is_uniform() => Some(a),
             MachineOp::ShrUnsigned if self.facts(a).min >= 0 || self.as_int(b) == Some(0) => {
                 Some(self.binary(Op::Shr, a, b))
             }

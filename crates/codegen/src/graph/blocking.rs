@@ -1,6 +1,7 @@
 //! Tensors that are stored block by block.
 
-use super::Axis;
+use super::{Axis, Shape};
+use crate::layout::{Digit, Digits, Layout};
 
 /// The most bits in an element's position within its block.
 const MAX_BITS: usize = 18;
@@ -46,6 +47,22 @@ impl Blocking {
             |(axis, step): (Axis, u32)| [row, column][axis as usize] & u64::from(step) != 0;
         let inside = self.bits().rfold(0, |sum, bit| sum << 1 | u64::from(is_set(bit)));
         [row / height, column / width * height * width + inside]
+    }
+
+    /// [`Self::position`] for a tile of whole blocks.
+    pub(crate) fn layout(self, shape: Shape) -> Layout {
+        let (block, stored) = (self.shape(), |point| self.position(point).map(|at| at as u32));
+        Layout::of_coordinates([0, 1].map(|axis| {
+            let digits = Digit::new(block[axis], axis, 1).bits();
+            let digits = digits.chain([Digit::new(shape[axis] / block[axis], axis, block[axis])]);
+            let place = |digit: Digit| {
+                let mut point = [0; 2];
+                point[axis] = digit.stride.into();
+                let [row, column] = stored(point);
+                Digit::new(digit.size, usize::from(row == 0), row + column)
+            };
+            digits.map(place).collect::<Digits>()
+        }))
     }
 
     pub(super) fn is_valid(self) -> bool {

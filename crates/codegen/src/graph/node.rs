@@ -30,6 +30,8 @@ pub(crate) struct Access {
     /// Elements from one line to the next along the other axis.
     pub(crate) stride: ExprId,
     pub(crate) origin: [ExprId; 2],
+    /// Along these axes the origin is a tile, which gives the index of each row or column.
+    pub(crate) gathered: [bool; 2],
     pub(crate) shape: Shape,
     /// Along these axes, a load may give anything past the tensor's end rather than zeros.
     pub(crate) unpadded: [bool; 2],
@@ -43,19 +45,38 @@ impl Access {
     pub(crate) fn transposed(mut self) -> Self {
         self.extent.reverse();
         self.origin.reverse();
+        self.gathered.reverse();
         self.shape.reverse();
         self.unpadded.reverse();
         Self { contiguous: self.strided(), ..self }
     }
 
-    fn scalars(&self) -> [ExprId; 6] {
+    pub(crate) fn exprs(&self) -> [ExprId; 6] {
         let ([rows, columns], [row, column]) = (self.extent, self.origin);
         [self.address, self.stride, rows, columns, row, column]
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Along `axis`, element `i` of the result is element `(i / repeat + start) % period` of a tile
+/// that is `period` long.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Reindexing {
+    pub(crate) axis: usize,
+    pub(crate) repeat: u32,
+    pub(crate) start: u32,
+    pub(crate) period: u32,
+}
+
+impl Reindexing {
+    pub(crate) fn source_of(self, mut position: [u32; 2]) -> [u32; 2] {
+        position[self.axis] = (position[self.axis] / self.repeat + self.start) % self.period;
+        position
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Reduction {
+    #[default]
     Sum,
     /// These ignore NaN.
     Max,
@@ -104,9 +125,11 @@ pub(crate) enum Node {
         blocking: Option<Blocking>,
         result: ValueId,
     },
+    /// With a reduction, each element is combined atomically with the one in memory.
     Store {
         access: Access,
         value: Term,
+        atomic: Option<Reduction>,
     },
     /// `accumulator + operands[0] · operands[1]`. Both scales have one column per block of K.
     Multiply {
@@ -123,6 +146,11 @@ pub(crate) enum Node {
         result: ValueId,
     },
     Transpose {
+        value: Term,
+        result: ValueId,
+    },
+    Reindex {
+        reindexing: Reindexing,
         value: Term,
         result: ValueId,
     },
@@ -170,6 +198,7 @@ impl Node {
         match self {
             Self::Store { value, .. }
             | Self::Reduce { value, .. }
+            | Self::Reindex { value, .. }
             | Self::Transpose { value, .. } => {
                 vec![*value]
             }
@@ -188,7 +217,7 @@ impl Node {
     /// Every expression that it reads.
     pub(crate) fn exprs(&self) -> Vec<ExprId> {
         let mut exprs = match self {
-            Self::Load { access, .. } | Self::Store { access, .. } => access.scalars().to_vec(),
+            Self::Load { access, .. } | Self::Store { access, .. } => access.exprs().to_vec(),
             Self::Loop { start, end, .. } => vec![*start, *end],
             Self::Branch { condition, .. } | Self::Assert { condition, .. } => vec![*condition],
             Self::AtomicAdd { address, amount, .. } => vec![*address, *amount],
@@ -223,6 +252,9 @@ impl Node {
     /// Whether it only computes a result, and so can go if nothing uses that.
     pub(crate) fn is_pure(&self) -> bool {
         use Node::*;
-        matches!(self, Load { .. } | Multiply { .. } | Reduce { .. } | Transpose { .. })
+        matches!(
+            self,
+            Load { .. } | Multiply { .. } | Reduce { .. } | Transpose { .. } | Reindex { .. }
+        )
     }
 }

@@ -3,13 +3,9 @@
 use std::fmt::{self, Write};
 
 use petgraph::{graph::NodeIndex, visit::EdgeRef};
-use rustc_hash::FxHashMap;
 
-use super::{Access, Axis, Body, Edge, Graph, Node, Shape, Term};
-use crate::expr::{Expr, ExprId, Op, ValueId};
-
-/// An expression of more operations than this is given a name if it is used twice.
-const LONGEST_REPEATED: u16 = 2;
+use super::{Access, Axis, Body, Edge, Graph, Node, Reindexing, Shape, Term};
+use crate::expr::{Expr, ExprPrinter, ValueId};
 
 /// One line for each operation. `%3` is a result, and `$3` an expression that is used again.
 impl fmt::Display for Graph {
@@ -34,27 +30,16 @@ impl Graph {
 
 struct Printer<'g> {
     graph: &'g Graph,
-    uses: FxHashMap<ExprId, u32>,
-    /// The numbers of the named expressions that are in scope.
-    names: FxHashMap<ExprId, usize>,
-    named: usize,
-    /// Definitions that must come before the line being made.
-    pending: Vec<String>,
+    text: ExprPrinter<'g>,
 }
 
 impl<'g> Printer<'g> {
     fn new(graph: &'g Graph) -> Self {
-        let mut pending: Vec<_> = graph.nodes.node_weights().flat_map(Node::exprs).collect();
-        pending.extend(graph.grid);
-        pending.extend(graph.preconditions.iter().map(|precondition| precondition.0));
-        pending.extend(graph.scratch.iter().map(|scratch| scratch.1));
-        let mut uses = FxHashMap::default();
-        while let Some(id) = pending.pop() {
-            if *uses.entry(id).and_modify(|count| *count += 1).or_insert(1) == 1 {
-                pending.extend(graph.exprs.get(id).operands());
-            }
-        }
-        Self { graph, uses, names: FxHashMap::default(), named: 0, pending: Vec::new() }
+        let mut roots: Vec<_> = graph.nodes.node_weights().flat_map(Node::exprs).collect();
+        roots.extend(graph.grid);
+        roots.extend(graph.preconditions.iter().map(|precondition| precondition.0));
+        roots.extend(graph.scratch.iter().map(|scratch| scratch.1));
+        Self { graph, text: ExprPrinter::new(&graph.exprs, &graph.parameters, roots) }
     }
 
     fn signature(&self) -> String {
@@ -73,27 +58,28 @@ impl<'g> Printer<'g> {
     fn header(&mut self) -> Vec<String> {
         let graph = self.graph;
         for (condition, message) in &graph.preconditions {
-            let line = format!("require {}, {message:?}", self.expr(*condition));
-            self.pending.push(line);
+            let line = format!("require {}, {message:?}", self.text.expr(*condition));
+            self.text.pending.push(line);
         }
         for (index, &(policy, bytes)) in graph.scratch.iter().enumerate() {
-            let line = format!("scratch{index}: {} bytes, policy {policy:?}", self.expr(bytes));
-            self.pending.push(line);
+            let line =
+                format!("scratch.{index}: {} bytes, policy {policy:?}", self.text.expr(bytes));
+            self.text.pending.push(line);
         }
-        let grid = format!("grid [{}]", self.exprs(graph.grid));
+        let grid = format!("grid [{}]", self.text.list(graph.grid));
         self.after_definitions(grid)
     }
 
     fn after_definitions(&mut self, line: String) -> Vec<String> {
-        self.pending.push(line);
-        std::mem::take(&mut self.pending)
+        self.text.pending.push(line);
+        std::mem::take(&mut self.text.pending)
     }
 
     /// Runs `inside`, and forgets the names that it gives.
     fn scoped(&mut self, inside: impl FnOnce(&mut Self) -> fmt::Result) -> fmt::Result {
-        let outer = self.named;
+        let outer = self.text.named();
         inside(self)?;
-        self.names.retain(|_, number| *number < outer);
+        self.text.keep_names(outer);
         Ok(())
     }
 
@@ -151,11 +137,20 @@ impl<'g> Printer<'g> {
                     format!("load {}{}", self.access(access), blocks.unwrap_or_default());
                 (std::slice::from_ref(result), operation)
             }
-            Node::Store { access, value } => {
-                (&[], format!("store {} to {}", self.term(*value), self.access(access)))
+            Node::Store { access, value, atomic } => {
+                let verb = atomic.map_or("store".to_owned(), |atomic| format!("atomic {atomic:?}"));
+                (
+                    &[],
+                    format!(
+                        "{} {} to {}",
+                        verb.to_lowercase(),
+                        self.term(*value),
+                        self.access(access)
+                    ),
+                )
             }
             Node::Multiply { operands, scales, accumulator, result } => {
-                let accumulator = self.expr(accumulator.expr);
+                let accumulator = self.text.expr(accumulator.expr);
                 let mut text = format!("{accumulator} + matmul({})", self.terms(operands));
                 if let Some(scales) = scales {
                     text += &format!(" scaled by {}", self.terms(scales));
@@ -170,25 +165,33 @@ impl<'g> Printer<'g> {
             Node::Transpose { value, result } => {
                 (std::slice::from_ref(result), format!("transpose {}", self.term(*value)))
             }
+            Node::Reindex { reindexing: Reindexing { axis, repeat, start, .. }, value, result } => {
+                let (value, axis) = (self.term(*value), ["rows", "columns"][*axis]);
+                (
+                    std::slice::from_ref(result),
+                    format!("reindex {value} along {axis} from {start}, each {repeat} times"),
+                )
+            }
             Node::Loop { start, end, index, pipelined, body } => {
-                let (start, end) = (self.operand(*start), self.operand(*end));
+                let (start, end) = (self.text.operand(*start), self.text.operand(*end));
                 let manner = if *pipelined { "" } else { " unpipelined" };
                 let text = format!("for %{} in {start}..{end}{manner}", index.0);
                 (&body.results, text + &self.carried(body))
             }
-            Node::Branch { condition, body } => {
-                (&body.results, format!("when {}{}", self.expr(*condition), self.carried(body)))
-            }
+            Node::Branch { condition, body } => (
+                &body.results,
+                format!("when {}{}", self.text.expr(*condition), self.carried(body)),
+            ),
             Node::Yield(terms) if terms.is_empty() => (&[], "yield".to_owned()),
             Node::Yield(terms) => (&[], format!("yield {}", self.terms(terms))),
             Node::Release => (&[], "release".to_owned()),
             Node::Acquire => (&[], "acquire".to_owned()),
             Node::AtomicAdd { address, amount, result, .. } => {
-                let text = format!("atomic_add({})", self.exprs([*address, *amount]));
+                let text = format!("atomic_add({})", self.text.list([*address, *amount]));
                 (std::slice::from_ref(result), text)
             }
             Node::Assert { condition, message } => {
-                (&[], format!("assert {}, {message:?}", self.expr(*condition)))
+                (&[], format!("assert {}, {message:?}", self.text.expr(*condition)))
             }
         };
         let typed = |&id: &ValueId| {
@@ -202,100 +205,39 @@ impl<'g> Printer<'g> {
 
     fn carried(&mut self, body: &Body) -> String {
         let pairs = body.carried.iter().zip(&body.initial);
-        let pairs = list(pairs.map(|(id, term)| format!("%{} = {}", id.0, self.expr(term.expr))));
+        let pairs =
+            list(pairs.map(|(id, term)| format!("%{} = {}", id.0, self.text.expr(term.expr))));
         if pairs.is_empty() { pairs } else { format!(" carrying {pairs}") }
     }
 
     fn access(&mut self, access: &Access) -> String {
         let order = ["column_major", "row_major"][access.contiguous];
         let [rows, columns] = access.extent;
-        let mut text = self.operand(access.address);
-        text += &format!(".{order}({})", self.exprs([rows, columns, access.stride]));
+        let mut text = self.text.operand(access.address);
+        text += &format!(".{order}({})", self.text.list([rows, columns, access.stride]));
         for (axis, name) in ["rows", "columns"].into_iter().enumerate() {
             if access.unpadded[axis] {
                 text += &format!(".unpadded({name})");
             }
+            if access.gathered[axis] {
+                text += &format!(".gathered({name})");
+            }
         }
-        format!("{text} at ({})", self.exprs(access.origin))
+        format!("{text} at ({})", self.text.list(access.origin))
     }
 
     fn term(&mut self, term: Term) -> String {
         match self.graph.exprs.get(term.expr) {
-            Expr::Value(id) if self.graph.value(id).shape == term.shape => self.expr(term.expr),
-            _ => format!("[{}] {}", size(term.shape), self.expr(term.expr)),
+            Expr::Value(id) if self.graph.value(id).shape == term.shape => {
+                self.text.expr(term.expr)
+            }
+            _ => format!("[{}] {}", size(term.shape), self.text.expr(term.expr)),
         }
     }
 
     fn terms(&mut self, terms: &[Term]) -> String {
         list(terms.iter().map(|&term| self.term(term)))
     }
-
-    fn exprs(&mut self, ids: impl IntoIterator<Item = ExprId>) -> String {
-        list(ids.into_iter().map(|id| self.expr(id)))
-    }
-
-    /// An expression, in brackets if it could otherwise be misread.
-    fn operand(&mut self, id: ExprId) -> String {
-        let text = self.expr(id);
-        match self.graph.exprs.get(id) {
-            Expr::Apply(op, _) if symbol(op).is_some() && !self.names.contains_key(&id) => {
-                format!("({text})")
-            }
-            _ => text,
-        }
-    }
-
-    fn expr(&mut self, id: ExprId) -> String {
-        if let Some(number) = self.names.get(&id) {
-            return format!("${number}");
-        }
-        let (graph, ty) = (self.graph, self.graph.exprs.ty(id));
-        let text = match graph.exprs.get(id) {
-            Expr::Int(value) => value.to_string(),
-            Expr::Float(bits) if ty.bits() == 32 => format!("{:?}", f64::from_bits(bits) as f32),
-            Expr::Float(bits) => format!("{:?}", f64::from_bits(bits)),
-            Expr::Parameter(index) => graph.parameters[index as usize].name.clone(),
-            Expr::Scratch(index) => format!("scratch{index}"),
-            Expr::Workgroup(axis) => format!("workgroup.{}", ["x", "y", "z"][axis as usize]),
-            Expr::Coordinate(axis) => format!("tile.{}", ["row", "column"][axis as usize]),
-            Expr::Value(value) => format!("%{}", value.0),
-            Expr::Register(index) => format!("register{index}"),
-            Expr::Apply(Op::Convert, [a, ..]) => format!("{ty}({})", self.expr(a)),
-            Expr::Apply(op, operands @ [a, b, _]) => match symbol(op) {
-                Some(symbol) => format!("{} {symbol} {}", self.operand(a), self.operand(b)),
-                None => {
-                    let operands = self.exprs(operands.into_iter().take(op.arity()));
-                    format!("{}({operands})", format!("{op:?}").to_lowercase())
-                }
-            },
-        };
-        if self.uses[&id] == 1 || graph.exprs.facts(id).size <= LONGEST_REPEATED {
-            return text;
-        }
-        self.pending.push(format!("${} = {text}", self.named));
-        self.names.insert(id, self.named);
-        self.named += 1;
-        self.expr(id)
-    }
-}
-
-fn symbol(op: Op) -> Option<&'static str> {
-    Some(match op {
-        Op::Add => "+",
-        Op::Sub => "-",
-        Op::Mul => "*",
-        Op::Div => "/",
-        Op::And => "&",
-        Op::Or => "|",
-        Op::Xor => "^",
-        Op::Shl => "<<",
-        Op::Shr => ">>",
-        Op::Lt => "<",
-        Op::Le => "<=",
-        Op::Eq => "==",
-        Op::Ne => "!=",
-        _ => return None,
-    })
 }
 
 fn size([rows, columns]: Shape) -> String {

@@ -3,7 +3,7 @@
 use gpu_arch::DataType;
 
 use super::{
-    Access, Axis, Blocking, GraphError, IntoValue, Node, Shape, Term, Value,
+    Access, Axis, Blocking, GraphError, IntoValue, Node, Reduction, Shape, Term, Value,
     draft::{Checked, Draft},
     preconditions::Need,
     stored::{Ids, Step, StoredTensor},
@@ -200,6 +200,9 @@ impl<'g> Tensor<'g> {
     }
 
     /// The tile of `shape` whose first element is at `origin`, which may be negative.
+    ///
+    /// To gather, give a single column of indices in place of the first row, or a single row of
+    /// them in place of the first column. An index outside the tensor gives zeros.
     pub fn load(
         self,
         origin: (impl IntoValue<'g>, impl IntoValue<'g>),
@@ -228,32 +231,75 @@ impl<'g> Tensor<'g> {
     }
 
     /// Stores `value` with its first element at `origin`. Floats are rounded to the tensor's type.
+    ///
+    /// Indices in `origin` scatter, as those of [`Self::load`] gather. Two that are equal must come
+    /// with equal values.
     pub fn store(self, origin: (impl IntoValue<'g>, impl IntoValue<'g>), value: Value<'g>) {
+        self.write(origin, value, None);
+    }
+
+    /// Adds each element of `value` to the i32 or f32 that [`Self::store`] would replace. Each sum
+    /// is atomic for the whole device, and they come in no set order.
+    pub fn atomic_add(self, origin: (impl IntoValue<'g>, impl IntoValue<'g>), value: Value<'g>) {
+        self.write(origin, value, Some((Reduction::Sum, "add")));
+    }
+
+    /// Like [`Self::atomic_add`], keeping the larger of two i32.
+    pub fn atomic_max(self, origin: (impl IntoValue<'g>, impl IntoValue<'g>), value: Value<'g>) {
+        self.write(origin, value, Some((Reduction::Max, "max")));
+    }
+
+    /// Like [`Self::atomic_add`], keeping the smaller of two i32.
+    pub fn atomic_min(self, origin: (impl IntoValue<'g>, impl IntoValue<'g>), value: Value<'g>) {
+        self.write(origin, value, Some((Reduction::Min, "min")));
+    }
+
+    /// An atomic comes with its name in a stored graph.
+    fn write(
+        self,
+        origin: (impl IntoValue<'g>, impl IntoValue<'g>),
+        value: Value<'g>,
+        atomic: Option<(Reduction, &str)>,
+    ) {
         let builder = self.pointer.address.builder;
         let origin = [origin.0.into_value(builder), origin.1.into_value(builder)];
-        builder.effect_step(
-            &|ids| Step::Store(self.described(ids), origin.map(|at| ids.of(at)), ids.of(value)),
-            &|| {
-                builder.attempt(|draft| {
-                    let (value, ty) = (draft.own(value)?, Type::Data(self.pointer.ty));
-                    let found = draft.ty(value);
-                    draft.holdable(value, "stored")?;
-                    if found != ty && !(found.is_float() && ty.is_float()) {
-                        return Err(GraphError::Type(format!(
-                            "cannot store {found} values in a tensor of {ty}; cast them first"
-                        )));
-                    }
-                    if self.blocking.is_some() {
-                        return Err(GraphError::Usage(
-                            "a blocked tensor can only be loaded".to_owned(),
-                        ));
-                    }
-                    let access = self.access(draft, origin, value.shape)?;
-                    let value = draft.cast(value, ty)?;
-                    draft.push(Node::Store { access, value })
-                });
-            },
-        )
+        let step = |ids: &mut Ids<'_>| {
+            let (tensor, origin, value) =
+                (self.described(ids), origin.map(|at| ids.of(at)), ids.of(value));
+            match atomic {
+                Some((_, name)) => Step::Atomic(name.to_owned(), tensor, origin, value),
+                None => Step::Store(tensor, origin, value),
+            }
+        };
+        let atomic = atomic.map(|(reduction, _)| reduction);
+        builder.effect_step(&step, &|| {
+            builder.attempt(|draft| {
+                let (value, ty) = (draft.own(value)?, Type::Data(self.pointer.ty));
+                let found = draft.ty(value);
+                draft.holdable(value, "stored")?;
+                if found != ty && !(found.is_float() && ty.is_float()) {
+                    return Err(GraphError::Type(format!(
+                        "cannot store {found} values in a tensor of {ty}; cast them first"
+                    )));
+                }
+                if !matches!(
+                    (atomic, ty),
+                    (None, _) | (_, Type::I32) | (Some(Reduction::Sum), Type::F32)
+                ) {
+                    return Err(GraphError::Type(format!(
+                        "atomics work on i32, and sums on f32 too, but not on {ty}"
+                    )));
+                }
+                if self.blocking.is_some() {
+                    return Err(GraphError::Usage(
+                        "a blocked tensor can only be loaded".to_owned(),
+                    ));
+                }
+                let access = self.access(draft, origin, value.shape)?;
+                let value = draft.cast(value, ty)?;
+                draft.push(Node::Store { access, value, atomic })
+            });
+        })
     }
 
     /// A blocked tensor as the matrix of its stored elements, with a row for each row of blocks.
@@ -278,6 +324,11 @@ impl<'g> Tensor<'g> {
     fn access(self, draft: &mut Draft, origin: [Value<'_>; 2], shape: Shape) -> Checked<Access> {
         let pair =
             |[a, b]: [Value<'_>; 2], role| Ok([draft.index(a, role)?, draft.index(b, role)?]);
+        let gathered = origin.map(|at| at.shape() != [1, 1]);
+        let first = |axis: usize| match gathered[axis] {
+            true => draft.indices(origin[axis], axis, shape),
+            false => draft.index(origin[axis], "a tile's origin"),
+        };
         let access = Access {
             address: draft.address(self.pointer.address)?,
             buffer: self.pointer.buffer.term.expr,
@@ -285,11 +336,18 @@ impl<'g> Tensor<'g> {
             extent: pair(self.extent, "a tensor's size")?,
             contiguous: self.contiguous as usize,
             stride: draft.index(self.stride, "a tensor's stride")?,
-            origin: pair(origin, "a tile's origin")?,
+            origin: [first(0)?, first(1)?],
+            gathered,
             shape,
             unpadded: self.unpadded,
         };
         let (axis, ty) = (access.contiguous, access.ty);
+        if gathered[axis] && ty.bits() < 8 || gathered.contains(&true) && self.blocking.is_some() {
+            return Err(GraphError::Usage(
+                "a blocked tensor cannot be gathered, nor packed elements along their lines"
+                    .to_owned(),
+            ));
+        }
         let width = draft.graph.exprs.integer(Type::I64, shape[axis].into());
         draft.require_whole_bytes(access.extent[axis], ty, "contiguous size")?;
         draft.require_whole_bytes(access.stride, ty, "leading dimension")?;
@@ -300,6 +358,22 @@ impl<'g> Tensor<'g> {
 }
 
 impl Draft {
+    /// `value`, which must be an i32 for each row or column of a tile of `shape`.
+    fn indices(&self, value: Value<'_>, axis: usize, mut shape: Shape) -> Checked<ExprId> {
+        let term = self.own(value)?;
+        shape[1 - axis] = 1;
+        if term.shape != shape {
+            return Err(GraphError::Shape(format!(
+                "a tile's origin must be a scalar or {}x{} indices, not a {}x{} tile",
+                shape[0], shape[1], term.shape[0], term.shape[1]
+            )));
+        }
+        match self.ty(term) {
+            Type::I32 => Ok(term.expr),
+            found => Err(GraphError::Type(format!("indices must be i32, not {found}"))),
+        }
+    }
+
     fn require_whole_bytes(&mut self, elements: ExprId, ty: DataType, what: &str) -> Checked<()> {
         match whole_byte_elements(ty) {
             1 => Ok(()),

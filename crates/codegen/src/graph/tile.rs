@@ -97,6 +97,7 @@ impl<'g> Value<'g> {
                     && let info = *draft.graph.value(id)
                     && let Node::Load { access, blocking: None, .. } = draft.graph.nodes[info.node]
                     && info.shape == value.shape
+                    && access.gathered == [false; 2]
                     && draft.graph.nodes.node_weights().skip(info.node.index()).all(Node::is_pure)
                 {
                     let access = access.transposed();
@@ -139,9 +140,6 @@ impl Draft {
             Type::Bool => {
                 Err(GraphError::Type(format!("booleans cannot be {verb}; cast them to i32")))
             }
-            ty if ty.bits() < 8 => Err(GraphError::Type(format!(
-                "{ty} values cannot be {verb}; give them straight to a matrix multiplication"
-            ))),
             _ => Ok(()),
         }
     }

@@ -13,7 +13,7 @@ use crate::expr::{Arena, Expr, ExprId, Op, Type, Variance};
 /// A scalar, or a tile of rows and columns, that the whole workgroup holds.
 ///
 /// Arithmetic is elementwise, and a single row, column or scalar broadcasts. Floats narrower than
-/// f32 widen to it, and i8 to i32. A product and a sum may fuse into one rounding.
+/// f32 widen to it, and narrow integers to i32. A product and a sum may fuse into one rounding.
 ///
 /// Integers wrap. Their division rounds towards zero, a remainder has the dividend's sign, and a
 /// divisor of zero counts as one.
@@ -215,11 +215,28 @@ impl<'g> Value<'g> {
 
     /// It converted to `ty`. Floats round to nearest even; to an integer they truncate, saturating
     /// at i32's limits. Integers narrow by dropping bits. Clamp before converting to a float of 8
-    /// bits, as what overflows one is unspecified.
+    /// bits or fewer, as what overflows one is unspecified.
     #[must_use]
     pub fn cast(self, ty: DataType) -> Self {
         self.builder.value_step(&|ids| Step::Cast(ids.of(self), ty), &|| {
             self.builder.build(|draft| draft.cast(self.term, Type::Data(ty)))
+        })
+    }
+
+    /// The same bits, read as `ty`, which has the same width.
+    #[must_use]
+    pub fn bitcast(self, ty: DataType) -> Self {
+        self.builder.value_step(&|ids| Step::Bitcast(ids.of(self), ty), &|| {
+            self.builder.build(|draft| match draft.ty(self.term) {
+                from if from.bits() == ty.bits() => {
+                    let expr =
+                        draft.graph.exprs.apply(Op::Bitcast, Type::Data(ty), &[self.term.expr]);
+                    Ok(Term { expr, ..self.term })
+                }
+                from => Err(GraphError::Type(format!(
+                    "{from} and {ty} differ in width, so no bitcast joins them"
+                ))),
+            })
         })
     }
 
@@ -331,12 +348,9 @@ impl Draft {
 
     pub(super) fn cast(&mut self, term: Term, ty: Type) -> Checked<Term> {
         let from = self.ty(term);
-        let is_packed =
-            |ty: Type| ty.bits() < 8 && ty != Type::Bool || ty == Type::Data(DataType::E8m0);
-        if let Some(packed) = [from, ty].into_iter().find(|&each| from != ty && is_packed(each)) {
-            return Err(GraphError::Type(format!(
-                "{packed} values can only be loaded and given to a matrix multiplication"
-            )));
+        if from != ty && ty == Type::Data(DataType::E8m0) {
+            let message = "nothing rounds to e8m0; work out the exponent, and bitcast it from u8";
+            return Err(GraphError::Type(message.to_owned()));
         }
         if from == Type::I64 && ty.is_float() || from.is_float() && ty == Type::I64 {
             return Err(GraphError::Type(format!(

@@ -6,8 +6,61 @@ use ldsmodel::{Lds, Op, Pattern};
 use super::{Layout, Point, dividing_power_of_two};
 use crate::{Error, Resource, Result, graph::Shape};
 
-/// Buffers start on a multiple of the widest access.
-const ALIGNMENT: u32 = 16;
+/// The most bytes that one lane moves at once. Buffers start on a multiple of it.
+pub(super) const WIDEST: u32 = 16;
+
+/// A layout whose registers move to or from memory several at a time.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Vectors {
+    pub(crate) layout: Layout,
+    /// Consecutive registers whose elements are neighbours in memory.
+    pub(crate) length: u32,
+}
+
+impl Vectors {
+    /// The longest that `layout` has along `axis`, for elements of `bits` bits.
+    pub(crate) fn along(layout: &Layout, axis: usize, bits: u32) -> Self {
+        let layout = layout.along(axis);
+        Self { length: dividing_power_of_two(layout.run(axis), 8 * WIDEST / bits), layout }
+    }
+
+    /// Vectors in each thread.
+    pub(crate) fn count(&self) -> u32 {
+        self.layout.len() / self.length
+    }
+
+    /// Where vector `index` starts, relative to the thread's first element.
+    pub(crate) fn offset(&self, index: u32) -> Point {
+        self.layout.offset(index * self.length)
+    }
+
+    pub(crate) fn bytes(&self, bits: u32) -> u32 {
+        self.length * bits / 8
+    }
+
+    /// The bytes of each LDS access: a power of two that divides a vector's.
+    pub(crate) fn lds_bytes(&self, bits: u32) -> u32 {
+        dividing_power_of_two(self.bytes(bits), WIDEST)
+    }
+}
+
+/// Accesses to an image, with the instruction that makes them.
+#[derive(Clone, Copy)]
+pub(crate) struct LdsPattern<'a> {
+    pub(crate) vectors: &'a Vectors,
+    pub(crate) op: Op,
+}
+
+impl<'a> LdsPattern<'a> {
+    /// `op` gives the instruction for a number of bytes.
+    pub(crate) fn new(
+        vectors: &'a Vectors,
+        bits: u32,
+        op: impl FnOnce(u32) -> Result<Op, ldsmodel::Error>,
+    ) -> Result<Self> {
+        Ok(Self { vectors, op: op(vectors.lds_bytes(bits)).map_err(internal)? })
+    }
+}
 
 /// A tile in LDS: lines that run along `axis`, padded or swizzled against bank conflicts.
 #[derive(Clone, Copy, Debug)]
@@ -18,30 +71,6 @@ pub(crate) struct Image {
     pub(crate) arrangement: ldsmodel::Layout,
 }
 
-/// A register layout cut into the LDS accesses of one thread.
-#[derive(Clone, Debug)]
-pub(crate) struct Pieces {
-    pub(crate) layout: Layout,
-    /// Consecutive elements that are neighbours in the image.
-    pub(crate) run: u32,
-    /// Bytes in each access: a power of two that divides a run's.
-    pub(crate) bytes: u32,
-    pub(crate) op: Op,
-}
-
-impl Pieces {
-    /// Accesses by `op` of each `run` elements of `layout`.
-    pub(crate) fn new(
-        layout: Layout,
-        run: u32,
-        bits: u32,
-        op: impl FnOnce(u32) -> Result<Op, ldsmodel::Error>,
-    ) -> Result<Self> {
-        let bytes = dividing_power_of_two(run * bits / 8, ALIGNMENT);
-        Ok(Self { layout, run, bytes, op: op(bytes).map_err(internal)? })
-    }
-}
-
 impl Image {
     /// A tile of `shape`, line after line.
     pub(crate) fn plain(shape: Shape, axis: usize, bits: u32) -> Self {
@@ -50,7 +79,7 @@ impl Image {
     }
 
     pub(crate) fn bytes(&self) -> u32 {
-        self.arrangement.bytes(self.lines).next_multiple_of(ALIGNMENT)
+        self.arrangement.bytes(self.lines).next_multiple_of(WIDEST)
     }
 
     pub(crate) fn line_start(&self, line: u32) -> u32 {
@@ -63,12 +92,11 @@ impl Image {
     }
 
     /// The line and byte of each of a thread's accesses, relative to its first element.
-    pub(crate) fn offsets(&self, pieces: &Pieces) -> impl Iterator<Item = (u32, u32)> {
-        let runs = (0..pieces.layout.len()).step_by(pieces.run as usize);
-        runs.flat_map(move |first| {
-            let (line, byte) = self.locate(pieces.layout.offset(first));
-            let within = (0..pieces.run * self.bits / 8).step_by(pieces.bytes as usize);
-            within.map(move |step| (line, byte + step))
+    pub(crate) fn offsets(&self, vectors: &Vectors) -> impl Iterator<Item = (u32, u32)> {
+        (0..vectors.count()).flat_map(move |index| {
+            let (line, byte) = self.locate(vectors.offset(index));
+            let width = vectors.lds_bytes(self.bits) as usize;
+            (0..vectors.bytes(self.bits)).step_by(width).map(move |step| (line, byte + step))
         })
     }
 
@@ -77,33 +105,30 @@ impl Image {
     pub(crate) fn arranged(
         self,
         processor: Processor,
-        accesses: &[&Pieces],
+        accesses: &[LdsPattern<'_>],
         slack: u32,
         direct: Option<u32>,
     ) -> Result<Self> {
-        let budget = self.bytes() + slack - slack % ALIGNMENT;
+        let budget = self.bytes() + slack - slack % WIDEST;
         let mut tile = ldsmodel::Tile::new(self.lines, self.arrangement.row_bytes).budget(budget);
         if let Some(bytes) = direct {
-            tile = tile
-                .unit(bytes)
-                .alignment(bytes)
-                .lane_contiguous(bytes * processor.limits().wave_size);
+            let wave_bytes = bytes * processor.limits().wave_size;
+            tile = tile.unit(bytes).alignment(bytes).lane_contiguous(wave_bytes);
         }
-        // A run of several accesses must stay in one piece, or each would need its own address.
-        let runs = accesses.iter().map(|pieces| pieces.run * self.bits / 8);
-        if let Some(odd) = runs.filter(|bytes| !bytes.is_power_of_two()).max() {
+        // A vector of several accesses must stay in one piece, or each would need its own address.
+        let lengths = accesses.iter().map(|access| access.vectors.bytes(self.bits));
+        if let Some(odd) = lengths.filter(|bytes| !bytes.is_power_of_two()).max() {
             tile = tile.unit(odd);
         }
-        let first_accesses: Vec<Vec<_>> = accesses
-            .iter()
-            .map(|pieces| {
-                pieces.layout.lane_origins().into_iter().map(|point| self.locate(point)).collect()
-            })
-            .collect();
-        let patterns = accesses.iter().zip(&first_accesses).map(|(pieces, lanes)| {
-            Pattern::new(pieces.op, lanes)
-                .weight(pieces.layout.len() * self.bits / 8 / pieces.bytes)
-        });
+        let first_access = |access: &LdsPattern| -> Vec<_> {
+            access.vectors.layout.lane_origins().into_iter().map(|at| self.locate(at)).collect()
+        };
+        let first_accesses: Vec<_> = accesses.iter().map(first_access).collect();
+        let patterns =
+            accesses.iter().zip(&first_accesses).map(|(LdsPattern { vectors, op }, lanes)| {
+                let count = vectors.layout.len() * self.bits / 8 / vectors.lds_bytes(self.bits);
+                Pattern::new(*op, lanes).weight(count)
+            });
         match Lds::new(processor).search(&tile, &patterns.collect::<Vec<_>>()) {
             Ok(choice) => Ok(Self { arrangement: choice.layout, ..self }),
             Err(ldsmodel::Error::OverBudget { bytes, budget }) => Err(Error::limit(

@@ -1,20 +1,58 @@
-//! Where a tile's elements are: in which wave, lane and register, or at which LDS address.
+//! Where a tile's elements are.
+//!
+//! A [`Layout`] maps up to three indices to coordinates. Each index is a number in mixed radix, and
+//! a step in one of its [`Digit`]s moves a fixed distance along one axis. This one gives each of 64
+//! lanes four neighbours in a row, and has two waves share a 16x32 tile by rows:
+//!
+//! ```text
+//! registers [4c1] lanes [8c4 8r1] waves [2r8]
+//! ```
+//!
+//! Register 3 of lane 9 in wave 1 is at column 3·1 + 1·4 = 7, and row 1·1 + 1·8 = 9.
+//!
+//! Mostly the indices are a register, a lane and a wave. But the same type also maps a row and a
+//! column to somewhere else, and [`Layout::then`] and [`Layout::inverse`] join the two uses:
+//!
+//! | To get | Compose |
+//! |---|---|
+//! | An operand whose K is renumbered | The instruction's layout, then the renumbering |
+//! | Where a pre-shuffled tensor keeps a lane's elements | The operand's layout, then the tensor's |
+//! | Which lane and register a conversion takes each element from | The new layout, then the old one's inverse |
 
+mod algebra;
+mod coalescing;
+mod conversion;
 mod image;
-mod spread;
+#[cfg(test)]
+mod tests;
 
-pub(crate) use image::{Image, Pieces};
+use std::{fmt, str::FromStr};
+
+pub(crate) use coalescing::Coalescing;
+pub(crate) use conversion::Route;
+pub(crate) use image::{Image, LdsPattern, Vectors};
 use smallvec::SmallVec;
-pub(crate) use spread::Spread;
 
 use crate::graph::Shape;
 
 /// A row and a column, indexed by axis.
 pub(crate) type Point = [u32; 2];
 
-/// One digit of a register, lane or wave index: a step in it moves `stride` along `axis`. With a
-/// stride of zero, all its values hold the same elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The indices of a layout in registers, and the axes of its inverse.
+pub(crate) const REGISTER: usize = 0;
+pub(crate) const LANE: usize = 1;
+pub(crate) const WAVE: usize = 2;
+
+/// The threads of a workgroup.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Threads {
+    pub(crate) wave_size: u32,
+    pub(crate) waves: u32,
+}
+
+/// One digit of an index: a step in it moves `stride` along `axis`. With a stride of zero, all its
+/// values hold the same elements.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Digit {
     pub(crate) size: u32,
     pub(crate) axis: usize,
@@ -33,6 +71,10 @@ impl Digit {
         Self::new(size, 0, 0)
     }
 
+    pub(crate) fn moves_along(self, axis: usize) -> bool {
+        self.axis == axis && self.stride > 0
+    }
+
     /// The same digit as binary digits, and then what is left of its size.
     pub(crate) fn bits(self) -> impl Iterator<Item = Self> {
         let count = self.size.trailing_zeros();
@@ -42,8 +84,18 @@ impl Digit {
     }
 }
 
+/// [`Digit::bits`] of each.
+pub(crate) fn bits(digits: &[Digit]) -> impl Iterator<Item = Digit> {
+    digits.iter().flat_map(|digit| digit.bits())
+}
+
+/// How many values an index with these digits has.
+pub(crate) fn count(digits: &[Digit]) -> u32 {
+    digits.iter().map(|digit| digit.size).product()
+}
+
 /// `digits` without those of size one, and with neighbours that continue each other joined.
-pub(crate) fn merged(digits: impl IntoIterator<Item = Digit>) -> Digits {
+fn merged(digits: impl IntoIterator<Item = Digit>) -> Digits {
     let mut merged = Digits::new();
     for digit in digits.into_iter().filter(|digit| digit.size > 1) {
         let digit = if digit.stride == 0 { Digit::replicas(digit.size) } else { digit };
@@ -57,20 +109,7 @@ pub(crate) fn merged(digits: impl IntoIterator<Item = Digit>) -> Digits {
     merged
 }
 
-fn count(digits: &[Digit]) -> u32 {
-    digits.iter().map(|digit| digit.size).product()
-}
-
-fn position(digits: &[Digit], mut index: u32) -> Point {
-    let mut point = [0; 2];
-    for digit in digits {
-        point[digit.axis] += index % digit.size * digit.stride;
-        index /= digit.size;
-    }
-    point
-}
-
-/// The [`position`] of every index, in order.
+/// Where every value of an index leads, in order.
 fn positions<'a>(digits: impl IntoIterator<Item = &'a Digit>) -> Vec<Point> {
     let mut points = vec![[0; 2]];
     for digit in digits {
@@ -83,16 +122,20 @@ fn positions<'a>(digits: impl IntoIterator<Item = &'a Digit>) -> Vec<Point> {
     points
 }
 
-/// A map from (wave, lane, register) to a tile's coordinates: the sum of what each index adds.
+/// A map from indices to coordinates: the sum of what each index adds.
 ///
-/// It may cover more than the tile. Elements of the overhang are never stored or reduced.
+/// It may cover more than its tile. Elements of the overhang are never stored or reduced.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Layout {
-    pub(crate) registers: Digits,
-    pub(crate) lanes: Digits,
-    pub(crate) waves: Digits,
+    indices: [Digits; 3],
     /// Elements that a matrix instruction accumulates in adjacent registers, or 1.
     pub(crate) tuple: u32,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self::new([], [], [])
+    }
 }
 
 impl Layout {
@@ -101,59 +144,95 @@ impl Layout {
         lanes: impl IntoIterator<Item = Digit>,
         waves: impl IntoIterator<Item = Digit>,
     ) -> Self {
-        Self { registers: merged(registers), lanes: merged(lanes), waves: merged(waves), tuple: 1 }
+        Self { indices: [merged(registers), merged(lanes), merged(waves)], tuple: 1 }
+    }
+
+    /// A map whose indices are a row and a column.
+    pub(crate) fn of_coordinates([rows, columns]: [Digits; 2]) -> Self {
+        Self::new(rows, columns, [])
     }
 
     /// A scalar, which every thread holds.
-    pub(crate) fn uniform(wave_size: u32, waves: u32) -> Self {
+    pub(crate) fn uniform(Threads { wave_size, waves }: Threads) -> Self {
         Self::new([], [Digit::replicas(wave_size)], [Digit::replicas(waves)])
+    }
+
+    pub(crate) fn registers(&self) -> &[Digit] {
+        &self.indices[REGISTER]
+    }
+
+    pub(crate) fn lanes(&self) -> &[Digit] {
+        &self.indices[LANE]
+    }
+
+    pub(crate) fn waves(&self) -> &[Digit] {
+        &self.indices[WAVE]
+    }
+
+    /// The same, with other digits for one index.
+    pub(crate) fn with(&self, index: usize, digits: impl IntoIterator<Item = Digit>) -> Self {
+        let mut indices = self.indices.clone();
+        indices[index] = merged(digits);
+        Self { indices, tuple: 1 }
+    }
+
+    pub(crate) fn with_tuple(self, tuple: u32) -> Self {
+        Self { tuple, ..self }
     }
 
     /// Elements in each thread.
     pub(crate) fn len(&self) -> u32 {
-        count(&self.registers)
+        count(self.registers())
     }
 
     /// Where a thread's element `index` is, relative to its first.
-    pub(crate) fn offset(&self, index: u32) -> Point {
-        position(&self.registers, index)
+    pub(crate) fn offset(&self, mut index: u32) -> Point {
+        let mut point = [0; 2];
+        for digit in self.registers() {
+            point[digit.axis] += index % digit.size * digit.stride;
+            index /= digit.size;
+        }
+        point
     }
 
     /// The inverse of [`Self::offset`]. It ignores an axis without register digits, which makes a
     /// single row or column broadcast.
     pub(crate) fn index_of(&self, offset: Point) -> u32 {
-        let digits = self.registers.iter().rev();
+        let digits = self.registers().iter().rev();
         digits
             .fold(0, |sum, digit| sum * digit.size + offset[digit.axis] / digit.stride % digit.size)
     }
 
     /// Where the first element of each lane of the first wave is.
     pub(crate) fn lane_origins(&self) -> Vec<Point> {
-        positions(&self.lanes)
+        positions(self.lanes())
     }
 
     /// Where the first element of each thread is.
     pub(crate) fn thread_origins(&self) -> Vec<Point> {
-        positions(self.lanes.iter().chain(&self.waves))
+        positions(self.lanes().iter().chain(self.waves()))
+    }
+
+    /// The coordinates that it reaches along `axis`.
+    fn extent(&self, axis: usize) -> u32 {
+        let along = self.indices.iter().flatten().filter(|digit| digit.axis == axis);
+        1 + along.map(|digit| (digit.size - 1) * digit.stride).sum::<u32>()
     }
 
     /// The tile's shape with its overhang.
     pub(crate) fn cover(&self) -> Shape {
-        let mut cover = [1; 2];
-        for digit in self.registers.iter().chain(&self.lanes).chain(&self.waves) {
-            cover[digit.axis] += (digit.size - 1) * digit.stride;
-        }
-        cover
+        [self.extent(0), self.extent(1)]
     }
 
     /// Whether each thread holds the same elements in both, in whatever order.
     pub(crate) fn same_threads(&self, other: &Self) -> bool {
-        self.lanes == other.lanes && self.waves == other.waves && self.cover() == other.cover()
+        self.indices[LANE..] == other.indices[LANE..] && self.cover() == other.cover()
     }
 
+    /// With every digit changed. Registers that come to hold the same element become one.
     pub(crate) fn map(&self, change: impl Fn(Digit) -> Digit) -> Self {
-        let [registers, lanes, waves] = [&self.registers, &self.lanes, &self.waves]
-            .map(|digits| digits.iter().copied().map(&change));
+        let [registers, lanes, waves] =
+            self.indices.each_ref().map(|digits| digits.iter().copied().map(&change));
         Self::new(registers.filter(|digit| digit.stride > 0), lanes, waves)
     }
 
@@ -174,15 +253,38 @@ impl Layout {
 
     /// The same elements, with each thread's in order along `axis` first.
     pub(crate) fn along(&self, axis: usize) -> Self {
-        let mut registers = self.registers.clone();
+        let mut registers = self.indices[REGISTER].clone();
         registers.sort_by_key(|digit| (digit.axis != axis, digit.stride));
-        Self { registers: merged(registers), tuple: 1, ..self.clone() }
+        self.with(REGISTER, registers)
     }
 
     /// How many of a thread's consecutive elements are neighbours along `axis`.
     pub(crate) fn run(&self, axis: usize) -> u32 {
-        let first = self.registers.first().filter(|digit| digit.axis == axis && digit.stride == 1);
-        first.map_or(1, |digit| digit.size)
+        let first = self.registers().first();
+        first.filter(|digit| digit.axis == axis && digit.stride == 1).map_or(1, |digit| digit.size)
+    }
+}
+
+/// Its size, `r` or `c` for its axis, and its stride; or its size and `x` if it replicates.
+impl fmt::Display for Digit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.stride {
+            0 => write!(f, "{}x", self.size),
+            stride => write!(f, "{}{}{stride}", self.size, ["r", "c"][self.axis]),
+        }
+    }
+}
+
+impl FromStr for Digit {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split_once(['r', 'c']) {
+            Some((size, stride)) => {
+                Ok(Self::new(size.parse()?, text.contains('c').into(), stride.parse()?))
+            }
+            None => Ok(Self::replicas(text.trim_end_matches('x').parse()?)),
+        }
     }
 }
 
@@ -191,37 +293,7 @@ pub(crate) fn dividing_power_of_two(value: u32, limit: u32) -> u32 {
     1 << value.trailing_zeros().min(limit.max(1).ilog2())
 }
 
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    use super::*;
-
-    #[test]
-    fn a_spread_holds_each_element_exactly_once() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..200 {
-            let shape = [random.u32(1..200), 8 * random.u32(1..40)];
-            let (waves, contiguous) = (random.u32(1..=8), random.usize(..2));
-            let layout = Spread::new(shape, contiguous, 16, 64, waves).best().copy();
-            let mut seen = BTreeSet::new();
-            for origin in layout.thread_origins() {
-                for index in 0..layout.len() {
-                    let offset = layout.offset(index);
-                    assert_eq!(layout.index_of(offset), index);
-                    assert!(seen.insert([origin[0] + offset[0], origin[1] + offset[1]]));
-                }
-            }
-            let cover = layout.cover();
-            assert!(cover[0] >= shape[0] && cover[1] >= shape[1]);
-            assert_eq!(seen.len() as u32, cover[0] * cover[1]);
-        }
-    }
-
-    #[test]
-    fn rows_of_128_bytes_take_eight_lanes_of_16() {
-        let layout = Spread::new([256, 64], 1, 16, 64, 4).best().copy();
-        assert_eq!((layout.run(1), layout.len()), (8, 64));
-        assert_eq!(layout.thread_origins()[64 + 9], [9, 8]);
-    }
+/// The greatest common divisor.
+pub(crate) fn gcd(a: u32, b: u32) -> u32 {
+    if b == 0 { a } else { gcd(b, a % b) }
 }

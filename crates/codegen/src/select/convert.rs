@@ -3,10 +3,10 @@
 use gpu_arch::DataType::{self, *};
 use isa::VirtualRegister;
 
-use super::Selector;
+use super::{Selector, narrow::Minifloat};
 use crate::expr::{Expr, ExprId, MachineOp, Op, Type};
 
-const SIGN: i32 = i32::MIN;
+pub(super) const SIGN: i32 = i32::MIN;
 
 impl Selector {
     /// An equal expression that is closer to instructions, if `id` has none of its own.
@@ -20,6 +20,7 @@ impl Selector {
         let (is_pair, is_scalar) = (ty.bits() == 64, self.is_scalar(id));
         Some(match op {
             Op::Div => self.quotient(a, b),
+            Op::Bitcast => self.exprs.field(a, 0, ty),
             Op::Exp => self.exponential(a),
             Op::RoundToOdd => self.rounded_to_odd(a),
             Op::Minimum | Op::Maximum if self.extremum_instruction(op, ty).is_none() => {
@@ -46,6 +47,10 @@ impl Selector {
                 let [low, high] = self.halves(a).map(|half| self.exprs.unary(op, half));
                 self.exprs.join(low, high, 32)
             }
+            Op::Machine(MachineOp::FromLane) if is_pair => {
+                let [low, high] = self.halves(a).map(|half| self.exprs.binary(op, half, b));
+                self.exprs.join(low, high, 32)
+            }
             Op::Mul if ty == Type::I64 && !(is_scalar && self.power_of_two(b).is_some()) => {
                 self.wide_product(a, b)
             }
@@ -59,7 +64,12 @@ impl Selector {
                     self.exprs.join(low, high, 32)
                 }
                 (Type::I64, _) => self.halves(a)[0],
-                (Type::Data(Xf32), _) | (_, Type::Data(Xf32 | I8)) => a,
+                (Type::Data(Xf32), _) | (_, Type::Data(Xf32 | I8 | U8 | I4 | U4)) => a,
+                (Type::Data(E8m0), _) => self.widened_scale(a),
+                _ if let Some(format) = Minifloat::of(from) => self.widened_minifloat(a, format),
+                (_, Type::Data(to)) if let Some(format) = Minifloat::of(ty) => {
+                    self.narrowed_minifloat(a, to, format)
+                }
                 (Type::Data(Bf16), _) => match self.bits_of(a) {
                     (word, 0) => self.exprs.with_int(Op::Mul, word, 1 << 16),
                     (word, _) => self.exprs.with_int(Op::And, word, -1 << 16),
@@ -99,7 +109,15 @@ impl Selector {
             Expr::Apply(Op::Convert, [wide, ..])
                 if self.exprs.ty(id) == Type::Data(Bf16) && !self.has("v_cvt_pk_bf16_f32") =>
             {
-                (self.rounded_to_bf16(wide), 16)
+                // Eight bits are exact already.
+                (
+                    if self.narrow_source(wide).is_some() {
+                        wide
+                    } else {
+                        self.rounded_to_bf16(wide)
+                    },
+                    16,
+                )
             }
             _ => (id, 0),
         };
@@ -111,10 +129,11 @@ impl Selector {
             return self.cannot("a conversion of booleans");
         };
         let mnemonic = match (from, to) {
-            (I8, _) => {
+            (I8 | U8 | I4 | U4, _) => {
                 let (word, offset) = self.bits_of(a);
-                let [offset, width] = [offset as i32, 8].map(|constant| self.exprs.int(constant));
-                return self.emit("v_bfe_i32", dst, &[word, offset, width]);
+                let [offset, width] = [offset, from.bits()].map(|bits| self.exprs.int(bits as i32));
+                let mnemonic = if from.is_unsigned() { "v_bfe_u32" } else { "v_bfe_i32" };
+                return self.emit(mnemonic, dst, &[word, offset, width]);
             }
             (F32, Bf16 | Fp8 | Bf8) => return self.narrow_pair(to, [a, a], dst),
             (F32, F16) => "v_cvt_f16_f32",
@@ -137,12 +156,18 @@ impl Selector {
         if let (Some([a, ..]), Some([b, ..]), Type::Data(ty)) =
             (self.fusable(low, Op::Convert), self.fusable(high, Op::Convert), self.exprs.ty(low))
         {
+            if bits == 16 && self.widen_pair(ty, [a, b], dst) {
+                return;
+            }
             self.prepare_paired([a, b]);
             if ty.bits() == bits && pair_conversion(ty).is_some_and(|mnemonic| self.has(mnemonic)) {
                 return self.narrow_pair(ty, [a, b], dst);
             }
         }
-        let [(low, first), (high, second)] = [low, high].map(|half| self.bits_of(half));
+        let [(low, first), (high, second)] = [low, high].map(|half| match self.bits_of(half) {
+            (word, offset) if offset % 8 != 0 => (self.shifted_down(word, offset), 0),
+            aligned => aligned,
+        });
         let bytes = (0..bits / 8)
             .map(|byte| first / 8 + byte)
             .chain((0..bits / 8).map(|byte| 4 + second / 8 + byte));

@@ -4,9 +4,14 @@
 mod convert;
 mod derived;
 mod functions;
+mod global;
 mod known;
+mod lds;
+mod narrow;
+mod packing;
 mod paired;
 mod scalar;
+mod threads;
 mod vector;
 
 use gpu_arch::RegisterFile;
@@ -15,6 +20,11 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use self::known::{Form, Known};
+pub(crate) use self::{
+    global::{Cursor, Transfer, Window, word_of},
+    lds::{Addresses, LdsPlace, region},
+    packing::{Packed, pack},
+};
 use crate::{
     Context, Error,
     expr::{Arena, Expr, ExprId, Facts, MachineOp, Op, Type, Variance},
@@ -44,6 +54,8 @@ pub(crate) struct Selector {
     pub(crate) exprs: Arena,
     /// The thread's index in its workgroup.
     pub(crate) thread: ExprId,
+    /// The wave's index in its workgroup.
+    wave: ExprId,
     parameters: Vec<Parameter>,
     registers: Vec<VirtualRegister>,
     known: Known,
@@ -64,10 +76,11 @@ impl Selector {
         let thread = exprs
             .leaf(Expr::Register(0), Facts::new(Type::I32, Variance::Lane).within(0, threads - 1));
         let (registers, scopes) = (vec![ctx.workitem_id()], vec![Scope::default()]);
-        Self {
+        let mut selector = Self {
             ctx,
             exprs,
             thread,
+            wave: thread,
             parameters,
             registers,
             known: Known::default(),
@@ -75,7 +88,9 @@ impl Selector {
             current: 0,
             derived: Vec::new(),
             has_packed_f32,
-        }
+        };
+        selector.wave = selector.wave_index();
+        selector
     }
 
     /// Starts code that may be skipped or repeated. If it `hoists`, that must come before its label.
@@ -117,6 +132,7 @@ impl Selector {
         self.registers.push(register);
         let facts = Facts {
             scope: scope as u8,
+            reads_values: false,
             height: 0,
             size: 0,
             variance: facts.variance.max(Variance::Uniform),
@@ -325,7 +341,10 @@ impl Selector {
         facts.is_uniform()
             && is_integral(facts.ty)
             && expr.operands().iter().all(|&operand| is_integral(self.exprs.ty(operand)))
-            && !matches!(expr, Expr::Apply(Op::Machine(MachineOp::Join(..32)), _))
+            && !matches!(
+                expr,
+                Expr::Apply(Op::Machine(MachineOp::Join(..32) | MachineOp::PermuteBytes), _)
+            )
     }
 
     fn has(&mut self, mnemonic: &str) -> bool {
@@ -343,7 +362,7 @@ impl Selector {
             Expr::Workgroup(axis) => return self.ctx.workgroup_id(axis.into()).into(),
             Expr::Int(value) => return self.wide_constant(value),
             Expr::Float(bits) => return self.wide_constant(bits as i64),
-            unbound => unreachable!("lowering replaces {unbound:?} before selection"),
+            unbound => unreachable!("the emitter replaces {unbound:?} before selection"),
         };
         if let Some(register) = self.derived_at_launch(id) {
             return register.into();

@@ -24,6 +24,8 @@ impl Selector {
             (Op::Machine(MachineOp::Join(32)), _) => self.write_all(&[a, b], dst),
             (Op::Machine(MachineOp::Join(bits)), _) => self.join(a, b, bits.into(), dst),
             (Op::Machine(MachineOp::Shuffle(lanes)), _) => self.shuffle(a, lanes.into(), dst),
+            (Op::Machine(MachineOp::FromLane), _) => self.read_lane(a, b, dst),
+            (Op::Machine(MachineOp::PermuteBytes), _) => self.emit("v_perm_b32", dst, &operands),
             (Op::Select, _) => {
                 let mask = self.mask(a);
                 let instruction =
@@ -126,6 +128,7 @@ impl Selector {
         let sized = |single, double| if is_double { double } else { single };
         match op {
             Op::Mul | Op::Fma if self.multiply_halves(op, [a, b, c], dst) => {}
+            Op::Add if !is_double && self.add_half(a, b, dst) => {}
             Op::Fma => self.emit(sized("v_fma_f32", "v_fma_f64"), dst, &[a, b, c]),
             Op::Add => self.emit_commutative(sized("v_add_f32", "v_add_f64"), dst, a, b),
             Op::Mul => self.emit_commutative(sized("v_mul_f32", "v_mul_f64"), dst, a, b),
@@ -157,6 +160,12 @@ impl Selector {
             Op::Round => self.emit(sized("v_rndne_f32", "v_rndne_f64"), dst, &[a]),
             _ => self.cannot(&format!("{op:?} on floats")),
         }
+    }
+
+    /// Adds without converting, if some operand is a widened f16. Says whether one was.
+    fn add_half(&mut self, a: ExprId, b: ExprId, dst: VirtualRegister) -> bool {
+        let one = self.exprs.float(Type::F32, 1.0);
+        self.multiply_halves(Op::Fma, [b, one, a], dst)
     }
 
     /// Multiplies without converting, if some operand is a widened f16. Says whether one was.
@@ -197,7 +206,11 @@ impl Selector {
     fn shuffle(&mut self, value: ExprId, lanes: u32, dst: VirtualRegister) {
         let lane = self.exprs.with_int(Op::And, self.thread, self.ctx.wave_size() - 1);
         let partner = self.exprs.with_int(Op::Xor, lane, lanes);
-        let address = self.exprs.with_int(Op::Mul, partner, 4);
+        self.read_lane(value, partner, dst);
+    }
+
+    fn read_lane(&mut self, value: ExprId, lane: ExprId, dst: VirtualRegister) {
+        let address = self.exprs.with_int(Op::Mul, lane, 4);
         let sources = operands![dst, self.vector(address), self.vector(value)];
         let permute = self.ctx.instruction("ds_bpermute_b32", &sources);
         self.ctx.emit(permute.with_extra_src(CONSTANT_MEMORY));

@@ -61,7 +61,6 @@ fn types_must_fit() {
     refused(ty, "a product of f16 and i8", |k| {
         tile(k, [16, 16], F16).matmul(tile(k, [16, 16], I8))
     });
-    refused(ty, "fp4 values can only be loaded", |k| tile(k, [4, 4], Fp4) + 1.0);
     refused(ty, "cannot store f32 values in a tensor of i32", |k| {
         k.pointer("y", I32).row(1).store((0, 0), k.constant(1.0));
     });

@@ -3,3 +3,4 @@
 mod context;
 mod graph_errors;
 mod interpreter;
+mod passes;

@@ -7,7 +7,7 @@ use codegen::{
     Mapping,
     graph::{Axis, Builder, Pointer, Value},
 };
-use gpu_arch::{DataType, Processor};
+use gpu_arch::DataType;
 
 use crate::{AttentionSpec, Error, spec::LaidOut};
 
@@ -28,9 +28,10 @@ impl AttentionSpec {
     pub(crate) fn lay_out(&self, halvings: u32) -> Result<LaidOut, Error> {
         self.validate()?;
         let processor = self.target.processor();
-        // A wave takes a query for every two lanes, and on gfx908 all of a SIMD's registers.
-        let (per_wave, most_waves) =
-            (processor.limits().wave_size / 2, if processor == Processor::Gfx908 { 4 } else { 8 });
+        // A wave takes a query for every two lanes, and 256 registers.
+        let limits = processor.limits();
+        let per_wave = limits.wave_size / 2;
+        let most_waves = limits.simds * (limits.vgprs_per_simd / 256).min(2);
         let tile = self.tile.map(|tile| tile.0);
         let sharing = |[queries, _]: [u32; 2]| {
             (1..=most_waves).rfind(|waves| queries % (waves * per_wave) == 0)
@@ -83,9 +84,9 @@ impl AttentionSpec {
         let q = q.load((first, 0), [queries, head_dim]);
         let q = (q * scale.lt(0).select(-1.0, 1.0)).cast(data_type);
         let factor = (scale.abs() * LOG2_E).max(f32::MIN_POSITIVE);
-        // A tile's weights, the new maxima, and how much the old sums shrink. A score that is NaN
-        // needs no help from the maximum to reach the output.
-        let score = |index: Value<'g>, highest: Value<'g>, visible: Option<Value<'g>>| {
+        // The online softmax. A score that is NaN needs no help from the maximum to reach the output.
+        let step = |index: Value<'g>, state: [Value<'g>; 3], visible: Option<Value<'g>>| {
+            let [highest, total, output] = state;
             let mut scores = q.matmul(k.transpose().load((0, index * keys), [head_dim, keys]));
             if let Some(visible) = visible {
                 let seen = kernel.indices(Axis::Columns, keys).lt(visible - index * keys);
@@ -97,37 +98,26 @@ impl AttentionSpec {
                 0 => exponents,
                 largest => exponents + largest,
             };
-            [exponents.exp2(), next, decay.exp2()]
-        };
-        let accumulate = |index: Value<'g>, [weights, _, decay, total, output]: [Value<'g>; 5]| {
+            let (weights, decay) = (exponents.exp2(), decay.exp2());
             let total = total * decay + weights.sum_along(Axis::Columns);
             let values = v.load((index * keys, 0), [keys, head_dim]);
-            [total, (output * decay).add_product(weights.cast(data_type), values)]
-        };
-        // Scoring runs one tile ahead, so that each product has the other's arithmetic to hide.
-        let step = |index: Value<'g>, state: [Value<'g>; 5], visible: Option<Value<'g>>| {
-            let [weights, highest, decay] = score(index, state[1], visible);
-            let [total, output] = accumulate(index - 1, state);
-            [weights, highest, decay, total, output]
+            [next, total, (output * decay).add_product(weights.cast(data_type), values)]
         };
 
         // How many keys the query in a row of the tile sees.
         let visible = |row: Value<'g>| {
             if causal { (seq_k - (seq_q - first - 1 - row).max(0)).max(0) } else { seq_k }
         };
-        let unmasked = (visible(kernel.constant(0)) / keys).max(1);
-        let end = visible(kernel.constant(queries - 1)).div_ceil(keys).max(1);
+        let unmasked = visible(kernel.constant(0)) / keys;
+        let end = visible(kernel.constant(queries - 1)).div_ceil(keys);
         let each_row = Some(visible(kernel.indices(Axis::Rows, queries)));
 
-        let [weights, highest, decay] =
-            score(kernel.constant(0), kernel.constant(f32::MIN), each_row);
         let [total, output] =
             [1, head_dim].map(|width| kernel.zeros([queries, width], DataType::F32));
-        let state = [weights, highest, decay, total, output];
-        let state = kernel.range(1, unmasked).fold(state, |index, state| step(index, state, None));
+        let state = [kernel.zeros([queries, 1], DataType::F32) + f32::MIN, total, output];
+        let state = kernel.range(0, unmasked).fold(state, |index, state| step(index, state, None));
         let masked = kernel.range(unmasked, end).unpipelined();
-        let [total, output] =
-            accumulate(end - 1, masked.fold(state, |index, state| step(index, state, each_row)));
+        let [_, total, output] = masked.fold(state, |index, state| step(index, state, each_row));
         // The largest weight is at least 1, so a smaller total means that the query saw no key.
         o.store((first, 0), output / total.fmax(1));
     }

@@ -167,6 +167,12 @@ impl GemmSpec {
     /// Refuses settings that are out of range or contradict each other, whatever the target.
     pub fn validate(&self) -> Result<(), Error> {
         check_name_and_waves(self.name.as_deref(), self.waves)?;
+        for (name, ty) in [("C", self.type_c), ("D", self.type_d)] {
+            require!(
+                ty.bits() >= 8 && !ty.is_unsigned() && ty != DataType::E8m0,
+                "{name} cannot be {ty}; choose a signed type of at least 8 bits"
+            );
+        }
         check_range("each side of the tile", self.tile.iter().flat_map(|tile| tile.0), 1..=1024)?;
         check_range("the number of stages", self.stages, 1..=8)?;
         check_range("the group size", self.group_size, 1..=1024)?;

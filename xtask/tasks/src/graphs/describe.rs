@@ -2,7 +2,7 @@
 
 use wavesmith::{
     ArgValues,
-    DataType::{self, F32, I8, I32},
+    DataType::{self, F32, I4, I8, I32, U4, U8},
     graph::{Axis, Builder, Graph, GraphError, Pointer, Tensor, Value},
 };
 
@@ -88,7 +88,11 @@ impl<'g> Scope<'g> {
                 self.compare(condition).select(values[a], values[b])
             }
             Statement::HalveAsFloat(a) => (values[a].cast(F32) * 0.5).cast(I32),
-            Statement::Narrow(a) => values[a].cast(I8).cast(I32),
+            Statement::FloatBits(a) => values[a].cast(F32).bitcast(I32),
+            Statement::Wrap { bits, is_signed, value } => {
+                let types = if bits == 4 { [U4, I4] } else { [U8, I8] };
+                values[value].cast(types[usize::from(is_signed)]).cast(I32)
+            }
             Statement::Broadcast(a, shape) => values[a].broadcast(shape.map(|side| side as u32)),
             Statement::Transpose(a) => values[a].transpose(),
             Statement::Reduce { reduction, axis, value } => match reduction {
@@ -96,6 +100,27 @@ impl<'g> Scope<'g> {
                 Reduction::Min => values[value].min_along(AXES[axis]),
                 Reduction::Max => values[value].max_along(AXES[axis]),
             },
+            Statement::Scan { reduction, axis, value } => match reduction {
+                Reduction::Sum => values[value].cumulative_sum(AXES[axis]),
+                Reduction::Min => values[value].cumulative_min(AXES[axis]),
+                Reduction::Max => values[value].cumulative_max(AXES[axis]),
+            },
+            Statement::Slice { axis, start, length, value } => {
+                values[value].slice(AXES[axis], start as u32, length as u32)
+            }
+            Statement::Repeat { axis, count, value } => {
+                values[value].repeat(AXES[axis], count as u32)
+            }
+            Statement::Concatenate(axis, a, b) => values[a].concatenate(values[b], AXES[axis]),
+            Statement::Interleave(axis, a, b) => values[a].interleave(values[b], AXES[axis]),
+            Statement::Atomic(reduction, Place { view, origin: [row, column] }, value) => {
+                let (tensor, origin) = (self.tensors[view], (values[row], values[column]));
+                return match reduction {
+                    Reduction::Sum => tensor.atomic_add(origin, values[value]),
+                    Reduction::Min => tensor.atomic_min(origin, values[value]),
+                    Reduction::Max => tensor.atomic_max(origin, values[value]),
+                };
+            }
             Statement::Load(place, shape) => {
                 self.load(place, shape.map(|side| side as u32)).cast(I32)
             }

@@ -13,6 +13,7 @@ const OPERATORS: [Binary; 17] = {
         Max, And, Or, Xor, ShiftLeft, ShiftRight,
     ]
 };
+const REDUCTIONS: [Reduction; 3] = [Reduction::Sum, Reduction::Min, Reduction::Max];
 /// A product's sides, and its depth. Every target has an i8 instruction that divides them.
 const PRODUCT: Shape = [32, 32];
 const DEPTH: usize = 64;
@@ -65,6 +66,11 @@ pub(super) fn draw(rng: &mut Rng) -> Program {
 
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
+}
+
+fn with_side(mut shape: Shape, axis: usize, length: usize) -> Shape {
+    shape[axis] = length;
+    shape
 }
 
 impl Draw<'_> {
@@ -134,8 +140,18 @@ impl Draw<'_> {
         match self.rng.u8(..12) {
             0..4 => {
                 let value = self.value(shape, 1);
-                let (view, origin) = (self.rng.usize(..4), self.origin(shape));
-                self.program.statements.push(Statement::Store(Place { view, origin }, value));
+                let mut place = Place { view: self.rng.usize(..4), origin: self.origin(shape) };
+                let axis = self.rng.usize(..2);
+                let store = if place.view < 3 && self.rng.u8(..5) == 0 {
+                    self.index(&mut place, shape);
+                    Statement::Atomic(pick(self.rng, &REDUCTIONS), place, value)
+                } else {
+                    if self.rng.u8(..8) == 0 {
+                        place.origin[axis] = self.distinct_indices(shape, axis);
+                    }
+                    Statement::Store(place, value)
+                };
+                self.program.statements.push(store);
             }
             4..6 if self.nesting < MAX_NESTING => {
                 let bounds = [self.bound(-1..2), self.bound(0..5)];
@@ -262,8 +278,43 @@ impl Draw<'_> {
         }
     }
 
+    /// Now and then puts any indices in place of one coordinate.
+    fn index(&mut self, place: &mut Place, shape: Shape) {
+        if self.rng.u8(..8) == 0 {
+            let axis = self.rng.usize(..2);
+            let indices = self.leaf(with_side(shape, 1 - axis, 1));
+            place.origin[axis] =
+                self.with_constant(Binary::Remainder, indices, 4 * shape[axis] as i32);
+        }
+    }
+
+    fn distinct_indices(&mut self, shape: Shape, axis: usize) -> Slot {
+        let count = shape[axis];
+        let indices =
+            self.define(Statement::Indices { axis, count }, with_side(shape, 1 - axis, 1));
+        let step = pick(self.rng, &[-1, 2, 3]);
+        let spread = self.with_constant(Binary::Multiply, indices, step);
+        self.with_constant(Binary::Add, spread, count as i32 / 2)
+    }
+
+    /// A value of `shape` whose elements come from other places along one axis.
+    fn rearrangement(&mut self, shape: Shape, depth: u32) -> Statement {
+        let axis = self.rng.usize(..2);
+        let (length, choice) = (shape[axis], self.rng.u8(..5));
+        let (some, reduction) = (self.rng.usize(..length), pick(self.rng, &REDUCTIONS));
+        let mut part = |length| self.value(with_side(shape, axis, length), depth);
+        match choice {
+            0 if length % 2 == 0 => Statement::Repeat { axis, count: 2, value: part(length / 2) },
+            1 if length % 2 == 0 => Statement::Interleave(axis, part(length / 2), part(length / 2)),
+            2 if some > 0 => Statement::Concatenate(axis, part(some), part(length - some)),
+            3 => Statement::Scan { reduction, axis, value: part(length) },
+            _ => Statement::Slice { axis, start: some, length, value: part(2 * length) },
+        }
+    }
+
     fn load(&mut self, shape: Shape) -> Slot {
-        let place = Place { view: self.rng.usize(..4), origin: self.origin(shape) };
+        let mut place = Place { view: self.rng.usize(..4), origin: self.origin(shape) };
+        self.index(&mut place, shape);
         self.define(Statement::Load(place, shape), shape)
     }
 
@@ -289,19 +340,22 @@ impl Draw<'_> {
     /// A value of `shape`, with up to `depth` levels of operations.
     fn value(&mut self, shape: Shape, depth: u32) -> Slot {
         let Some(depth) = depth.checked_sub(1) else { return self.leaf(shape) };
-        let statement = match self.rng.u8(..16) {
+        let statement = match self.rng.u8(..19) {
             0 => Statement::Select(
                 self.comparison(shape, 0),
                 self.operand(shape, depth),
                 self.operand(shape, 0),
             ),
             1 => Statement::HalveAsFloat(self.value(shape, depth)),
-            2 => Statement::Narrow(self.value(shape, depth)),
+            2 => {
+                let (bits, is_signed) = (pick(self.rng, &[4, 8]), self.rng.bool());
+                Statement::Wrap { bits, is_signed, value: self.value(shape, depth) }
+            }
             3 => Statement::Transpose(self.value([shape[1], shape[0]], depth)),
             4 | 5 if shape.contains(&1) => {
                 let (axis, mut wider) = (usize::from(shape[0] != 1), shape);
                 wider[axis] = self.shape[axis];
-                let reduction = pick(self.rng, &[Reduction::Sum, Reduction::Min, Reduction::Max]);
+                let reduction = pick(self.rng, &REDUCTIONS);
                 Statement::Reduce { reduction, axis, value: self.value(wider, depth) }
             }
             4 if shape == PRODUCT => {
@@ -309,6 +363,8 @@ impl Draw<'_> {
                 return self.product(sums, None);
             }
             6 | 7 => return self.leaf(shape),
+            8 | 9 => self.rearrangement(shape, depth),
+            10 => Statement::FloatBits(self.value(shape, depth)),
             _ => {
                 let mut operands = [self.value(shape, depth), self.operand(shape, depth)];
                 self.rng.shuffle(&mut operands);

@@ -15,6 +15,22 @@ impl Tile {
         Self { shape, elements: elements.collect() }
     }
 
+    /// A tile like `like`, but `length` long along `axis`. `element` is given a place along that
+    /// axis, and a way to read any place in the same line of any tile.
+    fn along(
+        axis: usize,
+        length: usize,
+        like: &Self,
+        element: impl Fn(usize, &dyn Fn(&Self, usize) -> i32) -> i32,
+    ) -> Self {
+        let mut shape = like.shape;
+        shape[axis] = length;
+        Self::new(shape, |row, column| match axis {
+            0 => element(row, &|tile, at| tile.at(at, column)),
+            _ => element(column, &|tile, at| tile.at(row, at)),
+        })
+    }
+
     fn scalar(value: i32) -> Self {
         Self { shape: [1, 1], elements: vec![value] }
     }
@@ -75,7 +91,13 @@ impl Workgroup<'_> {
                 self.select(condition, then, otherwise)
             }
             Statement::HalveAsFloat(a) => self.map([a], |[a]| (a as f32 * 0.5) as i32),
-            Statement::Narrow(a) => self.map([a], |[a]| (a as i8).into()),
+            Statement::FloatBits(a) => self.map([a], |[a]| (a as f32).to_bits() as i32),
+            Statement::Wrap { bits, is_signed, value } => {
+                self.map([value], |[a]| match is_signed {
+                    true => a << (32 - bits) >> (32 - bits),
+                    false => a & ((1 << bits) - 1),
+                })
+            }
             Statement::Broadcast(a, shape) => {
                 Tile::new(shape, |row, column| values[a].at(row, column))
             }
@@ -84,8 +106,40 @@ impl Workgroup<'_> {
                 Tile::new([columns, rows], |row, column| values[a].at(column, row))
             }
             Statement::Reduce { reduction, axis, value } => reduce(reduction, axis, &values[value]),
+            Statement::Scan { reduction, axis, value } => {
+                Tile::along(axis, values[value].shape[axis], &values[value], |at, line| {
+                    (0..=at)
+                        .map(|at| line(&values[value], at))
+                        .reduce(combiner(reduction))
+                        .unwrap_or(0)
+                })
+            }
+            Statement::Slice { axis, start, length, value } => {
+                Tile::along(axis, length, &values[value], |at, line| {
+                    line(&values[value], start + at)
+                })
+            }
+            Statement::Repeat { axis, count, value } => {
+                let tile = &values[value];
+                Tile::along(axis, tile.shape[axis] * count, tile, |at, line| line(tile, at / count))
+            }
+            Statement::Concatenate(axis, a, b) => {
+                let (a, b, first) = (&values[a], &values[b], values[a].shape[axis]);
+                Tile::along(axis, first + b.shape[axis], a, |at, line| {
+                    if at < first { line(a, at) } else { line(b, at - first) }
+                })
+            }
+            Statement::Interleave(axis, a, b) => {
+                let tiles = [&values[a], &values[b]];
+                Tile::along(axis, 2 * tiles[0].shape[axis], tiles[0], |at, line| {
+                    line(tiles[at % 2], at / 2)
+                })
+            }
+            Statement::Atomic(reduction, place, value) => {
+                return self.store(place, value, combiner(reduction));
+            }
             Statement::Load(place, shape) => self.load(place, shape),
-            Statement::Store(place, value) => return self.store(place, value),
+            Statement::Store(place, value) => return self.store(place, value, |_, new| new),
             Statement::AtomicAdd { buffer, element, amount } => {
                 let cell = &mut self.memory[buffer]
                     [self.id * self.program.buffers[buffer].length + element];
@@ -145,7 +199,9 @@ impl Workgroup<'_> {
     fn locate(&self, Place { view, origin }: Place, within: [usize; 2]) -> Option<usize> {
         let View { buffer, offset, extent, stride, is_row_major, .. } = self.program.views[view];
         let [row, column] = [0, 1].map(|axis| {
-            let coordinate = i64::from(self.values[origin[axis]].at(0, 0)) + within[axis] as i64;
+            let origin = &self.values[origin[axis]];
+            let offset = if origin.shape == [1, 1] { within[axis] } else { 0 };
+            let coordinate = i64::from(origin.at(within[0], within[1])) + offset as i64;
             usize::try_from(coordinate).ok().filter(|&coordinate| coordinate < extent[axis])
         });
         let inner = if is_row_major { row? * stride + column? } else { column? * stride + row? };
@@ -157,11 +213,12 @@ impl Workgroup<'_> {
         Tile::new(shape, |row, column| self.locate(place, [row, column]).map_or(0, |at| buffer[at]))
     }
 
-    fn store(&mut self, place: Place, value: Slot) {
+    fn store(&mut self, place: Place, value: Slot, combine: fn(i32, i32) -> i32) {
         let (tile, buffer) = (&self.values[value], self.program.views[place.view].buffer);
         let is_narrow = self.program.buffers[buffer].is_narrow;
         for (index, &element) in tile.elements.iter().enumerate() {
             if let Some(at) = self.locate(place, [index / tile.shape[1], index % tile.shape[1]]) {
+                let element = combine(self.memory[buffer][at], element);
                 self.memory[buffer][at] = if is_narrow { (element as i8).into() } else { element };
             }
         }
@@ -173,17 +230,20 @@ fn map<const N: usize>(tiles: [&Tile; N], function: impl Fn([i32; N]) -> i32) ->
     Tile::new(shape, |row, column| function(tiles.map(|tile| tile.at(row, column))))
 }
 
-fn reduce(reduction: Reduction, axis: usize, tile: &Tile) -> Tile {
-    let combine = match reduction {
+fn combiner(reduction: Reduction) -> fn(i32, i32) -> i32 {
+    match reduction {
         Reduction::Sum => i32::wrapping_add,
         Reduction::Min => i32::min,
         Reduction::Max => i32::max,
-    };
+    }
+}
+
+fn reduce(reduction: Reduction, axis: usize, tile: &Tile) -> Tile {
     let mut shape = tile.shape;
     let length = std::mem::replace(&mut shape[axis], 1);
     Tile::new(shape, |row, column| {
         let line =
             (0..length).map(|at| if axis == 0 { tile.at(at, column) } else { tile.at(row, at) });
-        line.reduce(combine).unwrap_or(0)
+        line.reduce(combiner(reduction)).unwrap_or(0)
     })
 }

@@ -44,6 +44,7 @@ pub(super) struct View {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Place {
     pub(super) view: usize,
+    /// Each is a scalar, or a line of indices that gather or scatter.
     pub(super) origin: [Slot; 2],
 }
 
@@ -99,8 +100,6 @@ pub(super) enum Statement {
     Select(Comparison, Slot, Slot),
     /// Converts to f32, halves, and converts back.
     HalveAsFloat(Slot),
-    /// Converts to i8 and back.
-    Narrow(Slot),
     Broadcast(Slot, Shape),
     Transpose(Slot),
     Reduce {
@@ -108,7 +107,34 @@ pub(super) enum Statement {
         axis: usize,
         value: Slot,
     },
+    Scan {
+        reduction: Reduction,
+        axis: usize,
+        value: Slot,
+    },
+    Slice {
+        axis: usize,
+        start: usize,
+        length: usize,
+        value: Slot,
+    },
+    Repeat {
+        axis: usize,
+        count: usize,
+        value: Slot,
+    },
+    Concatenate(usize, Slot, Slot),
+    Interleave(usize, Slot, Slot),
+    /// The bits of its conversion to f32.
+    FloatBits(Slot),
+    /// Converts to a type of this many bits, signed or not, and back.
+    Wrap {
+        bits: u32,
+        is_signed: bool,
+        value: Slot,
+    },
     Load(Place, Shape),
+    Atomic(Reduction, Place, Slot),
     Store(Place, Slot),
     AtomicAdd {
         buffer: usize,

@@ -48,7 +48,8 @@ impl Arguments {
     }
 
     /// These with a pointer to `length` seeded numbers: floats from -1 to 1, integers from -100 to
-    /// 100, or block scales from ¼ to 4. That also suits an output, as a missed store then shows.
+    /// 100 (any int4, uint4 or u8), or block scales from ¼ to 4.
+    /// That also suits an output, as a missed store then shows.
     #[must_use]
     pub fn with_random(mut self, name: &str, length: usize) -> Self {
         self.buffers.insert(name.to_owned(), Contents::Random(length));
@@ -105,6 +106,8 @@ pub(super) fn checked_length(name: &str, length: u64) -> Result<usize, Interpret
 fn sample(data_type: DataType, rng: &mut Rng) -> f64 {
     match data_type {
         DataType::E8m0 => 2f64.powi(rng.i32(-2..=2)),
+        DataType::I4 => rng.i32(-8..8).into(),
+        DataType::U4 | DataType::U8 => rng.i32(0..1 << data_type.bits()).into(),
         _ if data_type.is_integer() => rng.i32(-100..=100).into(),
         _ => 2.0 * rng.f64() - 1.0,
     }

@@ -1,15 +1,24 @@
 //! Global memory as the interpreter holds it: buffers of numbers, far apart.
 
-use super::{Buffer, InterpretError, Number};
+use rustc_hash::FxHashMap;
+
+use super::{Buffer, InterpretError, Number, tile::Sum};
+use crate::expr::Type;
 
 /// Bits of an address below the number of its buffer.
 const OFFSET_BITS: u32 = 48;
 
 pub(super) struct Memory {
     pub(super) buffers: Vec<Buffer>,
+    /// By address, the f32 that atomics have added to: what each holds, and the terms of that.
+    sums: FxHashMap<i64, (Number, Sum)>,
 }
 
 impl Memory {
+    pub(super) fn new(buffers: Vec<Buffer>) -> Self {
+        Self { buffers, sums: FxHashMap::default() }
+    }
+
     pub(super) fn address(buffer: usize) -> i64 {
         (buffer as i64 + 1) << OFFSET_BITS
     }
@@ -29,6 +38,22 @@ impl Memory {
         buffer.elements[index] = value;
         buffer.stores += 1;
         Ok(())
+    }
+
+    /// Adds to an f32, in any order with the other additions since something else changed it.
+    pub(super) fn add_in_any_order(
+        &mut self,
+        address: i64,
+        further: i64,
+        term: Number,
+    ) -> Result<(), InterpretError> {
+        let (old, key) = (self.load(address, further)?, address + 4 * further);
+        let earlier = self.sums.get(&key).filter(|(held, _)| *held == old);
+        let sum = earlier.map_or(Sum::default().plus(old), |&(_, sum)| sum).plus(term);
+        // Atomics may flush subnormals.
+        let new = sum.range(Type::F32, f32::MIN_POSITIVE.into());
+        self.sums.insert(key, (new, sum));
+        self.store(address, further, new)
     }
 
     fn locate(

@@ -92,7 +92,7 @@ impl Graph {
         }
         let (given, grid) = (buffers.len(), self.launch_rule().grid_size(&values)?);
         let parameters = bind(&self.parameters, &values)?;
-        let mut machine = Machine::new(self, processor, parameters, Memory { buffers });
+        let mut machine = Machine::new(self, processor, parameters, Memory::new(buffers));
         for (&(policy, bytes), &ty) in self.scratch.iter().zip(&self.scratch_types) {
             let bytes = machine.integer(bytes, "the size of scratch memory")?;
             machine.memory.buffers.push(scratch(policy, ty, bytes, processor)?);

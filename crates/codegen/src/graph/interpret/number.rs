@@ -199,13 +199,20 @@ fn on_integers(op: Op, a: i64, b: i64) -> Option<i128> {
 }
 
 pub(super) fn wrapped(value: impl Into<i128>, ty: Type) -> Number {
-    let value = value.into();
-    Integer(match ty.bits() {
-        1 => value as i64 & 1,
-        8 => (value as i8).into(),
-        32 => (value as i32).into(),
-        _ => value as i64,
-    })
+    Integer(ty.wrap(value.into() as i64))
+}
+
+/// The bits of `a`, which has type `from`, read as `ty`. A NaN has many encodings.
+pub(super) fn bitcast(a: Number, from: Type, ty: Type, processor: Processor) -> Number {
+    let (Type::Data(from), Type::Data(ty)) = (from, ty) else { return Undetermined };
+    let bits = match a {
+        Integer(value) => value as u64,
+        Float { low, high, .. } if low.to_bits() == high.to_bits() && !low.is_nan() => {
+            held_format(from, processor).encode(low)
+        }
+        _ => return Undetermined,
+    };
+    Number::decode(bits, ty, processor)
 }
 
 pub(super) fn round(value: f64, single: bool) -> f64 {
@@ -274,7 +281,7 @@ fn either(a: Number, b: Number) -> Number {
     }
 }
 
-/// What overflows a float of 8 bits depends on the hardware's mode.
+/// What overflows a float of 8 bits or fewer depends on the hardware's mode.
 pub(super) fn convert(a: Number, ty: Type, processor: Processor) -> Number {
     let Type::Data(data) = ty else { return Undetermined };
     match a {
@@ -288,7 +295,9 @@ pub(super) fn convert(a: Number, ty: Type, processor: Processor) -> Number {
             }
         }
         Float { low, high, .. }
-            if data.bits() <= 8 && high.max(-low) > data.format(processor).max() =>
+            if data.bits() <= 8
+                && (high.max(-low) > data.format(processor).max()
+                    || data.bits() < 8 && low.is_nan()) =>
         {
             Undetermined
         }

@@ -95,7 +95,7 @@ fn simplified_expressions_keep_their_values_and_bounds() {
             let bits = (parameters[index].value() as f32).to_bits();
             Some(parameters[index].as_integer().map_or(bits.into(), i128::from))
         };
-        let memory = Memory { buffers: Vec::new() };
+        let memory = Memory::new(Vec::new());
         let mut machine = Machine::new(&graph, PROCESSOR, parameters.clone(), memory);
         for (step, (expr, want)) in entries.into_iter().enumerate() {
             let got = machine.scalar(expr).unwrap();

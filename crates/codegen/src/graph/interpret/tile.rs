@@ -101,6 +101,24 @@ impl Tile {
     }
 }
 
+/// `sum`, which is `addend` plus a product of `depth` terms, if `addend` may instead be where the
+/// product's sum starts. It then passes through each of that sum's steps.
+pub(super) fn fused_with_product(sum: Number, addend: Number, depth: u32, ty: Type) -> Number {
+    let [total, addend] = [sum, addend].map(Spread::of);
+    let magnitude = addend.centre.abs() + addend.radius;
+    let is_exact =
+        total.whole && addend.whole && (total.centre.abs() + 2.0 * magnitude) * epsilon(ty) <= 1.0;
+    if is_exact || !magnitude.is_finite() {
+        return sum;
+    }
+    let error = f64::from(depth) * epsilon(ty) * magnitude;
+    sum.widen(|x| [x, x - error, x + error].map(|x| number::round(x, ty == Type::F32)))
+}
+
+fn epsilon(ty: Type) -> f64 {
+    if ty == Type::F32 { f32::EPSILON.into() } else { f64::EPSILON }
+}
+
 /// A float as a centre and a radius, which is infinite if it is undetermined.
 #[derive(Clone, Copy)]
 struct Spread {
@@ -130,24 +148,46 @@ impl Spread {
     }
 }
 
-/// The sum in any order, where each step may lose a unit in the last place, or `underflow`.
+/// A sum whose terms may be taken in any order.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sum {
+    total: f64,
+    radius: f64,
+    magnitude: f64,
+    count: f64,
+    has_fraction: bool,
+}
+
+impl Sum {
+    pub(super) fn plus(self, term: Number) -> Self {
+        self.with(Spread::of(term))
+    }
+
+    fn with(self, term: Spread) -> Self {
+        Self {
+            total: self.total + term.centre,
+            radius: self.radius + term.radius,
+            magnitude: self.magnitude + term.centre.abs(),
+            count: self.count + 1.0,
+            has_fraction: self.has_fraction || !term.whole,
+        }
+    }
+
+    /// Its range, where each step may lose a unit in the last place, or `underflow`.
+    pub(super) fn range(self, ty: Type, underflow: f64) -> Number {
+        let Self { total, radius, magnitude, count, has_fraction } = self;
+        let (single, epsilon) = (ty == Type::F32, epsilon(ty));
+        if !total.is_finite() && radius.is_finite() || !has_fraction && magnitude * epsilon <= 2.0 {
+            return Number::exactly(total);
+        }
+        if !number::round(magnitude + radius, single).is_finite() {
+            return Number::Undetermined;
+        }
+        let error = radius + count * (epsilon * (magnitude + radius) + underflow);
+        Number::spanning(total, [total - error, total + error]).map(|x| number::round(x, single))
+    }
+}
+
 fn sum(terms: impl Iterator<Item = Spread>, ty: Type, underflow: f64) -> Number {
-    let single = ty == Type::F32;
-    let (mut total, mut radius, mut magnitude, mut count, mut whole) = (0.0, 0.0, 0.0, 0.0, true);
-    for term in terms {
-        total += term.centre;
-        radius += term.radius;
-        magnitude += term.centre.abs();
-        count += 1.0;
-        whole &= term.whole;
-    }
-    let epsilon = if single { f32::EPSILON.into() } else { f64::EPSILON };
-    if !total.is_finite() && radius.is_finite() || whole && magnitude * epsilon <= 2.0 {
-        return Number::exactly(total);
-    }
-    if !number::round(magnitude + radius, single).is_finite() {
-        return Number::Undetermined;
-    }
-    let error = radius + count * (epsilon * (magnitude + radius) + underflow);
-    Number::spanning(total, [total - error, total + error]).map(|x| number::round(x, single))
+    terms.fold(Sum::default(), Sum::with).range(ty, underflow)
 }

@@ -1,21 +1,24 @@
 //! The nodes and expressions of a graph, run for each workgroup.
 
 use gpu_arch::Processor;
+use rustc_hash::FxHashMap;
 
 use super::{
     InterpretError, Memory,
     number::{self, Number},
-    tile::{Tile, positions},
+    tile::{Tile, fused_with_product, positions},
 };
 use crate::{
     expr::{Expr, ExprId, Op, Type, ValueId},
-    graph::{Access, Body, Graph, Node, Shape, Term},
+    graph::{Access, Body, Graph, Node, Reduction, Shape, Term},
 };
 
 /// The most operations on elements in one run: about a minute's worth.
 const MAX_STEPS: u64 = 1 << 31;
 /// What starting a workgroup, an iteration or an expression counts as.
 const OVERHEAD_STEPS: u64 = 16;
+
+const PLACE: &str = "a tile's place in memory";
 
 type Run<T = ()> = Result<T, InterpretError>;
 
@@ -34,19 +37,20 @@ pub(super) struct Machine<'g> {
 struct Window {
     address: i64,
     extent: [i64; 2],
-    origin: [i64; 2],
+    /// The coordinate in the tensor of each row of the tile, and of each column.
+    coordinates: [Vec<i64>; 2],
     strides: [i64; 2],
 }
 
 impl Window {
     fn is_past_end(&self, position: [u32; 2], axis: usize) -> bool {
-        self.origin[axis] + i64::from(position[axis]) >= self.extent[axis]
+        self.coordinates[axis][position[axis] as usize] >= self.extent[axis]
     }
 
     /// How far an element of the tile is from the tensor's first, unless it is outside.
     fn offset(&self, position: [u32; 2]) -> Option<i64> {
-        let along = |axis| {
-            let coordinate = self.origin[axis] + i64::from(position[axis]);
+        let along = |axis: usize| {
+            let coordinate = self.coordinates[axis][position[axis] as usize];
             (0..self.extent[axis]).contains(&coordinate).then(|| coordinate * self.strides[axis])
         };
         Some(along(0)? + along(1)?)
@@ -129,7 +133,7 @@ impl<'g> Machine<'g> {
                 };
                 (result, tile)
             }
-            Node::Store { ref access, value } => return self.store(access, value),
+            Node::Store { ref access, value, atomic } => return self.store(access, value, atomic),
             Node::Multiply { operands, scales, accumulator, result } => {
                 let mut factors = |side: usize| -> Run<Tile> {
                     let (tile, ty) =
@@ -151,6 +155,13 @@ impl<'g> Machine<'g> {
                 )
             }
             Node::Transpose { value, result } => (result, self.tile(value)?.transposed()),
+            Node::Reindex { reindexing, value, result } => {
+                let source = self.tile(value)?;
+                (
+                    result,
+                    Tile::new(graph.value(result).shape, |at| source.get(reindexing.source_of(at))),
+                )
+            }
             Node::Loop { start, end, index, ref body, .. } => {
                 let start = self.integer(start, "a loop's bound")?;
                 let count = self.integer(end, "a loop's bound")? - start;
@@ -202,13 +213,14 @@ impl<'g> Machine<'g> {
     }
 
     fn window(&mut self, access: &Access) -> Run<Window> {
-        let mut integer = |expr| self.integer(expr, "a tile's place in memory");
+        let coordinates = [self.coordinates(access, 0)?, self.coordinates(access, 1)?];
+        let mut integer = |expr| self.integer(expr, PLACE);
         let mut strides = [1; 2];
         strides[access.strided()] = integer(access.stride)?;
         let window = Window {
             address: integer(access.address)?,
             extent: [integer(access.extent[0])?, integer(access.extent[1])?],
-            origin: [integer(access.origin[0])?, integer(access.origin[1])?],
+            coordinates,
             strides,
         };
         self.spend(elements(access.shape))?;
@@ -232,17 +244,65 @@ impl<'g> Machine<'g> {
         })
     }
 
-    fn store(&mut self, access: &Access, value: Term) -> Run {
-        let (window, tile) = (self.window(access)?, self.tile(value)?);
+    /// Where in the tensor the tile's rows or columns are.
+    fn coordinates(&mut self, access: &Access, axis: usize) -> Run<Vec<i64>> {
+        let (expr, mut shape) = (access.origin[axis], [1, 1]);
+        shape[axis] = access.shape[axis];
+        if !access.gathered[axis] {
+            let origin = self.integer(expr, PLACE)?;
+            return Ok((origin..origin + i64::from(shape[axis])).collect());
+        }
+        let index = |index: Number| index.as_integer().ok_or(InterpretError::Undetermined(PLACE));
+        self.tile(Term { expr, shape })?.elements.into_iter().map(index).collect()
+    }
+
+    fn store(&mut self, access: &Access, value: Term, atomic: Option<Reduction>) -> Run {
+        let (window, tile, ty) = (self.window(access)?, self.tile(value)?, Type::Data(access.ty));
+        let (address, mut scattered) = (window.address, FxHashMap::default());
         for position in positions(access.shape) {
-            if let Some(offset) = window.offset(position) {
-                // This rounds the unrounded end of a product's range.
-                let stored =
-                    number::convert(tile.get(position), Type::Data(access.ty), self.processor);
-                self.memory.store(window.address, offset, stored)?;
+            let Some(offset) = window.offset(position) else { continue };
+            // This rounds the unrounded end of a product's range.
+            let mut stored = number::convert(tile.get(position), ty, self.processor);
+            match atomic {
+                Some(_) if ty.is_float() => {
+                    self.memory.add_in_any_order(address, offset, stored)?;
+                    continue;
+                }
+                Some(reduction) => {
+                    let old = self.memory.load(address, offset)?;
+                    stored =
+                        number::apply(reduction.op(), ty, [old, stored, stored], self.processor);
+                }
+                None if access.gathered.contains(&true) => {
+                    let agreed = scattered.entry(offset).or_insert(stored);
+                    if *agreed != stored {
+                        (*agreed, stored) = (Number::Undetermined, Number::Undetermined);
+                    }
+                }
+                None => {}
             }
+            self.memory.store(address, offset, stored)?;
         }
         Ok(())
+    }
+
+    /// If `expr` adds something to a product that starts from zero: which operand the product is,
+    /// and its depth.
+    fn added_product(&self, expr: Expr) -> Option<(usize, u32)> {
+        let (graph, Expr::Apply(op @ (Op::Add | Op::Fma), operands)) = (self.graph, expr) else {
+            return None;
+        };
+        (if op == Op::Add { 0..2 } else { 2..3 }).rev().find_map(|position| {
+            let Expr::Value(value) = graph.exprs.get(operands[position]) else { return None };
+            match graph.nodes[graph.value(value).node] {
+                Node::Multiply { operands, accumulator, .. }
+                    if graph.exprs.as_float(accumulator.expr) == Some(0.0) =>
+                {
+                    Some((position, operands[0].shape[1]))
+                }
+                _ => None,
+            }
+        })
     }
 
     pub(super) fn integer(&mut self, expr: ExprId, role: &'static str) -> Run<i64> {
@@ -266,11 +326,13 @@ impl<'g> Machine<'g> {
             Expr::Apply(op, operands) => std::array::from_fn(|i| slot(operands[i % op.arity()])),
             _ => [0; 3],
         };
-        let steps: Vec<_> =
-            cone.iter().map(|&id| (exprs.get(id), exprs.ty(id), slots(id))).collect();
+        let steps: Vec<_> = cone
+            .iter()
+            .map(|&id| (exprs.get(id), exprs.ty(id), slots(id), self.added_product(exprs.get(id))))
+            .collect();
         let mut results = vec![Number::Undetermined; cone.len()];
         Ok(Tile::new(shape, |position| {
-            for (index, &(expr, ty, slots)) in steps.iter().enumerate() {
+            for (index, &(expr, ty, slots, product)) in steps.iter().enumerate() {
                 results[index] = match expr {
                     Expr::Int(value) => Number::Integer(value),
                     Expr::Float(bits) => Number::exactly(f64::from_bits(bits)),
@@ -281,10 +343,19 @@ impl<'g> Machine<'g> {
                     Expr::Workgroup(axis) => Number::Integer(self.workgroup[axis as usize].into()),
                     Expr::Coordinate(axis) => Number::Integer(position[axis as usize].into()),
                     Expr::Value(id) => self.values[id.index()].get(position),
-                    Expr::Apply(op, _) => {
-                        number::apply(op, ty, slots.map(|slot| results[slot]), self.processor)
+                    Expr::Apply(Op::Bitcast, [a, ..]) => {
+                        number::bitcast(results[slots[0]], exprs.ty(a), ty, self.processor)
                     }
-                    Expr::Register(_) => unreachable!("only lowering makes registers"),
+                    Expr::Apply(op, _) => {
+                        let mut operands = slots.map(|slot| results[slot]);
+                        let result = number::apply(op, ty, operands, self.processor);
+                        product.map_or(result, |(position, depth)| {
+                            operands[position] = Number::exactly(0.0);
+                            let addend = number::apply(op, ty, operands, self.processor);
+                            fused_with_product(result, addend, depth, ty)
+                        })
+                    }
+                    Expr::Register(_) => unreachable!("only the emitter makes registers"),
                 };
             }
             results[cone.len() - 1]

@@ -81,6 +81,13 @@ impl<'g> Replay<'g> {
             Step::Along(ref name, value, axis) => along(name, self.value(value)?, axis)?,
             Step::Cast(value, ty) => self.value(value)?.cast(ty),
             Step::Broadcast(value, shape) => self.value(value)?.broadcast(shape),
+            Step::Bitcast(value, ty) => self.value(value)?.bitcast(ty),
+            Step::Slice(value, axis, start, length) => {
+                self.value(value)?.slice(axis, start, length)
+            }
+            Step::Repeat(value, axis, count) => self.value(value)?.repeat(axis, count),
+            Step::Concatenate(a, b, axis) => self.value(a)?.concatenate(self.value(b)?, axis),
+            Step::Interleave(a, b, axis) => self.value(a)?.interleave(self.value(b)?, axis),
             Step::IsNull(pointer) => self.pointer(pointer)?.is_null(),
             Step::Load(ref tensor, origin, shape) => {
                 self.tensor(tensor)?.load(self.pair(origin)?, shape)
@@ -126,6 +133,21 @@ impl<'g> Replay<'g> {
             }
             Step::Store(ref tensor, origin, value) => {
                 self.tensor(tensor)?.store(self.pair(origin)?, self.value(value)?)
+            }
+            Step::Atomic(ref name, ref tensor, origin, value) => {
+                let (tensor, origin, value) =
+                    (self.tensor(tensor)?, self.pair(origin)?, self.value(value)?);
+                match name.as_str() {
+                    "add" => tensor.atomic_add(origin, value),
+                    "max" => tensor.atomic_max(origin, value),
+                    "min" => tensor.atomic_min(origin, value),
+                    _ => {
+                        return Err(misuse(format!(
+                            "there is no atomic `{}`",
+                            name.escape_debug()
+                        )));
+                    }
+                }
             }
             Step::Assert(condition, ref message) => {
                 self.kernel.assert(self.value(condition)?, message)
@@ -232,6 +254,9 @@ fn along<'g>(name: &str, value: Value<'g>, axis: Axis) -> Checked<Value<'g>> {
         "min" => value.min_along(axis),
         "fmax" => value.fmax_along(axis),
         "fmin" => value.fmin_along(axis),
+        "cumulative_sum" => value.cumulative_sum(axis),
+        "cumulative_max" => value.cumulative_max(axis),
+        "cumulative_min" => value.cumulative_min(axis),
         _ => {
             return Err(misuse(format!(
                 "there is no operation `{}` along an axis",

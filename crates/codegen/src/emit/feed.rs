@@ -1,0 +1,482 @@
+//! Fetches the tiles of a pipelined loop's stream, into registers or straight into LDS.
+//!
+//! What each lane adds to a tile's address is the same for all tiles, so only the buffer descriptor
+//! changes. A stream with a motion adds to its base. Any other writes it anew for each tile.
+
+use std::rc::Rc;
+
+use gpu_arch::RegisterFile;
+use isa::{VirtualRegister, operands};
+
+use super::{
+    Emitter,
+    load::Indices,
+    pipeline::{Run, Turn},
+};
+use crate::{
+    BufferAccess, GlobalAccess,
+    expr::{ExprId, Op, Type},
+    graph::Access,
+    layout::{LANE, Layout, Vectors},
+    select::{Cursor, Transfer, Window, region},
+    tile::{Copy, Destination, Motion, OpId, Pipeline, Recurrence, Stream},
+};
+
+/// How far a stream can go without guards.
+pub(super) struct Reach {
+    /// Its tiles, as far as they are alike.
+    window: Window,
+    /// The bytes that its vectors may run past its lines.
+    spill: ExprId,
+    /// How many there are, if that is known beforehand.
+    pub(super) tiles: Option<ExprId>,
+    /// Whether there can be any.
+    pub(super) is_possible: ExprId,
+}
+
+/// A stream on its way from memory.
+pub(super) struct Feed<'k> {
+    pub(super) stream: &'k Stream,
+    pub(super) loads: Vectors,
+    /// The copy that it is, if that goes straight to LDS.
+    direct: Option<&'k Copy>,
+    cursor: Cursor,
+    gather: Gather,
+    /// Its buffer descriptor, or its address if it loads into LDS without one.
+    source: VirtualRegister,
+    pub(super) has_descriptor: bool,
+    /// With a motion: the size of its buffer until `source` has been set up, and the bytes from one
+    /// tile to the next.
+    unstarted: Option<ExprId>,
+    step: Option<ExprId>,
+    /// For each set of registers, those of each load.
+    data: Vec<Vec<VirtualRegister>>,
+    /// The stream's own copy of each of its recurrences.
+    carried: Vec<Rc<[VirtualRegister]>>,
+}
+
+enum Gather {
+    /// The indices, if any, are the same for all tiles.
+    Fixed(Box<Indices>),
+    /// Each load's buffer offset is worked out for each tile.
+    Moving(Vec<VirtualRegister>),
+}
+
+impl Feed<'_> {
+    /// The registers that `tile` is loaded into.
+    pub(super) fn registers(&self, tile: u32) -> &[VirtualRegister] {
+        &self.data[tile as usize % self.data.len()]
+    }
+
+    fn batch(&self) -> u32 {
+        self.direct.map_or(1, |copy| copy.batch)
+    }
+
+    /// The loads of a batch that are issued with the tile before it.
+    fn early_loads(&self) -> u32 {
+        self.loads.count() - self.loads.count().div_ceil(self.batch())
+    }
+}
+
+impl<'k> Emitter<'k> {
+    pub(super) fn reach(&mut self, owner: OpId, stream: &Stream) -> Reach {
+        let (kernel, loads) = (self.kernel, self.kernel.loads(stream.load));
+        let mut access = *kernel[stream.load].access().expect("a stream loads");
+        if let Some(motion) = stream.motion {
+            let access = self.resolve(&access);
+            return self.steady_reach(stream.load, access, motion, &loads);
+        }
+        // Along an axis on which it moves, take a whole tile.
+        for axis in 0..2 {
+            if self.moves_along(owner, &access, axis) {
+                (access.origin[axis], access.extent[axis]) =
+                    (self.code.exprs.int(0), self.code.exprs.int(access.shape[axis] as i32));
+            }
+        }
+        access.address = access.buffer;
+        let access = self.resolve(&access);
+        let window = self.code.window(access);
+        let is_possible = self.code.is_regular(window, &loads.layout);
+        Reach { window, spill: self.code.exprs.int(0), tiles: None, is_possible }
+    }
+
+    fn moves_along(&self, owner: OpId, access: &Access, axis: usize) -> bool {
+        [access.origin[axis], access.extent[axis]]
+            .into_iter()
+            .any(|expr| self.uses.varies_in(self.kernel, expr, owner))
+    }
+
+    fn steady_reach(
+        &mut self,
+        load: OpId,
+        access: Access,
+        Motion { axis, distance }: Motion,
+        loads: &Vectors,
+    ) -> Reach {
+        let mut window = self.code.window(access);
+        window.inside[axis] = self.code.exprs.int(access.shape[axis] as i32);
+        let (is_compact, is_ragged) = (
+            self.code.is_compact(window, &loads.layout),
+            self.code.is_ragged(window, loads.length),
+        );
+        let (has_descriptor, batch) =
+            (self.has_descriptor(load), self.kernel[load].as_copy().map_or(1, |copy| copy.batch));
+        let exprs = &mut self.code.exprs;
+        let (zero, mut is_possible) = (exprs.int(0), is_compact);
+        let (mut spill, mut margin) = (zero, zero);
+        if access.unpadded[access.contiguous]
+            && access.shape[axis] > 1
+            && !access.gathered.contains(&true)
+        {
+            // A vector that the edge cuts runs on into later lines, so there must be enough of them.
+            let [bytes, lines] =
+                [loads.bytes(access.ty.bits()), loads.length].map(|count| exprs.int(count as i32));
+            (spill, margin) =
+                (exprs.select(is_ragged, bytes, zero), exprs.select(is_ragged, lines, zero));
+        } else {
+            let is_whole = exprs.not(is_ragged);
+            is_possible = exprs.binary(Op::And, is_possible, is_whole);
+        }
+        if !has_descriptor {
+            let has_lines = exprs.binary(Op::Lt, zero, window.inside[1 - axis]);
+            is_possible = exprs.binary(Op::And, is_possible, has_lines);
+        }
+        let extent = exprs.with_int(Op::Max, access.extent[axis], 0);
+        let room = exprs.binary(Op::Sub, extent, access.origin[axis]);
+        let room = exprs.binary(Op::Sub, room, margin);
+        let room = exprs.with_int(
+            Op::Add,
+            room,
+            i64::from(distance) - i64::from(access.shape[axis] / batch),
+        );
+        Reach { window, spill, tiles: Some(exprs.with_int(Op::Div, room, distance)), is_possible }
+    }
+
+    fn has_descriptor(&self, load: OpId) -> bool {
+        let is_direct = self.kernel[load].as_copy().is_some_and(|copy| copy.is_direct);
+        !is_direct
+            || self.kernel.processor().direct_to_lds().is_some_and(|route| !route.per_lane_address)
+    }
+
+    /// Sets a stream of the loop `owner` up. It fetches nothing unless the loop `runs`.
+    pub(super) fn feed(
+        &mut self,
+        owner: OpId,
+        pipeline: &Pipeline,
+        stream: &'k Stream,
+        Reach { window, spill, .. }: Reach,
+        runs: ExprId,
+    ) -> Feed<'k> {
+        let (kernel, op) = (self.kernel, &self.kernel[stream.load]);
+        let (loads, has_descriptor, direct) = (
+            kernel.loads(stream.load),
+            self.has_descriptor(stream.load),
+            op.as_copy().filter(|copy| copy.is_direct),
+        );
+        let source = self.code.ctx.named_register(
+            "tile source",
+            RegisterFile::Scalar,
+            if has_descriptor { 4 } else { 2 },
+        );
+        let batch = direct.map_or(1, |copy| copy.batch);
+        let unstarted = stream.motion.map(|_| {
+            let (span, none) = (self.code.span(window), self.code.exprs.int(0));
+            let bytes = if batch == 1 {
+                self.code.exprs.binary(Op::Add, span, spill)
+            } else {
+                self.code.exact_span(window)
+            };
+            self.code.exprs.select(runs, bytes, none)
+        });
+        let step = stream.motion.zip(op.access()).map(|(motion, access)| {
+            let stride = if motion.axis == access.contiguous {
+                self.code.exprs.int(1)
+            } else {
+                self.scalar(access.stride)
+            };
+            let stride = self.code.exprs.convert(stride, Type::I64);
+            let elements = self.code.exprs.with_int(Op::Mul, stride, motion.distance * batch);
+            self.code.exprs.bytes_of(elements, access.ty)
+        });
+        let sets = match stream.destination {
+            _ if direct.is_some() => 0,
+            Destination::Lds(_) => pipeline.register_sets,
+            Destination::Address(_) | Destination::Body => 1,
+        };
+        let data =
+            (0..sets).map(|_| self.vector_registers(op.result(), &loads, "prefetched")).collect();
+        let gather = match op
+            .operands
+            .iter()
+            .any(|indices| self.uses.varies_in(kernel, indices.expr, owner))
+        {
+            true => Gather::Moving(
+                (0..loads.count())
+                    .map(|_| self.code.ctx.named_register("offset", RegisterFile::Vector, 1))
+                    .collect(),
+            ),
+            false => Gather::Fixed(Box::new(self.indices(stream.load))),
+        };
+        let own_copy = |recurrence: &Recurrence| {
+            let storage = self.allocate(
+                &Layout::uniform(kernel.threads()),
+                kernel[recurrence.carried].ty,
+                true,
+            );
+            self.fill(&kernel.operand(recurrence.carried), &storage);
+            storage
+        };
+        let carried = stream.recurrences.iter().map(own_copy).collect();
+        let cursor = self.code.cursor(window, &loads.layout);
+        Feed {
+            stream,
+            loads,
+            direct,
+            cursor,
+            gather,
+            source,
+            has_descriptor,
+            unstarted,
+            step,
+            data,
+            carried,
+        }
+    }
+
+    /// Points a stream without a motion at the tile of `turn`. If that needs guards, the loop is cut
+    /// short before it. The stream's carried values then move on.
+    pub(super) fn locate(&mut self, run: &Run<'k>, stream: usize, turn: Turn) {
+        let (kernel, feed) = (self.kernel, &run.feeds[stream]);
+        let written = kernel[feed.stream.load].access().expect("a stream loads");
+        self.looking_ahead(run, Destination::Address(stream), turn, |this| {
+            for (recurrence, storage) in feed.stream.recurrences.iter().zip(&feed.carried) {
+                this.bind_held(recurrence.carried, storage);
+            }
+            let (mut access, moves) =
+                (this.resolve(written), [0, 1].map(|axis| this.moves_along(run.op, written, axis)));
+            let (remaining, exprs) = (this.remaining(run), &mut this.code.exprs);
+            let (zero, mut conditions) = (exprs.int(0), Vec::new());
+            for axis in (0..2).filter(|&axis| moves[axis]) {
+                conditions.push(exprs.binary(Op::Le, zero, access.origin[axis]));
+            }
+            if moves[access.contiguous] {
+                let extent = exprs.with_int(Op::Max, access.extent[access.contiguous], 0);
+                let last = exprs.with_int(Op::Sub, extent, access.shape[access.contiguous]);
+                conditions.push(exprs.binary(Op::Le, access.origin[access.contiguous], last));
+                if access.shape[access.strided()] > 1 {
+                    conditions.push(exprs.binary(Op::Le, extent, access.stride));
+                }
+            }
+            let cut = exprs.with_int(Op::Max, remaining, -i64::from(turn.ahead));
+            let remaining = conditions
+                .into_iter()
+                .fold(remaining, |left, holds| exprs.select(holds, left, cut));
+            access.origin = access.origin.map(|origin| exprs.with_int(Op::Max, origin, 0));
+            this.code.write(remaining, run.counter);
+
+            let (window, remaining) = (this.code.window(access), this.remaining(run));
+            let (span, is_wanted) = (
+                this.code.span(window),
+                this.code.exprs.with_int(Op::Lt, remaining, -i64::from(turn.ahead)),
+            );
+            let bytes = this.code.exprs.select(is_wanted, span, zero);
+            let (base, bytes) = (this.code.scalar_register(window.base), this.code.scalar(bytes));
+            this.code.ctx.write_buffer_descriptor(feed.source, base, bytes);
+
+            if let Gather::Moving(offsets) = &feed.gather {
+                let indices = this.indices(feed.stream.load);
+                for (&register, vector) in offsets.iter().zip(0..) {
+                    let offset = this.whole_offset(feed, &indices, vector);
+                    this.code.write(offset, register);
+                }
+            }
+            this.advance_recurrences(feed);
+        });
+    }
+
+    fn advance_recurrences(&mut self, feed: &Feed<'k>) {
+        let mut next = Vec::new();
+        for (recurrence, storage) in feed.stream.recurrences.iter().zip(&feed.carried) {
+            // With several, each may read the others' old values.
+            let is_alone = feed.carried.len() == 1;
+            let register = if is_alone {
+                storage[0]
+            } else {
+                self.code.ctx.register(storage[0].file(), storage[0].count())
+            };
+            let value = self.scalar(recurrence.next);
+            self.code.write(value, register);
+            next.push((storage[0], register));
+        }
+        next.into_iter().for_each(|(own, new)| self.code.ctx.copy(own, new));
+    }
+
+    /// Issues a stream's load for `tile`, or only `aims` it.
+    pub(super) fn fetch(&mut self, feed: &mut Feed<'k>, vector: u32, tile: u32, aims: bool) {
+        self.start(feed);
+        let (tile, vector) = match (tile % feed.batch(), feed.early_loads()) {
+            (0, early) => (tile, early + vector),
+            (_, early) if vector < early => (tile + 1, vector),
+            _ => return,
+        };
+        if !aims {
+            self.issue(feed, vector, tile);
+        } else if feed.has_descriptor {
+            self.aim(feed, vector, tile);
+        }
+    }
+
+    /// Sets a feed's source up at its first load, so that earlier feeds need not wait for that.
+    fn start(&mut self, feed: &mut Feed<'k>) {
+        let Some(bytes) = feed.unstarted.take() else { return };
+        let base = self.code.scalar_register(feed.cursor.window.base);
+        if feed.has_descriptor {
+            let bytes = self.code.scalar(bytes);
+            self.code.ctx.write_buffer_descriptor(feed.source, base, bytes);
+        } else {
+            self.code.ctx.copy(feed.source, base);
+        }
+        for vector in 0..feed.early_loads() {
+            self.aim(feed, vector, 0);
+            self.issue(feed, vector, 0);
+        }
+    }
+
+    fn issue(&mut self, feed: &Feed<'k>, vector: u32, tile: u32) {
+        let (access, offset) = (feed.cursor.window.access, feed.loads.offset(vector));
+        let (bytes, memory) = (feed.loads.bytes(access.ty.bits()), access.buffer.index() as u32);
+        let voffset = match &feed.gather {
+            Gather::Moving(offsets) => offsets[vector as usize],
+            Gather::Fixed(indices) if feed.direct.is_none() => {
+                let cursor = self.gathering(
+                    &Cursor { buffer: Some(feed.source), ..feed.cursor },
+                    indices,
+                    offset,
+                );
+                return self.code.transfer(
+                    &cursor,
+                    offset,
+                    0,
+                    bytes,
+                    feed.registers(tile)[vector as usize],
+                    Transfer::Load,
+                );
+            }
+            Gather::Fixed(_) if !feed.has_descriptor => {
+                return self.issue_without_descriptor(feed, vector, tile);
+            }
+            Gather::Fixed(indices) => {
+                let offset = self.whole_offset(feed, indices, vector);
+                self.code.vector(offset)
+            }
+        };
+        let at = BufferAccess::new(feed.source).voffset(voffset).memory(memory);
+        if feed.direct.is_some() {
+            let buffer = self.buffers_of(feed.stream.load).holding(tile).buffer;
+            self.code.ctx.buffer_load_to_lds(bytes, at, region(buffer));
+        } else {
+            self.code.ctx.buffer_load(feed.registers(tile)[vector as usize], bytes, at);
+        }
+    }
+
+    /// The buffer offset of a load, with nothing left for its immediate.
+    fn whole_offset(&mut self, feed: &Feed<'k>, indices: &Indices, vector: u32) -> ExprId {
+        let (access, offset) = (feed.cursor.window.access, feed.loads.offset(vector));
+        let (lines, along) =
+            (offset[access.strided()], offset[access.contiguous] * access.ty.bits() / 8);
+        let mut byte = self.code.exprs.with_int(Op::Add, feed.cursor.byte, along);
+        if feed.direct.is_some() {
+            // Lanes write LDS one after another, so it is their global addresses that are swizzled.
+            let image = self.kernel.image(self.kernel[feed.stream.load].result());
+            let line = self.code.exprs.with_int(
+                Op::Add,
+                feed.cursor.line,
+                lines % image.arrangement.period(),
+            );
+            let swizzle = self.code.swizzle(image, line);
+            byte = self.code.exprs.binary(Op::Xor, byte, swizzle);
+        }
+        let cursor = self.gathering(&feed.cursor, indices, offset);
+        self.code.buffer_offset(&cursor, lines, byte, 0)
+    }
+
+    fn issue_without_descriptor(&mut self, feed: &Feed<'k>, vector: u32, tile: u32) {
+        let (access, buffers) = (feed.cursor.window.access, self.buffers_of(feed.stream.load));
+        let (lines, along) = self
+            .kernel
+            .image(self.kernel[feed.stream.load].result())
+            .locate(feed.loads.offset(vector));
+        let byte = self.code.exprs.with_int(Op::Add, feed.cursor.byte, along);
+        let offset = self.code.clamped_offset(&feed.cursor, lines, byte);
+        let from = GlobalAccess::new(feed.source)
+            .voffset(self.code.vector(offset))
+            .memory(access.buffer.index() as u32);
+        // These loads finish in any order, but no two write the same bytes. Each names a slice of the
+        // buffer so that they do not wait for one another; readers name all of it.
+        let buffer = buffers.holding(tile).buffer;
+        let slice = buffer.bytes / feed.loads.count();
+        let to = self
+            .code
+            .lds_address(&buffers.writes, vector, buffer)
+            .region(buffer.offset + vector * slice, slice);
+        self.code.ctx.global_load_to_lds(feed.loads.bytes(access.ty.bits()), from, &to);
+    }
+
+    /// Points M0 at the place in LDS where this wave's part of a load begins.
+    fn aim(&mut self, feed: &Feed<'k>, vector: u32, tile: u32) {
+        let (access, image) =
+            (feed.cursor.window.access, self.kernel.image(self.kernel[feed.stream.load].result()));
+        let ((lines, along), buffer) = (
+            image.locate(feed.loads.offset(vector)),
+            self.buffers_of(feed.stream.load).holding(tile).buffer,
+        );
+        let waves = feed.loads.layout.with(LANE, []);
+        let (first_line, first_byte) = (
+            self.code.thread_offset(&waves, access.strided(), 8),
+            self.code.thread_offset(&waves, access.contiguous, image.bits),
+        );
+        let low = lines % image.arrangement.pad_every;
+        let first_line = self.code.exprs.with_int(Op::Add, first_line, low);
+        let start = self.code.line_start(image, first_line);
+        let start = self.code.exprs.binary(Op::Add, start, first_byte);
+        let (start, constant) = self.code.exprs.split_constant(start);
+        let further = image.line_start(lines - low);
+        let start = start.map(|start| self.code.scalar_register(start));
+        self.code.ctx.set_m0(start, (buffer.offset + further + along) as i32 + constant as i32);
+    }
+
+    /// Points a feed at its next tile, or at nothing if the loop does not get that far.
+    pub(super) fn move_on(&mut self, feed: &Feed<'k>, counter: VirtualRegister, turn: Turn) {
+        let Some(step) = feed.step.filter(|_| turn.tile.is_multiple_of(feed.batch())) else {
+            return;
+        };
+        let is_wanted = operands![counter, -1 - turn.ahead as i32];
+        if !feed.has_descriptor {
+            // Without a bounds check, it stays on the last tile instead.
+            let (step, taken) =
+                (self.code.scalar(step), self.code.ctx.register(RegisterFile::Scalar, 2));
+            self.code.ctx.op("s_cmp_lt_i32", &is_wanted);
+            self.code.ctx.op("s_cselect_b64", &operands![taken, step, 0]);
+            return self.code.ctx.advance_buffer(feed.source, taken);
+        }
+        let step = self.code.exprs.as_int(step).map_or_else(|| self.code.scalar(step), Into::into);
+        let ctx = &mut self.code.ctx;
+        ctx.advance_buffer(feed.source, step);
+        if feed.batch() > 1 {
+            // A batch can reach past the loop's last tile, so its buffer ends with the tensor.
+            return ctx.shrink_buffer(feed.source, step);
+        }
+        ctx.op("s_cmp_lt_i32", &is_wanted);
+        ctx.empty_buffer_unless_scc(feed.source);
+    }
+
+    /// Copies a stream's tile to registers that last for its iteration.
+    pub(super) fn receive(&mut self, feed: &Feed<'k>) {
+        let copies =
+            self.bind_vectors(self.kernel[feed.stream.load].result(), &feed.loads, "received");
+        copies
+            .into_iter()
+            .zip(feed.registers(0))
+            .for_each(|(copy, &data)| self.code.ctx.copy(copy, data));
+    }
+}

@@ -1,0 +1,136 @@
+//! Operations that are emitted part by part, with other work in between.
+
+use std::rc::Rc;
+
+use gpu_arch::RegisterFile;
+use isa::VirtualRegister;
+
+use super::{
+    Emitter,
+    product::Multiplying,
+    reduce::Reducing,
+    tile::{Formula, element_register},
+};
+use crate::{
+    Error, Result,
+    expr::ValueId,
+    select::{Words, pack},
+    tile::{Kind, OpId},
+};
+
+/// Part of a product's factor. `tile` tells a pipelined loop's reads apart, and is otherwise zero.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Fragment {
+    pub(super) value: ValueId,
+    pub(super) part: u32,
+    pub(super) tile: u32,
+}
+
+pub(super) struct Underway {
+    op: OpId,
+    parts_left: u32,
+    state: State,
+}
+
+/// What the first part of an operation sets up for the others. Its result is bound from then on, as
+/// the schedule reads no element before the part that gives it.
+enum State {
+    /// With registers, unless it is packed.
+    Map {
+        formula: Formula,
+        length: u32,
+        storage: Option<Rc<[VirtualRegister]>>,
+    },
+    /// The registers of each vector.
+    Read(Vec<VirtualRegister>),
+    Product(Multiplying),
+    Reduce(Box<Reducing>),
+}
+
+impl Emitter<'_> {
+    /// Emits one part of `op`. In a pipelined loop, `tile` says which buffers and fragments it uses.
+    pub(super) fn part(&mut self, op: OpId, part: u32, tile: u32) -> Result<()> {
+        if matches!(&self.kernel[op].kind, Kind::Read(read) if read.fragment.is_some()) {
+            self.read_fragment(op, part, tile, None);
+            return Ok(());
+        }
+        let mut underway = match self.underway.iter().position(|underway| underway.op == op) {
+            Some(position) => self.underway.swap_remove(position),
+            None => Underway { op, parts_left: self.kernel.parts(op), state: self.begin(op)? },
+        };
+        match &mut underway.state {
+            State::Map { formula, length, storage } => {
+                self.map(op, formula, part, *length, storage.as_deref())
+            }
+            State::Read(vectors) => self.read_into(op, part, tile, vectors[part as usize]),
+            State::Product(state) => self.multiply(op, state, part, tile),
+            State::Reduce(state) => self.reduce(state, part)?,
+        }
+        underway.parts_left -= 1;
+        self.underway.extend((underway.parts_left > 0).then_some(underway));
+        self.check_size()
+    }
+
+    fn begin(&mut self, op: OpId) -> Result<State> {
+        let (kernel, result) = (self.kernel, self.kernel[op].result());
+        Ok(match &kernel[op].kind {
+            &Kind::Map { part: length, packed } => {
+                let formula = self.formula(&kernel[op].operands[0]);
+                let storage = (!packed).then(|| self.storage_for(result));
+                storage.iter().for_each(|storage| self.bind_held(result, storage));
+                State::Map { formula, length, storage }
+            }
+            Kind::Read(read) => State::Read(self.bind_vectors(result, &read.fetches, "read")),
+            Kind::Product(Some(tiling)) => State::Product(self.begin_product(op, tiling)?),
+            &Kind::Reduce { reduction, axis } => {
+                State::Reduce(Box::new(self.begin_reduction(op, reduction, axis)))
+            }
+            other => return Err(Error::internal(format!("{other:?} has no parts"))),
+        })
+    }
+
+    fn map(
+        &mut self,
+        op: OpId,
+        formula: &Formula,
+        part: u32,
+        length: u32,
+        storage: Option<&[VirtualRegister]>,
+    ) {
+        let result = self.kernel[op].result();
+        let (layout, first) = (self.kernel.layout(result), part * length);
+        let elements = self.elements(formula, layout, first..first + length);
+        let Some(storage) = storage else {
+            let words = pack(&mut self.code.exprs, &elements, self.kernel[result].ty.bits());
+            let fragment = self.fragment_of(formula, &words);
+            return self.set_fragment(result, part, 0, fragment);
+        };
+        let width = length.min(layout.tuple);
+        for (words, index) in elements.chunks(width as usize).zip((first..).step_by(width as usize))
+        {
+            let register = element_register(storage, layout, index);
+            self.code.write_all(words, register.part(0, register.count() * width));
+        }
+    }
+
+    /// `words` side by side, in registers that nothing overwrites while the fragment is needed.
+    fn fragment_of(&mut self, formula: &Formula, words: &Words) -> VirtualRegister {
+        if formula.tiles.iter().all(|(_, tile)| tile.storage.is_none()) {
+            return self.code.tuple(words);
+        }
+        let dwords = words.iter().map(|&word| self.code.exprs.ty(word).bits().div_ceil(32)).sum();
+        let fragment = self.code.ctx.named_register("fragment", RegisterFile::Vector, dwords);
+        self.code.write_all(words, fragment);
+        fragment
+    }
+
+    pub(super) fn set_fragment(
+        &mut self,
+        value: ValueId,
+        part: u32,
+        tile: u32,
+        registers: VirtualRegister,
+    ) {
+        self.fragments.insert(Fragment { value, part, tile }, registers);
+    }
+}

@@ -1,0 +1,322 @@
+//! Emits a pipelined loop from its schedule.
+//!
+//! The loop takes only tiles that need no guards of their own. What it fetches beyond its last tile
+//! comes from an empty buffer, so it needs no code to drain it.
+
+use gpu_arch::RegisterFile;
+use isa::{VirtualRegister, operands};
+use rustc_hash::FxHashMap;
+
+use super::{Emitter, feed::Feed, stage::Contents};
+use crate::{
+    Condition, Result,
+    expr::{ExprId, Facts, Op, Type, Variance},
+    select::region,
+    tile::{Action, Destination, Kind, OpId, Pipeline, Step},
+};
+
+/// A pipelined loop being emitted.
+pub(super) struct Run<'k> {
+    pub(super) op: OpId,
+    pub(super) pipeline: &'k Pipeline,
+    fills: Vec<OpId>,
+    /// By stream.
+    pub(super) feeds: Vec<Feed<'k>>,
+    /// Counts from minus the number of iterations that are left up to zero.
+    pub(super) counter: VirtualRegister,
+    index: Index,
+    /// The registers of kept fragments, by their numbers.
+    kept: FxHashMap<u32, VirtualRegister>,
+    /// What is being written, by the copy or write and its set of registers.
+    contents: FxHashMap<(OpId, u32), Contents>,
+}
+
+/// How the loop's index is found.
+#[derive(Clone, Copy)]
+enum Index {
+    /// The counter is how far it is from this.
+    Before(ExprId),
+    /// It has a register, since the loop may end early.
+    Held(VirtualRegister),
+}
+
+/// The tile that an action works on.
+#[derive(Clone, Copy)]
+pub(super) struct Turn {
+    /// Its place in the unrolled body, which names its buffers and registers.
+    pub(super) tile: u32,
+    /// How far it is ahead of the one that the counter stands for.
+    pub(super) ahead: u32,
+}
+
+impl<'k> Emitter<'k> {
+    /// Does iterations from `start` on, for as long as their tiles need no guards.
+    ///
+    /// Without a `held` index, it also sets the carried values up, and returns how many it does.
+    /// With one, it advances that.
+    pub(super) fn pipelined_run(
+        &mut self,
+        op: OpId,
+        [start, end]: [ExprId; 2],
+        held: Option<VirtualRegister>,
+    ) -> Result<ExprId> {
+        let kernel = self.kernel;
+        let pipeline = kernel[op]
+            .as_loop()
+            .and_then(|inner| inner.pipeline.as_ref())
+            .expect("it is pipelined");
+        self.bind_scalar(self.index_of(op), start);
+        if held.is_some() {
+            self.refresh_carried(op);
+        }
+        let mut trips = self.code.exprs.binary(Op::Sub, end, start);
+        // Between bounds of opposite signs, the difference may wrap.
+        let is_natural = [start, end].iter().all(|&bound| self.code.exprs.facts(bound).min >= 0);
+        let exprs = &mut self.code.exprs;
+        let mut is_possible =
+            if is_natural { exprs.boolean(true) } else { exprs.binary(Op::Lt, start, end) };
+        let reaches: Vec<_> =
+            pipeline.streams.iter().map(|stream| self.reach(op, stream)).collect();
+        let exprs = &mut self.code.exprs;
+        for reach in &reaches {
+            trips = reach.tiles.map_or(trips, |tiles| exprs.binary(Op::Min, trips, tiles));
+            is_possible = exprs.binary(Op::And, is_possible, reach.is_possible);
+        }
+        let (none, some) = (exprs.int(0), exprs.with_int(Op::Max, trips, 0));
+        let trips = exprs.select(is_possible, some, none);
+        let runs = exprs.binary(Op::Lt, none, trips);
+
+        let fills = kernel.fills(self.body_of(op));
+        self.claim_buffers(&fills, pipeline.buffers)?;
+        let feeds = pipeline
+            .streams
+            .iter()
+            .zip(reaches)
+            .map(|(stream, reach)| self.feed(op, pipeline, stream, reach, runs))
+            .collect();
+        let (counter, remaining) = (
+            self.code.ctx.named_register("iterations", RegisterFile::Scalar, 1),
+            self.code.exprs.binary(Op::Sub, none, trips),
+        );
+        self.code.write(remaining, counter);
+        let index = held.map_or_else(
+            || Index::Before(self.code.exprs.binary(Op::Add, start, trips)),
+            Index::Held,
+        );
+        let mut run = Run {
+            op,
+            pipeline,
+            fills,
+            feeds,
+            counter,
+            index,
+            kept: FxHashMap::default(),
+            contents: FxHashMap::default(),
+        };
+
+        // The carried values are set up while the first loads are on their way, unless those could
+        // fault without a tile to fetch.
+        let mut prologue = prologue(&pipeline.schedule).peekable();
+        self.code.ctx.comment("Fetch the first tiles.");
+        if held.is_none() {
+            let can_start = |(action, _): &(Action, Turn)| {
+                matches!(action, Action::Aim { .. } | Action::Load { .. } | Action::Advance { .. })
+            };
+            let is_safe = run.feeds.iter().all(|feed| feed.has_descriptor);
+            while let Some((action, turn)) = prologue.next_if(|step| is_safe && can_start(step)) {
+                self.act(&mut run, action, turn)?;
+            }
+            self.code.ctx.keep_order(true);
+            self.enter(op);
+            self.code.ctx.keep_order(false);
+        }
+        self.lds_was_used = true;
+        self.only_if("main_loop_end", runs, |this| {
+            this.prepare_addresses(&run);
+            prologue.try_for_each(|(action, turn)| this.act(&mut run, action, turn))?;
+            if held.is_some() {
+                // The very first tile may have turned out to need guards.
+                let remaining = this.remaining(&run);
+                let is_left = this.code.exprs.with_int(Op::Lt, remaining, 0);
+                this.only_if("main_loop_end", is_left, |this| this.steady_state(&mut run))?;
+            } else {
+                this.steady_state(&mut run)?;
+            }
+            if run.feeds.iter().any(|feed| !feed.has_descriptor) {
+                // The last loads name only slices, which a later barrier on part of a buffer could miss.
+                this.synchronise(&run.fills);
+            }
+            Ok(())
+        })?;
+        run.fills.iter().for_each(|&fill| self.return_buffers(kernel[fill].result()));
+        Ok(trips)
+    }
+
+    fn steady_state(&mut self, run: &mut Run<'k>) -> Result<()> {
+        let (again, done) =
+            (self.code.ctx.label("main_loop"), self.code.ctx.label("main_loop_exit"));
+        let (Pipeline { schedule, unroll, .. }, counter) = (run.pipeline, run.counter);
+        self.code.open_scope(true);
+        self.code.ctx.place(again);
+        // Each time round, the registers hold other tiles.
+        run.contents.clear();
+        for copy in 0..*unroll {
+            self.bind_index(run, 0);
+            self.refresh_carried(run.op);
+            for &Step { action, ahead } in schedule {
+                self.act(run, action, Turn { tile: copy + ahead, ahead })?;
+            }
+            if let Index::Held(index) = run.index {
+                self.code.ctx.op("s_add_i32", &operands![index, index, 1]);
+            }
+            // The carry says that the counter has reached zero.
+            self.code.ctx.op("s_add_u32", &operands![counter, counter, 1]);
+            if copy + 1 < *unroll {
+                self.code.ctx.branch_if(Condition::Scc, done);
+            }
+        }
+        self.code.ctx.branch_if(Condition::NotScc, again);
+        self.code.close_scope();
+        if *unroll > 1 {
+            self.code.ctx.place(done);
+        }
+        Ok(())
+    }
+
+    /// What the counter holds now.
+    pub(super) fn remaining(&mut self, run: &Run<'k>) -> ExprId {
+        self.code.leaf(run.counter, Facts::new(Type::I32, Variance::Uniform))
+    }
+
+    fn bind_index(&mut self, run: &Run<'k>, ahead: u32) {
+        let facts = self.index_facts(run.op);
+        let now = match run.index {
+            Index::Before(after) => {
+                let remaining = self.remaining(run);
+                self.code.exprs.binary(Op::Add, after, remaining)
+            }
+            Index::Held(index) => self.code.leaf(index, facts),
+        };
+        let index = self.code.exprs.with_int(Op::Add, now, ahead);
+        // Beyond the loop's end this does not hold, but nothing is fetched there.
+        self.code.exprs.assume_within(index, facts.min, facts.max);
+        self.bind_scalar(self.index_of(run.op), index);
+    }
+
+    /// Runs `evaluate` with the loop's values as they are for the tile of `turn`, as far as the
+    /// streams for `destination` bring them, and then with the body's own again.
+    pub(super) fn looking_ahead<T>(
+        &mut self,
+        run: &Run<'k>,
+        destination: Destination,
+        turn: Turn,
+        evaluate: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let own = self.values.clone();
+        self.bind_index(run, turn.ahead);
+        for feed in run.feeds.iter().filter(|feed| feed.stream.destination == destination) {
+            let value = self.kernel[feed.stream.load].result();
+            let words = self.words_in(value, &feed.loads, feed.registers(turn.tile));
+            self.bind_packed(value, &feed.loads, &words);
+        }
+        let result = evaluate(self);
+        self.values = own;
+        result
+    }
+
+    /// Computes the LDS addresses while the first loads are on their way.
+    fn prepare_addresses(&mut self, run: &Run<'k>) {
+        for &fill in &run.fills {
+            let (buffers, is_direct) = (
+                self.buffers_of(fill),
+                self.kernel[fill].as_copy().is_some_and(|copy| copy.is_direct),
+            );
+            let reads = buffers.reads.iter().map(|(_, addresses)| addresses);
+            for addresses in (!is_direct).then_some(&buffers.writes).into_iter().chain(reads) {
+                for index in 0..addresses.len() {
+                    self.code.lds_access(addresses, index, buffers.holding(0));
+                }
+            }
+        }
+    }
+
+    fn act(&mut self, run: &mut Run<'k>, action: Action, turn: Turn) -> Result<()> {
+        let unroll = run.pipeline.unroll;
+        let turn @ Turn { tile, .. } = Turn { tile: turn.tile % unroll, ..turn };
+        match action {
+            Action::Whole { op } => self.op(op)?,
+            Action::Part { op, part } => self.part(op, part, tile)?,
+            Action::ReadKept { op, part, registers } => {
+                let number = registers[tile as usize % 2];
+                let data = self.read_fragment(op, part, tile, run.kept.get(&number).copied());
+                run.kept.insert(number, data);
+            }
+            Action::Locate { stream } => self.locate(run, stream, turn),
+            Action::Aim { stream, vector } | Action::Load { stream, vector } => {
+                self.fetch(
+                    &mut run.feeds[stream],
+                    vector,
+                    tile,
+                    matches!(action, Action::Aim { .. }),
+                );
+            }
+            Action::Advance { stream } => self.move_on(&run.feeds[stream], run.counter, turn),
+            Action::Receive { stream } => self.receive(&run.feeds[stream]),
+            Action::Write { op, vector } => {
+                let key = (op, tile % run.pipeline.register_sets);
+                let contents = match run.contents.remove(&key).filter(|_| vector > 0) {
+                    Some(contents) => contents,
+                    None => self.prefetched_contents(run, op, turn)?,
+                };
+                self.write_contents(op, &contents, vector, tile);
+                run.contents.insert(key, contents);
+            }
+            Action::Ready { frees_previous: true } => {
+                self.barrier_for(run, &[tile, tile + unroll - 1])
+            }
+            Action::Ready { .. } | Action::Free => self.barrier_for(run, &[tile]),
+            Action::Priority { level } => self.code.ctx.set_priority(level),
+        }
+        Ok(())
+    }
+
+    /// What the streams of the copy or write `fill` hold now.
+    fn prefetched_contents(&mut self, run: &Run<'k>, fill: OpId, turn: Turn) -> Result<Contents> {
+        let (kernel, uses) = (self.kernel, self.uses);
+        if let Some(feed) = run.feeds.iter().find(|feed| {
+            (feed.stream.load, feed.stream.destination) == (fill, Destination::Lds(fill))
+        }) {
+            let bytes = feed.loads.bytes(kernel[kernel[fill].result()].ty.bits());
+            return Ok(Contents::Loaded(self.dwords_in(feed.registers(turn.tile), bytes)));
+        }
+        let operand = &kernel[fill].operands[0];
+        self.looking_ahead(run, Destination::Lds(fill), turn, |this| {
+            let inputs = uses.loaded_inputs(kernel, operand, uses.block(fill)).unwrap_or_default();
+            for input in
+                inputs.into_iter().filter(|&input| matches!(kernel[input].kind, Kind::Reindex(_)))
+            {
+                this.rearrange(input)?;
+            }
+            Ok(Contents::Computed(this.formula(operand)))
+        })
+    }
+
+    fn barrier_for(&mut self, run: &Run<'k>, tiles: &[u32]) {
+        let buffers = run.fills.iter().map(|&fill| self.buffers_of(fill));
+        let regions: Vec<_> = buffers
+            .flat_map(|buffers| tiles.iter().map(move |&tile| region(buffers.holding(tile).buffer)))
+            .collect();
+        self.code.ctx.barrier(&regions);
+    }
+}
+
+/// The steps that the iterations before the first would have taken for the first tiles.
+fn prologue(schedule: &[Step]) -> impl Iterator<Item = (Action, Turn)> {
+    let depth = schedule.iter().map(|step| step.ahead).max().unwrap_or(0);
+    (1..=depth).rev().flat_map(move |back| {
+        schedule.iter().filter_map(move |step| {
+            let tile = step.ahead.checked_sub(back)?;
+            Some((step.action, Turn { tile, ahead: tile }))
+        })
+    })
+}

@@ -1,0 +1,343 @@
+//! Tiles in LDS: their buffers, filling those outside a pipelined loop, and reading them.
+//!
+//! A copy takes any tile, with zeros beyond the tensor. Whole vectors go first. Where an edge of the
+//! tensor cuts a vector of each line, a second pass fetches those element by element.
+
+use std::rc::Rc;
+
+use gpu_arch::RegisterFile;
+use isa::VirtualRegister;
+use regalloc::LdsAllocation;
+
+use super::{Emitter, tile::Formula};
+use crate::{
+    Result,
+    expr::{ExprId, Op, Type, ValueId},
+    graph::whole_byte_elements,
+    layout::{Digit, Layout, Vectors},
+    select::{Addresses, LdsPlace, Packed, Window, Words, pack, region, word_of},
+    tile::{Copy, Kind, OpId, transposing_read},
+};
+
+/// The LDS of one value: one or more buffers side by side.
+pub(super) struct Buffers {
+    pub(super) block: LdsAllocation,
+    count: u32,
+    batch: u32,
+    pub(super) vectors: Vectors,
+    pub(super) writes: Addresses,
+    pub(super) reads: Vec<(OpId, Addresses)>,
+}
+
+impl Buffers {
+    /// The buffer that holds `tile`.
+    pub(super) fn holding(&self, tile: u32) -> LdsPlace {
+        let (mut buffer, bytes) = (self.block, self.block.bytes / self.count);
+        (buffer.offset, buffer.bytes) =
+            (buffer.offset + tile / self.batch % self.count * bytes, bytes);
+        LdsPlace { buffer, block: self.block }
+    }
+}
+
+/// What a copy or write puts in LDS.
+pub(super) enum Contents {
+    Loaded(Packed),
+    Computed(Formula),
+}
+
+/// An edge of a tensor that may fall within the vectors of a copied tile.
+struct Cut<'k> {
+    copy: &'k Copy,
+    value: ValueId,
+    window: Window,
+    /// How many elements along the tile's lines it is.
+    edge: ExprId,
+    is_cut: ExprId,
+}
+
+impl<'k> Emitter<'k> {
+    /// Takes LDS, once no wave uses it any more.
+    pub(super) fn claim_lds(&mut self, bytes: u32) -> Result<LdsAllocation> {
+        let block = self.code.ctx.allocate_lds(bytes.next_multiple_of(16), 16)?;
+        if self.lds_was_used {
+            self.code.ctx.barrier(&[region(block)]);
+        }
+        Ok(block)
+    }
+
+    pub(super) fn return_lds(&mut self, block: LdsAllocation) {
+        self.code.ctx.free_lds(block);
+        self.lds_was_used = true;
+    }
+
+    /// Gives each of `fills` buffers for `tiles` tiles, once no wave uses those any more.
+    pub(super) fn claim_buffers(&mut self, fills: &[OpId], tiles: u32) -> Result<()> {
+        let kernel = self.kernel;
+        for &fill in fills {
+            let (value, count, vectors) =
+                (kernel[fill].result(), kernel.lds_buffers(fill, tiles), kernel.writes(fill));
+            let (image, batch) =
+                (kernel.image(value), kernel[fill].as_copy().map_or(1, |copy| copy.batch));
+            let block = self.code.ctx.allocate_lds(image.bytes() * count, 16)?;
+            let reads =
+                self.uses.users(value).iter().filter_map(|&user| match &kernel[user].kind {
+                    Kind::Read(read) => {
+                        Some((user, self.code.addresses(image, &read.fetches, None)))
+                    }
+                    _ => None,
+                });
+            let (reads, writes) = (reads.collect(), self.code.addresses(image, &vectors, None));
+            self.buffers
+                .insert(value, Rc::new(Buffers { block, count, batch, vectors, writes, reads }));
+        }
+        if self.lds_was_used {
+            self.synchronise(fills);
+        }
+        Ok(())
+    }
+
+    pub(super) fn return_buffers(&mut self, value: ValueId) {
+        if let Some(buffers) = self.buffers.remove(&value) {
+            self.return_lds(buffers.block);
+        }
+    }
+
+    pub(super) fn buffers_of(&self, fill: OpId) -> Rc<Buffers> {
+        self.buffers[&self.kernel[fill].result()].clone()
+    }
+
+    /// A barrier for all the buffers of `fills`.
+    pub(super) fn synchronise(&mut self, fills: &[OpId]) {
+        let regions: Vec<_> =
+            fills.iter().map(|&fill| region(self.buffers_of(fill).block)).collect();
+        self.code.ctx.barrier(&regions);
+    }
+
+    /// Emits the copy or write `first` together with those right after it, unless it has been.
+    pub(super) fn stage(&mut self, first: OpId) -> Result<()> {
+        let kernel = self.kernel;
+        if self.buffers.contains_key(&kernel[first].result()) {
+            return Ok(());
+        }
+        let rest = kernel.ops(self.uses.block(first)).skip_while(|&(id, _)| id != first);
+        let fills: Vec<_> = rest.take_while(|(_, op)| op.fills_lds()).map(|(id, _)| id).collect();
+        self.code.ctx.comment("Copy the operands to LDS, with zeros beyond their edges.");
+        let mut cuts = Vec::new();
+        let contents: Vec<_> = fills.iter().map(|&fill| self.contents(fill, &mut cuts)).collect();
+        self.claim_buffers(&fills, 1)?;
+        for (&fill, contents) in fills.iter().zip(&contents) {
+            (0..self.buffers_of(fill).vectors.count())
+                .for_each(|vector| self.write_contents(fill, contents, vector, 0));
+        }
+        let none = self.code.exprs.boolean(false);
+        let any_cut =
+            cuts.iter().fold(none, |any, cut| self.code.exprs.binary(Op::Or, any, cut.is_cut));
+        self.only_if("whole_vectors", any_cut, |this| {
+            this.synchronise(&fills);
+            cuts.iter().try_for_each(|cut| {
+                this.only_if("patched", cut.is_cut, |this| {
+                    this.patch(cut);
+                    Ok(())
+                })
+            })
+        })?;
+        self.synchronise(&fills);
+        Ok(())
+    }
+
+    /// Loads what `fill` copies, and notes the edges that this leaves out.
+    fn contents(&mut self, fill: OpId, cuts: &mut Vec<Cut<'k>>) -> Contents {
+        let (op, value) = (&self.kernel[fill], self.kernel[fill].result());
+        let Some(copy @ Copy { access, loads, .. }) = op.as_copy() else {
+            return Contents::Computed(self.formula(&op.operands[0]));
+        };
+        // The second pass would need the indices in a layout of its own.
+        if access.gathered.contains(&true) {
+            let data = self.vector_registers(value, loads, "loaded");
+            self.load_into(fill, loads, &data);
+            return Contents::Loaded(self.dwords_in(&data, loads.bytes(access.ty.bits())));
+        }
+        let access = self.resolve(access);
+        let window = self.code.window(access);
+        let (cursor, bytes, mut packed) = (
+            self.code.cursor(window, &loads.layout),
+            loads.bytes(access.ty.bits()),
+            Packed::default(),
+        );
+        for vector in 0..loads.count() {
+            self.code.load_pieces(
+                &cursor,
+                loads.offset(vector),
+                bytes,
+                bytes,
+                word_of(Type::I32),
+                &mut packed,
+            );
+        }
+        for edge in [window.before, window.inside].map(|edges| edges[access.contiguous]) {
+            cuts.push(Cut {
+                copy,
+                value,
+                window,
+                edge,
+                is_cut: self.code.cuts_vector(edge, loads.length),
+            });
+        }
+        Contents::Loaded(packed)
+    }
+
+    /// What `data` holds now, where each register has `bytes` bytes of any type.
+    pub(super) fn dwords_in(&mut self, data: &[VirtualRegister], bytes: u32) -> Packed {
+        let mut packed = Packed::default();
+        data.iter()
+            .for_each(|&data| self.code.append_words(data, bytes, word_of(Type::I32), &mut packed));
+        packed
+    }
+
+    /// Writes one vector of `fill` to the buffer of `tile`.
+    pub(super) fn write_contents(
+        &mut self,
+        fill: OpId,
+        contents: &Contents,
+        vector: u32,
+        tile: u32,
+    ) {
+        let (buffers, bits) =
+            (self.buffers_of(fill), self.kernel[self.kernel[fill].result()].ty.bits());
+        let words = match (contents, self.kernel[fill].as_copy()) {
+            (Contents::Loaded(packed), Some(copy)) => {
+                self.regrouped(packed, &copy.loads.layout, &copy.writes, vector, bits)
+            }
+            (Contents::Computed(formula), _) => {
+                let Vectors { ref layout, length } = buffers.vectors;
+                let elements =
+                    self.elements(formula, layout, vector * length..(vector + 1) * length);
+                pack(&mut self.code.exprs, &elements, bits)
+            }
+            (Contents::Loaded(_), None) => unreachable!("only a copy has its contents loaded"),
+        };
+        let always = self.code.exprs.boolean(true);
+        self.code.write_vector(&words, vector, &buffers.writes, buffers.holding(tile), always);
+    }
+
+    /// The words of one of `writes`, from data that was loaded in `layout`.
+    fn regrouped(
+        &mut self,
+        packed: &Packed,
+        layout: &Layout,
+        writes: &Vectors,
+        vector: u32,
+        bits: u32,
+    ) -> Words {
+        let registers = vector * writes.length..(vector + 1) * writes.length;
+        let indices = registers.map(|register| layout.index_of(writes.layout.offset(register)));
+        packed.gather(&mut self.code.exprs, indices, bits, writes.lds_bytes(bits).min(4) * 8)
+    }
+
+    /// Rewrites the vector of each line that the tensor's edge cuts, with a thread for each line.
+    fn patch(&mut self, &Cut { copy, value, window, edge, .. }: &Cut<'_>) {
+        let (access, image, vector) = (window.access, self.kernel.image(value), copy.loads.length);
+        let (along, across, whole) =
+            (access.contiguous, access.strided(), whole_byte_elements(access.ty));
+        // Turned round, packed elements fill whole bytes only if a thread takes several lines.
+        let lines = if image.axis == along { 1 } else { whole };
+        let (wave_size, waves) = (self.code.ctx.wave_size(), self.kernel.waves);
+        let threads = lines * wave_size * waves;
+        let (run, group) = (Digit::new(vector, along, 1), Digit::new(lines, across, 1));
+        let vectors = |first: Digit, second| {
+            let repeats = Digit::new(access.shape[across].div_ceil(threads), across, threads);
+            let layout = Layout::new(
+                [first, second, repeats],
+                [Digit::new(wave_size, across, lines)],
+                [Digit::new(waves, across, lines * wave_size)],
+            );
+            Vectors { layout, length: first.size }
+        };
+        let loads = vectors(run, group);
+        let writes = if image.axis == along { loads.clone() } else { vectors(group, run) };
+
+        self.code.ctx.comment("Fetch the vectors that the edge cuts, element by element.");
+        let mut cursor = self.code.cursor(window, &loads.layout);
+        let exprs = &mut self.code.exprs;
+        let cut = exprs.with_int(Op::And, edge, -i64::from(vector));
+        cursor.byte = exprs.bytes_of(cut, access.ty);
+        let shift =
+            if image.axis == along { [exprs.int(0), cursor.byte] } else { [cut, exprs.int(0)] };
+        let (bytes, piece, mut packed) =
+            (loads.bytes(image.bits), image.bits.div_ceil(8), Packed::default());
+        for index in 0..loads.count() {
+            self.code.load_pieces(
+                &cursor,
+                loads.offset(index),
+                bytes,
+                piece,
+                word_of(Type::I32),
+                &mut packed,
+            );
+        }
+        let (addresses, block) =
+            (self.code.addresses(image, &writes, Some(shift)), self.buffers[&value].block);
+        for index in 0..writes.count() {
+            let line = self.code.exprs.with_int(Op::Add, cursor.line, writes.offset(index)[across]);
+            let is_in_tile = self.code.exprs.with_int(Op::Lt, line, access.shape[across]);
+            let words = self.regrouped(&packed, &loads.layout, &writes, index, image.bits);
+            self.code.write_vector(&words, index, &addresses, block.into(), is_in_tile);
+        }
+    }
+
+    /// Reads one fragment of `tile` into `kept` registers, or else into new ones.
+    pub(super) fn read_fragment(
+        &mut self,
+        op: OpId,
+        part: u32,
+        tile: u32,
+        kept: Option<VirtualRegister>,
+    ) -> VirtualRegister {
+        let dwords = self.kernel.part_registers(op);
+        let data = kept.unwrap_or_else(|| {
+            self.code.ctx.named_register("fragment", RegisterFile::Vector, dwords)
+        });
+        self.set_fragment(self.kernel[op].result(), part, tile, data);
+        self.read_into(op, part, tile, data);
+        data
+    }
+
+    pub(super) fn read_into(&mut self, op: OpId, part: u32, tile: u32, data: VirtualRegister) {
+        let (kernel, Kind::Read(read)) = (self.kernel, &self.kernel[op].kind) else { return };
+        let (buffers, bits) =
+            (self.buffers[&kernel.source(op)].clone(), kernel[kernel[op].result()].ty.bits());
+        let (_, addresses) = buffers
+            .reads
+            .iter()
+            .find(|(reader, _)| *reader == op)
+            .expect("each read has addresses");
+        let (bytes, position) = (addresses.bytes, tile % buffers.batch * kernel.parts(op) + part);
+        let (accesses, dwords) =
+            (read.fragment.unwrap_or(read.fetches.length) * bits / 8 / bytes, bytes.div_ceil(4));
+        // Bytes that lie apart in LDS, like pre-swizzled scales, are read singly and then packed.
+        let (is_scattered, mut scattered) = (bytes < 4 && accesses > 1, Packed::default());
+        for access in 0..accesses {
+            let at = self.code.lds_access(
+                addresses,
+                position * accesses + access,
+                buffers.holding(tile),
+            );
+            let piece = if is_scattered {
+                self.code.ctx.register(RegisterFile::Vector, 1)
+            } else {
+                data.part(access * dwords, dwords)
+            };
+            match read.transposes.then(|| transposing_read(kernel.processor(), bits)).flatten() {
+                Some(instruction) => self.code.ctx.lds_read_transposed(piece, instruction, &at),
+                None => self.code.ctx.lds_read(piece, bytes, &at),
+            }
+            if is_scattered {
+                self.code.append_words(piece, bytes, word_of(Type::I32), &mut scattered);
+            }
+        }
+        if is_scattered {
+            let words = pack(&mut self.code.exprs, &scattered.words, scattered.word_bits);
+            self.code.write_all(&words, data);
+        }
+    }
+}

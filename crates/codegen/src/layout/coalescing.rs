@@ -1,0 +1,195 @@
+//! The search for layouts whose accesses to memory are wide and coalesced.
+
+use super::{Digit, Layout, Threads, Vectors, dividing_power_of_two, gcd, image::WIDEST};
+use crate::graph::Shape;
+
+/// What issuing an access costs, as bytes for each lane.
+const ISSUE_BYTES: u32 = 8;
+const CACHE_LINE: u32 = 128;
+/// Lanes that hardware coalesces together.
+const QUAD: u32 = 4;
+
+/// A candidate. Each thread holds blocks of `vector` by `block` elements.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Coalescing {
+    shape: Shape,
+    contiguous: usize,
+    bits: u32,
+    wave_size: u32,
+    waves: u32,
+    transposes: bool,
+    /// Neighbouring elements that one access moves.
+    vector: u32,
+    /// Neighbouring lines that one thread holds, so that it can write them the other way round.
+    block: u32,
+    lanes_across: u32,
+    waves_across: u32,
+}
+
+impl Coalescing {
+    /// A tile of `bits`-bit elements that are adjacent in memory along `contiguous`.
+    pub(crate) fn new(
+        shape: Shape,
+        contiguous: usize,
+        bits: u32,
+        Threads { wave_size, waves }: Threads,
+    ) -> Self {
+        let (vector, block, lanes_across, waves_across) = (1, 1, 1, 1);
+        let transposes = false;
+        Self {
+            shape,
+            contiguous,
+            bits,
+            wave_size,
+            waves,
+            transposes,
+            vector,
+            block,
+            lanes_across,
+            waves_across,
+        }
+    }
+
+    /// The tile is to be written to LDS along its other axis.
+    pub(crate) fn transposing(self, transposes: bool) -> Self {
+        Self { transposes, ..self }
+    }
+
+    pub(crate) fn best(self) -> Self {
+        self.best_of(|_| true).unwrap_or(self)
+    }
+
+    /// The cheapest candidate that is `allowed`. Among equals, waves take whole lines.
+    pub(crate) fn best_of(self, allowed: impl Fn(&Self) -> bool) -> Option<Self> {
+        let blocks = self.runs(1 - self.contiguous).filter(|_| self.transposes);
+        let blocks: Vec<_> = blocks.chain((!self.transposes).then_some(1)).collect();
+        let mut candidates = Vec::new();
+        for vector in self.runs(self.contiguous) {
+            for &block in &blocks {
+                for waves_across in (1..=self.waves).filter(|&n| self.waves.is_multiple_of(n)) {
+                    let lanes = (0..=self.wave_size.ilog2()).rev().map(|bit| 1 << bit);
+                    candidates.extend(lanes.map(|lanes_across| Self {
+                        vector,
+                        block,
+                        lanes_across,
+                        waves_across,
+                        ..self
+                    }));
+                }
+            }
+        }
+        candidates.into_iter().filter(allowed).min_by_key(Self::cost)
+    }
+
+    pub(crate) fn vector_bytes(&self) -> u32 {
+        self.vector * self.bits / 8
+    }
+
+    /// Whether a wave's accesses follow one another when the covered lines are laid end to end.
+    pub(crate) fn is_lane_contiguous(&self) -> bool {
+        self.lanes_across == self.wave_size || self.repeats()[0] * self.waves_across == 1
+    }
+
+    /// The global accesses, in order.
+    pub(crate) fn loads(&self) -> Vectors {
+        Vectors { layout: self.layout(|vector, block| [vector, block]), length: self.vector }
+    }
+
+    /// The LDS writes, in order.
+    pub(crate) fn writes(&self) -> Vectors {
+        if !self.transposes {
+            return self.loads();
+        }
+        Vectors { layout: self.layout(|vector, block| [block, vector]), length: self.block }
+    }
+
+    /// Lengths along `axis` that fill whole dwords, longest first, or else the longest possible.
+    fn runs(&self, axis: usize) -> impl Iterator<Item = u32> + use<> {
+        let (bits, longest) =
+            (self.bits, dividing_power_of_two(self.shape[axis], WIDEST * 8 / self.bits));
+        let lengths = (0..=longest.ilog2()).rev().map(|bit| 1 << bit);
+        lengths.filter(move |&length| length == longest || (length * bits).is_multiple_of(32))
+    }
+
+    /// How often the threads repeat along the lines, and across them.
+    fn repeats(&self) -> [u32; 2] {
+        let threads_across = self.lanes_across * self.waves_across;
+        let threads_down = self.wave_size * self.waves / threads_across;
+        [
+            self.shape[self.contiguous].div_ceil(self.vector * threads_across),
+            self.shape[1 - self.contiguous].div_ceil(self.block * threads_down),
+        ]
+    }
+
+    fn cost(&self) -> u64 {
+        let [along, across] = self.repeats().map(u64::from);
+        let line_bytes = self.shape[self.contiguous] * self.bits / 8;
+        let segment =
+            (self.vector_bytes() * self.lanes_across).min(line_bytes).clamp(1, CACHE_LINE);
+        let loads =
+            self.block * (self.vector_bytes() + ISSUE_BYTES) * (128 + 128 * WIDEST / segment);
+        let writes = self.vector * (self.block * self.bits / 8 + ISSUE_BYTES) * 128;
+        along * across * u64::from(loads + if self.transposes { writes } else { 0 })
+    }
+
+    fn layout(&self, order: impl Fn(Digit, Digit) -> [Digit; 2]) -> Layout {
+        let mut strides = [1, 1];
+        let mut digit = |axis: usize, size: u32| {
+            strides[axis] *= size;
+            Digit::new(size, axis, strides[axis] / size)
+        };
+        let (across, down) = (self.contiguous, 1 - self.contiguous);
+        let [first, second] = order(digit(across, self.vector), digit(down, self.block));
+        // Transposed, neighbouring lanes write different LDS rows, so only a quad of them adjoin.
+        let adjoining =
+            if self.transposes { self.lanes_across.min(QUAD) } else { self.lanes_across };
+        let lanes = [
+            digit(across, adjoining),
+            digit(down, self.wave_size / self.lanes_across),
+            digit(across, self.lanes_across / adjoining),
+        ];
+        let waves = [digit(across, self.waves_across), digit(down, self.waves / self.waves_across)];
+        let [along, lines] = self.repeats();
+        Layout::new([first, second, digit(across, along), digit(down, lines)], lanes, waves)
+    }
+}
+
+impl Layout {
+    /// A layout without overhang in which as few threads as can be share each line along `axis`, and
+    /// no two waves do. It has vectors of `bits`-bit elements along `contiguous`.
+    pub(crate) fn by_lines(
+        shape: Shape,
+        axis: usize,
+        contiguous: usize,
+        bits: u32,
+        threads: Threads,
+    ) -> Self {
+        let mut strides = [1, 1];
+        // A digit of as much of `size` as the tile still has along an axis.
+        let mut digit = |axis: usize, size: u32| {
+            let size = gcd(size, shape[axis] / strides[axis]);
+            strides[axis] *= size;
+            Digit::new(size, axis, strides[axis] / size)
+        };
+        let (vector, across) = (digit(contiguous, 8 * WIDEST / bits), 1 - axis);
+        let lines = shape[across] / if contiguous == across { vector.size } else { 1 };
+        let lanes = digit(across, gcd(threads.wave_size, lines / gcd(lines, threads.waves)));
+        let (waves, sharing) =
+            (digit(across, threads.waves), digit(axis, threads.wave_size / lanes.size));
+        Self::new(
+            [vector, digit(axis, shape[axis]), digit(across, shape[across])],
+            [lanes, sharing, Digit::replicas(threads.wave_size / lanes.size / sharing.size)],
+            [waves, Digit::replicas(threads.waves / waves.size)],
+        )
+    }
+}
+
+impl Vectors {
+    /// The cache lines that one access of a wave touches, at least.
+    pub(crate) fn cache_lines(&self, contiguous: usize, bits: u32) -> u32 {
+        let lanes = self.layout.lanes();
+        let across = lanes.iter().filter(|digit| digit.moves_along(contiguous));
+        let across: u32 = across.map(|digit| digit.size).product();
+        super::count(lanes) / across * (self.bytes(bits) * across).div_ceil(CACHE_LINE)
+    }
+}

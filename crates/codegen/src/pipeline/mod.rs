@@ -1,0 +1,167 @@
+//! The pipeliner: when each part of each operation happens, in a block that has products.
+//!
+//! The matrix instructions keep their order, and are the clock. Everything else is placed by them:
+//!
+//! | Module | Decides |
+//! |---|---|
+//! | [`prefetch`](mod@prefetch) | Which of a loop's loads run ahead, and through how many buffers |
+//! | [`registers`] | Where sums are kept, and how many registers are spare |
+//! | [`tasks`] | What depends on what within one iteration |
+//! | [`shadow`] | Behind which matrix instruction each piece of vector arithmetic hides |
+//! | [`reads`] | When fragments are read from LDS, and into which registers |
+//! | [`fills`] | The barriers, and from those when LDS is written and memory is read |
+//! | [`usage`] | How long an iteration needs each resource, and so what bounds the loop |
+//!
+//! A loop is a modulo schedule. Each action is timed for tile 0, in cycles from that tile's first
+//! matrix instruction, and a negative time falls in an earlier iteration. With a period of 1024
+//! cycles and 16 to an instruction, a load at -1500 is issued before instruction 34 of the body, for
+//! the tile that is two iterations ahead. The prologue is the same schedule, run for the first tiles.
+//!
+//! The schedule paces a block. The instruction scheduler then fits it to the issue slots.
+
+mod fills;
+mod prefetch;
+mod reads;
+mod registers;
+mod shadow;
+mod tasks;
+mod usage;
+
+pub(crate) use prefetch::{is_worth_prefetching, prefetch};
+use reads::Reads;
+use tasks::Tasks;
+
+use crate::{
+    Result,
+    tile::{
+        Action, BlockId, Kernel, Kind, OpId, Pipeline, Step, Uses,
+        passes::{Backoff, Settings},
+    },
+};
+
+/// The matrix instructions of a block or of one product. Each is a *slot*.
+#[derive(Clone, Copy)]
+struct Clock {
+    slots: i64,
+    /// Cycles from one to the next, with the waves that share a SIMD taking turns.
+    slot_cycles: i64,
+}
+
+impl Clock {
+    fn new(kernel: &Kernel, products: &[OpId]) -> Self {
+        let lengths = products
+            .iter()
+            .filter_map(|&product| kernel[product].tiling())
+            .map(|tiling| i64::from(tiling.len()));
+        let cycles = products.last().and_then(|&last| kernel.instruction_cycles(last)).unwrap_or(1);
+        Self { slots: lengths.sum(), slot_cycles: (cycles * waves_per_simd(kernel)).into() }
+    }
+
+    fn period(self) -> i64 {
+        self.slots * self.slot_cycles
+    }
+
+    /// Where in the body an action falls that tile 0 has at `time`.
+    fn place(self, Timed { time, action }: Timed) -> Placed {
+        let slot = time.div_euclid(self.slot_cycles);
+        Placed {
+            slot: slot.rem_euclid(self.slots),
+            step: Step { action, ahead: -slot.div_euclid(self.slots) as u32 },
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Timed {
+    time: i64,
+    action: Action,
+}
+
+/// A step that comes right before the matrix instruction in `slot`.
+#[derive(Clone, Copy)]
+struct Placed {
+    slot: i64,
+    step: Step,
+}
+
+fn waves_per_simd(kernel: &Kernel) -> u32 {
+    kernel.waves.div_ceil(kernel.target.limits().simds)
+}
+
+fn products(kernel: &Kernel, block: BlockId) -> Vec<OpId> {
+    kernel.ops(block).filter(|(_, op)| op.is_product()).map(|(id, _)| id).collect()
+}
+
+/// Gives each block with products its schedule, and each pipelined loop a second one.
+pub(crate) fn schedule(kernel: &mut Kernel, settings: &Settings) -> Result<()> {
+    let uses = Uses::new(kernel);
+    kernel.is_frugal = settings.backoff > Backoff::Nothing;
+    kernel.accumulator_file = registers::accumulator_file(kernel, &uses)?;
+    for block in uses.blocks(kernel) {
+        if products(kernel, block).is_empty() {
+            continue;
+        }
+        kernel[block].schedule = plain_schedule(kernel, &uses, block);
+        let Some(owner) = uses.loop_of(kernel, block) else { continue };
+        let pipeline = kernel[owner].as_loop().and_then(|inner| inner.pipeline.clone());
+        let scheduled = pipeline.map(|pipeline| scheduled(kernel, &uses, block, pipeline));
+        if let Kind::Loop(inner) = &mut kernel[owner].kind {
+            inner.pipeline = scheduled;
+        }
+    }
+    Ok(())
+}
+
+/// The block by itself, where each product's operands are whole in LDS before it starts.
+fn plain_schedule(kernel: &Kernel, uses: &Uses, block: BlockId) -> Vec<Step> {
+    let tasks = Tasks::new(kernel, uses, block, None);
+    let (mut placed, mut first) = (Vec::new(), 0);
+    for product in products(kernel, block) {
+        let clock = Clock::new(kernel, &[product]);
+        let reads = Reads::new(kernel, uses, &[product], clock).alone();
+        placed.extend(
+            reads
+                .into_iter()
+                .map(|read| clock.place(read))
+                .map(|read| Placed { slot: first + read.slot, ..read }),
+        );
+        first += clock.slots;
+    }
+    shadow::Placement::new(&tasks, false).merged_with(&placed)
+}
+
+/// `pipeline` with the schedule of its steady state.
+fn scheduled(kernel: &Kernel, uses: &Uses, body: BlockId, pipeline: Pipeline) -> Pipeline {
+    let (products, tasks) =
+        (products(kernel, body), Tasks::new(kernel, uses, body, Some(&pipeline)));
+    let (clock, placement) = (Clock::new(kernel, &products), shadow::Placement::new(&tasks, true));
+    let mut reads = Reads::new(kernel, uses, &products, clock);
+    reads.spend(registers::spare(kernel, uses, body), &pipeline);
+    let other_reads = placement.last_read_slot().map(|slot| slot * clock.slot_cycles);
+    let fragment_reads = reads.in_loop(other_reads);
+
+    let times = fragment_reads.iter().map(|read| read.time);
+    // Other reads may come before the body's first barrier would.
+    let first = times.clone().chain(other_reads.map(|_| -1)).min().unwrap_or(-1);
+    let last = times.chain(other_reads).max().unwrap_or(0);
+    let mut placed = fills::place(kernel, uses, &pipeline, body, clock, first..=last);
+    placed.extend(fragment_reads.into_iter().map(|read| clock.place(read)));
+    placed.sort_by_key(|placed| (placed.slot, placed.step.ahead, rank(placed.step.action)));
+    let usage = usage::estimate(kernel, &pipeline, body, clock, &tasks, &reads);
+    Pipeline { schedule: placement.merged_with(&placed), usage, ..pipeline }
+}
+
+/// The order of one tile's actions within a slot. Equals keep the order in which they were timed.
+fn rank(action: Action) -> (u8, usize, u32, bool) {
+    match action {
+        Action::Locate { .. } => (0, 0, 0, false),
+        Action::Aim { stream, vector } => (1, stream, vector, false),
+        Action::Load { stream, vector } => (1, stream, vector, true),
+        Action::Advance { .. } => (2, 0, 0, false),
+        Action::Write { .. } => (3, 0, 0, false),
+        Action::Ready { .. } => (4, 0, 0, false),
+        Action::Free => (6, 0, 0, false),
+        Action::Priority { level } => (7, 0, level, false),
+        _ => (5, 0, 0, false),
+    }
+}

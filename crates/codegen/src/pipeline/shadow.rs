@@ -1,0 +1,145 @@
+//! Places vector arithmetic in the shadow of the matrix instructions.
+//!
+//! Each floating task gets a window. It opens after the anchors that the task depends on, and closes
+//! at the first that depends on the task. A window never closes before one of a task that it depends
+//! on, so the order of closing is also an order in which the tasks can be done.
+//!
+//! Outside a pipelined loop, each task stays where it was written, and a fragment is packed just
+//! before its first use. Within one, the work is spread evenly: each matrix instruction is given the
+//! least share that lets all that remains finish in time, most urgent first. Say that 40 cycles are
+//! due within 4 instructions and 80 more within 16. The first four then hide 10 each, not the mean
+//! of 7.5, and the other twelve under 7.
+
+use petgraph::{Direction, graph::NodeIndex};
+
+use super::{
+    Placed,
+    tasks::{Role, Task, Tasks},
+};
+use crate::tile::Step;
+
+/// The time of every task, and their order within it.
+pub(super) struct Placement<'t> {
+    tasks: &'t Tasks,
+    order: Vec<NodeIndex>,
+    /// By task, once it is in the order.
+    times: Vec<Option<u32>>,
+}
+
+impl<'t> Placement<'t> {
+    pub(super) fn new(tasks: &'t Tasks, spreads: bool) -> Self {
+        let (graph, deadlines) = (&tasks.graph, deadlines(tasks, spreads));
+        let mut pending: Vec<_> =
+            graph.node_indices().filter(|&task| !is_anchor(&graph[task])).collect();
+        pending.sort_by_key(|task| deadlines[task.index()]);
+        let mut pending = std::collections::VecDeque::from(pending);
+        let mut placement =
+            Self { tasks, order: Vec::new(), times: vec![None; graph.node_count()] };
+        let mut credit = 0;
+        for now in 0..=tasks.anchors.len() as u32 {
+            let is_shadowed =
+                spreads && now > 0 && graph[tasks.anchors[now as usize - 1]].role == Role::Matrix;
+            if is_shadowed {
+                let mut cycles = 0;
+                let shares = pending.iter().map(|&task| {
+                    cycles += graph[task].cycles;
+                    cycles.div_ceil(deadlines[task.index()] + 1 - now)
+                });
+                credit = credit.min(0) + i64::from(shares.max().unwrap_or(0));
+            }
+            while let Some(task) = pending.pop_front_if(|task| deadlines[task.index()] <= now) {
+                credit -= i64::from(graph[task].cycles);
+                placement.push(task, now);
+            }
+            if is_shadowed {
+                pending.retain(|&task| {
+                    let goes = credit > 0 && placement.is_ready(task, now);
+                    if goes {
+                        credit -= i64::from(graph[task].cycles);
+                        placement.push(task, now);
+                    }
+                    !goes
+                });
+            }
+            tasks
+                .anchors
+                .get(now as usize)
+                .into_iter()
+                .for_each(|&anchor| placement.push(anchor, now));
+        }
+        placement
+    }
+
+    fn push(&mut self, task: NodeIndex, now: u32) {
+        self.order.push(task);
+        self.times[task.index()] = Some(now);
+    }
+
+    /// Whether `task` could go `now` without waiting for anything.
+    fn is_ready(&self, task: NodeIndex, now: u32) -> bool {
+        let graph = &self.tasks.graph;
+        let is_over = |earlier: NodeIndex| {
+            self.times[earlier.index()].is_some_and(|time| time + graph[earlier].latency <= now)
+        };
+        graph[task].earliest <= now
+            && graph.neighbors_directed(task, Direction::Incoming).all(is_over)
+    }
+
+    /// Each task in order, with the slot of the next matrix instruction from it on.
+    fn slots(&self) -> impl Iterator<Item = (i64, &Task)> {
+        self.order.iter().map(|&task| &self.tasks.graph[task]).scan(0, |next, task| {
+            Some((std::mem::replace(next, *next + i64::from(task.role == Role::Matrix)), task))
+        })
+    }
+
+    /// The slot of the last task that reads LDS.
+    pub(super) fn last_read_slot(&self) -> Option<i64> {
+        self.slots().filter(|(_, task)| task.role == Role::Reading).map(|(slot, _)| slot).last()
+    }
+
+    /// The schedule, in which the `placed` steps come right before their matrix instructions.
+    pub(super) fn merged_with(&self, mut placed: &[Placed]) -> Vec<Step> {
+        let mut schedule = Vec::with_capacity(self.order.len() + placed.len());
+        for (slot, task) in self.slots() {
+            if task.role == Role::Matrix {
+                let due = placed.iter().take_while(|placed| placed.slot <= slot).count();
+                schedule.extend(placed[..due].iter().map(|placed| placed.step));
+                placed = &placed[due..];
+            }
+            schedule.push(Step { action: task.action, ahead: 0 });
+        }
+        schedule
+    }
+}
+
+fn is_anchor(task: &Task) -> bool {
+    matches!(task.role, Role::Matrix | Role::Unsplit)
+}
+
+/// By task, the time at which its window closes.
+fn deadlines(tasks: &Tasks, spreads: bool) -> Vec<u32> {
+    let (graph, end) = (&tasks.graph, tasks.anchors.len() as u32);
+    // What must come after a task cannot open before this.
+    let mut opens = vec![0; graph.node_count()];
+    let mut deadlines = vec![end; graph.node_count()];
+    for id in graph.node_indices() {
+        let (task, inputs) = (&graph[id], graph.neighbors_directed(id, Direction::Incoming));
+        if is_anchor(task) {
+            (opens[id.index()], deadlines[id.index()]) = (task.earliest + 1, task.earliest);
+            continue;
+        }
+        let own = inputs.clone().map(|input| opens[input.index()]).fold(task.earliest, u32::max);
+        // A transient result is to be used as soon as it is there.
+        let transient = inputs.filter(|&input| graph[input].is_transient);
+        let used_by =
+            transient.map(|input| deadlines[input.index()] + graph[input].latency + 1).max();
+        let stays = (!spreads && task.role != Role::Packing).then_some(task.written_at);
+        let wanted = used_by.into_iter().chain(stays).fold(end, u32::min);
+        (opens[id.index()], deadlines[id.index()]) = (own, wanted.max(own).min(task.latest));
+    }
+    for id in graph.node_indices().rev().filter(|&id| !is_anchor(&graph[id])) {
+        let users = graph.neighbors(id).map(|user| deadlines[user.index()]);
+        deadlines[id.index()] = users.fold(deadlines[id.index()], u32::min);
+    }
+    deadlines
+}

@@ -1,0 +1,386 @@
+//! Guards the edges of global accesses.
+//!
+//! A tile is *regular* when its origin is not negative, each vector lies wholly inside or outside the
+//! tensor, and 32 bits span it. Then buffer instructions serve, and lanes outside aim past the buffer's end. Any other tile
+//! takes 64-bit addresses and an EXEC mask for each element.
+
+use std::ops::Range;
+
+use gpu_arch::RegisterFile;
+use isa::VirtualRegister;
+
+use super::{Selector, packing::Packed};
+use crate::{
+    BufferAccess, GlobalAccess,
+    expr::{ExprId, Facts, MachineOp, Op, Type, Variance},
+    graph::Access,
+    layout::{Layout, Point},
+};
+
+/// A buffer offset beyond every regular tile, even after adding an offset within one.
+const OUTSIDE: i32 = i32::MIN;
+/// The most bytes that a regular tile spans.
+const MAX_SPAN: u32 = (1 << 31) - (1 << 24);
+/// The largest immediate offset of every global and buffer instruction.
+const MAX_IMMEDIATE: u32 = (1 << 12) - 1;
+
+/// One tile of a tensor, as this code sees it.
+#[derive(Clone, Copy)]
+pub(crate) struct Window {
+    pub(crate) access: Access,
+    /// The address of the tile's first element.
+    pub(crate) base: ExprId,
+    /// Its rows and columns that lie before the tensor's first, as a negative origin makes them.
+    pub(crate) before: [ExprId; 2],
+    /// Its rows and columns up to the tensor's end, counting those before. Along a gathered
+    /// axis these are all, and each index is checked instead.
+    pub(crate) inside: [ExprId; 2],
+}
+
+/// A window as the threads of one layout see it.
+#[derive(Clone, Copy)]
+pub(crate) struct Cursor {
+    pub(crate) window: Window,
+    /// The line, and the byte in it, of the thread's first element.
+    pub(crate) line: ExprId,
+    pub(crate) byte: ExprId,
+    /// Whether the thread takes part.
+    pub(crate) is_active: ExprId,
+    /// The buffer that spans the tile, if that is regular.
+    pub(crate) buffer: Option<VirtualRegister>,
+    /// Along each gathered axis, the index of the vector that is moved next.
+    pub(crate) indices: [Option<ExprId>; 2],
+}
+
+/// What an access does with its data.
+#[derive(Clone, Copy)]
+pub(crate) enum Transfer {
+    Load,
+    Store,
+    /// It combines the data with memory by this instruction, which takes no buffer.
+    Atomic(&'static str),
+}
+
+impl Selector {
+    pub(crate) fn window(&mut self, mut access: Access) -> Window {
+        let exprs = &mut self.exprs;
+        let before = [0, 1].map(|axis| {
+            let origin =
+                exprs.with_int(Op::Max, access.origin[axis], -i64::from(access.shape[axis]));
+            let zero = exprs.int(0);
+            let distance = exprs.binary(Op::Sub, zero, origin);
+            exprs.binary(Op::Max, distance, zero)
+        });
+        let inside = [0, 1].map(|axis| {
+            if access.gathered[axis] {
+                return exprs.int(access.shape[axis] as i32);
+            }
+            let [extent, origin] = [access.extent[axis], access.origin[axis]]
+                .map(|index| exprs.with_int(Op::Max, index, 0));
+            let rest = exprs.binary(Op::Sub, extent, origin);
+            let rest = exprs.with_int(Op::Max, rest, 0);
+            let rest = exprs.with_int(Op::Min, rest, access.shape[axis]);
+            let end = exprs.binary(Op::Add, rest, before[axis]);
+            exprs.with_int(Op::Min, end, access.shape[axis])
+        });
+        let [line, stride, along] =
+            [access.origin[access.strided()], access.stride, access.origin[access.contiguous]]
+                .map(|index| exprs.convert(index, Type::I64));
+        let skipped = exprs.binary(Op::Mul, line, stride);
+        let first = exprs.binary(Op::Add, skipped, along);
+        let bytes = exprs.bytes_of(first, access.ty);
+        let base = exprs.binary(Op::Add, access.address, bytes);
+        if access.shape[access.strided()] == 1 && !access.gathered[access.contiguous] {
+            // No second line is touched, so any stride that keeps it out of the buffer will do.
+            access.stride = exprs.int(access.shape[access.contiguous] as i32);
+            access.extent[access.contiguous] = access.stride;
+        }
+        Window { access, base, before, inside }
+    }
+
+    /// Whether the origin is not negative, lines do not overlap, and 32 bits span those that
+    /// `layout` covers, or all if they are gathered.
+    pub(crate) fn is_compact(&mut self, Window { access, .. }: Window, layout: &Layout) -> ExprId {
+        let exprs = &mut self.exprs;
+        let longest = |lines: u32| {
+            (u64::from(MAX_SPAN / lines) * 8 / u64::from(access.ty.bits())).min(i32::MAX as u64)
+                as i64
+        };
+        let is_short = if access.gathered[access.contiguous] {
+            exprs.boolean(false)
+        } else if access.gathered[access.strided()] {
+            let lines = exprs.with_int(Op::Max, access.extent[access.strided()], 1);
+            let (low, high) = (
+                exprs.binary(Op::Mul, lines, access.stride),
+                exprs.binary(Op::Machine(MachineOp::MulHighUnsigned), lines, access.stride),
+            );
+            let sign = exprs.with_int(Op::Shr, low, 31);
+            let excess = exprs.binary(Op::Or, high, sign);
+            let (is_exact, is_small) =
+                (exprs.with_int(Op::Eq, excess, 0), exprs.with_int(Op::Le, low, longest(1)));
+            exprs.binary(Op::And, is_exact, is_small)
+        } else {
+            exprs.with_int(Op::Le, access.stride, longest(layout.cover()[access.strided()]))
+        };
+        let length = exprs.with_int(Op::Max, access.extent[access.contiguous], 0);
+        let is_apart = exprs.binary(Op::Le, length, access.stride);
+        let (mut is_compact, zero) = (exprs.binary(Op::And, is_short, is_apart), exprs.int(0));
+        for origin in access.origin {
+            let is_natural = exprs.binary(Op::Le, zero, origin);
+            is_compact = exprs.binary(Op::And, is_compact, is_natural);
+        }
+        is_compact
+    }
+
+    /// Whether the tensor's end cuts a vector of `vector` elements.
+    pub(crate) fn is_ragged(&mut self, window: Window, vector: u32) -> ExprId {
+        self.cuts_vector(window.inside[window.access.contiguous], vector)
+    }
+
+    /// Whether an edge that is `edge` elements along the tile's lines falls within a vector.
+    pub(crate) fn cuts_vector(&mut self, edge: ExprId, vector: u32) -> ExprId {
+        let cut = self.exprs.with_int(Op::And, edge, vector - 1);
+        self.exprs.with_int(Op::Ne, cut, 0)
+    }
+
+    /// Whether the tile is regular for `layout`.
+    pub(crate) fn is_regular(&mut self, window: Window, layout: &Layout) -> ExprId {
+        let (is_compact, is_ragged) = (
+            self.is_compact(window, layout),
+            self.is_ragged(window, window.access.vectors(layout).length),
+        );
+        let is_whole = self.exprs.not(is_ragged);
+        self.exprs.binary(Op::And, is_compact, is_whole)
+    }
+
+    /// A cursor that uses 64-bit addresses and masks.
+    pub(crate) fn cursor(&mut self, window: Window, layout: &Layout) -> Cursor {
+        let line = self.thread_offset(layout, window.access.strided(), 8);
+        let byte = self.thread_offset(layout, window.access.contiguous, window.access.ty.bits());
+        Cursor {
+            window,
+            line,
+            byte,
+            is_active: self.exprs.boolean(true),
+            buffer: None,
+            indices: [None; 2],
+        }
+    }
+
+    /// A cursor that uses a buffer if the tile `is_regular`.
+    pub(crate) fn open(&mut self, window: Window, layout: &Layout, is_regular: bool) -> Cursor {
+        let buffer = is_regular.then(|| {
+            let bytes = self.span(window);
+            let (base, bytes) = (self.scalar_register(window.base), self.scalar(bytes));
+            self.ctx.buffer_descriptor(base, bytes)
+        });
+        Cursor { buffer, ..self.cursor(window, layout) }
+    }
+
+    /// The bytes of the lines that are inside the tensor.
+    pub(crate) fn span(&mut self, Window { access, inside, .. }: Window) -> ExprId {
+        let pitch = self.exprs.bytes_of(access.stride, access.ty);
+        let lines = match access.gathered[access.strided()] {
+            true => self.exprs.with_int(Op::Max, access.extent[access.strided()], 0),
+            false => inside[access.strided()],
+        };
+        self.exprs.binary(Op::Mul, lines, pitch)
+    }
+
+    /// The bytes up to the tensor's end along the last line that is inside it.
+    pub(crate) fn exact_span(&mut self, window: Window) -> ExprId {
+        let (span, access, exprs) = (self.span(window), window.access, &mut self.exprs);
+        let line = exprs.binary(
+            Op::Sub,
+            access.extent[access.contiguous],
+            access.origin[access.contiguous],
+        );
+        let beyond = exprs.binary(Op::Sub, access.stride, line);
+        let beyond = exprs.bytes_of(beyond, access.ty);
+        let bytes = exprs.binary(Op::Sub, span, beyond);
+        exprs.with_int(Op::Max, bytes, 0)
+    }
+
+    /// The buffer offset of a vector `lines` further on and at `byte`, but for `immediate` bytes.
+    pub(crate) fn buffer_offset(
+        &mut self,
+        cursor: &Cursor,
+        lines: u32,
+        byte: ExprId,
+        immediate: u32,
+    ) -> ExprId {
+        let access = cursor.window.access;
+        let (line, lines, is_active) = match cursor.indices[access.strided()] {
+            Some(index) => (index, 0, self.has_line(cursor, lines)),
+            None => (cursor.line, lines, cursor.is_active),
+        };
+        let exprs = &mut self.exprs;
+        let pitch = exprs.bytes_of(access.stride, access.ty);
+        let line_start = exprs.binary(Op::Mul, line, pitch);
+        let offset = exprs.binary(Op::Add, line_start, byte);
+        let (reached, limit) = (
+            exprs.with_int(Op::Add, byte, immediate),
+            exprs.bytes_of(cursor.window.inside[access.contiguous], access.ty),
+        );
+        let is_inside = exprs.binary(Op::Lt, reached, limit);
+        let (is_wanted, outside) =
+            (exprs.binary(Op::And, is_inside, is_active), exprs.int(OUTSIDE));
+        let guarded = exprs.select(is_wanted, offset, outside);
+        let further = exprs.with_int(Op::Mul, pitch, lines);
+        exprs.binary(Op::Add, guarded, further)
+    }
+
+    /// The offset of a vector `lines` further on and at `byte`, or zero if that is outside.
+    pub(crate) fn clamped_offset(&mut self, cursor: &Cursor, lines: u32, byte: ExprId) -> ExprId {
+        let (offset, span) = (self.buffer_offset(cursor, lines, byte, 0), self.span(cursor.window));
+        let exprs = &mut self.exprs;
+        let (offset, zero) = (exprs.with_int(Op::Max, offset, 0), exprs.int(0));
+        let is_inside = exprs.binary(Op::Lt, offset, span);
+        exprs.select(is_inside, offset, zero)
+    }
+
+    /// Moves `bytes` bytes between `data` and the place that is `skip` bytes past the element at `offset`.
+    pub(crate) fn transfer(
+        &mut self,
+        cursor: &Cursor,
+        offset: Point,
+        skip: u32,
+        bytes: u32,
+        data: VirtualRegister,
+        transfer: Transfer,
+    ) {
+        let access = cursor.window.access;
+        let (lines, along) =
+            (offset[access.strided()], offset[access.contiguous] * access.ty.bits() / 8 + skip);
+        let (far, immediate) = (along & !MAX_IMMEDIATE, along & MAX_IMMEDIATE);
+        let memory = access.buffer.index() as u32;
+        if let Some(buffer) = cursor.buffer {
+            let near = self.buffer_offset(cursor, lines, cursor.byte, along);
+            let offset = self.exprs.with_int(Op::Add, near, far);
+            let at = BufferAccess::new(buffer)
+                .voffset(self.vector(offset))
+                .offset(immediate)
+                .memory(memory);
+            let ctx = &mut self.ctx;
+            return if let Transfer::Store = transfer {
+                ctx.buffer_store(data, bytes, at)
+            } else {
+                ctx.buffer_load(data, bytes, at)
+            };
+        }
+        let (far, immediate) =
+            if cursor.indices[access.contiguous].is_some() { (0, 0) } else { (far, immediate) };
+        let (address, is_inside) =
+            (self.address(cursor, lines, far), self.is_inside(cursor, lines, along..along + bytes));
+        let at = GlobalAccess::new(self.vector(address)).offset(immediate as i32);
+        match transfer {
+            Transfer::Store => {
+                self.masked(is_inside, |ctx| ctx.global_store(data, bytes, at.memory(memory)))
+            }
+            Transfer::Atomic(mnemonic) => {
+                self.masked(is_inside, |ctx| ctx.global_atomic(mnemonic, data, at))
+            }
+            Transfer::Load => {
+                self.ctx.fill(data, 0);
+                self.masked(is_inside, |ctx| {
+                    ctx.global_load(data, bytes, at.memory(memory).masked())
+                });
+            }
+        }
+    }
+
+    fn address(&mut self, cursor: &Cursor, lines: u32, bytes: u32) -> ExprId {
+        let (exprs, Window { access, base, .. }) = (&mut self.exprs, cursor.window);
+        let (line, lines) =
+            cursor.indices[access.strided()].map_or((cursor.line, lines), |index| (index, 0));
+        let [stride, line, mut byte] =
+            [access.stride, line, cursor.byte].map(|index| exprs.convert(index, Type::I64));
+        if let Some(index) = cursor.indices[access.contiguous] {
+            let index = exprs.convert(index, Type::I64);
+            byte = exprs.bytes_of(index, access.ty);
+        }
+        let pitch = exprs.bytes_of(stride, access.ty);
+        let (line_start, further) =
+            (exprs.binary(Op::Mul, line, pitch), exprs.with_int(Op::Mul, pitch, lines));
+        let within = exprs.binary(Op::Add, line_start, byte);
+        let first = exprs.binary(Op::Add, within, base);
+        let further = exprs.with_int(Op::Add, further, bytes);
+        exprs.binary(Op::Add, first, further)
+    }
+
+    /// Whether the thread takes part, the line that is `lines` on comes before the window's end, and
+    /// the tensor has the cursor's indices.
+    fn has_line(&mut self, cursor: &Cursor, lines: u32) -> ExprId {
+        let (exprs, Window { access, inside, .. }) = (&mut self.exprs, cursor.window);
+        let line = exprs.with_int(Op::Add, cursor.line, lines);
+        let has_line = exprs.binary(Op::Lt, line, inside[access.strided()]);
+        let mut all = exprs.binary(Op::And, has_line, cursor.is_active);
+        for (index, extent) in cursor.indices.into_iter().zip(access.extent) {
+            let (Some(index), zero) = (index, exprs.int(0)) else { continue };
+            for holds in [exprs.binary(Op::Le, zero, index), exprs.binary(Op::Lt, index, extent)] {
+                all = exprs.binary(Op::And, all, holds);
+            }
+        }
+        all
+    }
+
+    /// Whether the tensor has these `bytes`, counted from the thread's first, of the line that is
+    /// `lines` on.
+    fn is_inside(&mut self, cursor: &Cursor, lines: u32, bytes: Range<u32>) -> ExprId {
+        let mut has_line = self.has_line(cursor, lines);
+        let (exprs, Window { access, before, inside, .. }) = (&mut self.exprs, cursor.window);
+        let line = exprs.with_int(Op::Add, cursor.line, lines);
+        let (first_byte, byte) = (
+            exprs.bytes_of(before[access.contiguous], access.ty),
+            exprs.with_int(Op::Add, cursor.byte, bytes.start),
+        );
+        for (first, own) in [(before[access.strided()], line), (first_byte, byte)] {
+            if exprs.as_int(first) != Some(0) {
+                let has_begun = exprs.binary(Op::Le, first, own);
+                has_line = exprs.binary(Op::And, has_line, has_begun);
+            }
+        }
+        let limit = exprs.bytes_of(inside[access.contiguous], access.ty);
+        let (room, none) = (exprs.binary(Op::Sub, limit, cursor.byte), exprs.int(0));
+        let (room, needed) = (exprs.select(has_line, room, none), exprs.int(bytes.end as i32));
+        exprs.binary(Op::Le, needed, room)
+    }
+
+    /// Loads the `bytes` bytes at `offset`, `piece` bytes at a time, onto the end of `packed`.
+    pub(crate) fn load_pieces(
+        &mut self,
+        cursor: &Cursor,
+        offset: Point,
+        bytes: u32,
+        piece: u32,
+        word: Facts,
+        packed: &mut Packed,
+    ) {
+        for skip in (0..bytes).step_by(piece as usize) {
+            let data = self.ctx.named_register("loaded", RegisterFile::Vector, piece.div_ceil(4));
+            self.transfer(cursor, offset, skip, piece, data, Transfer::Load);
+            self.append_words(data, piece, word, packed);
+        }
+    }
+
+    /// Puts the `bytes` bytes in `data` onto the end of `packed`, as words like `word`.
+    pub(crate) fn append_words(
+        &mut self,
+        data: VirtualRegister,
+        bytes: u32,
+        word: Facts,
+        packed: &mut Packed,
+    ) {
+        let dwords = word.ty.bits() / 32;
+        packed.word_bits = word.ty.bits().min(bytes * 8);
+        packed.words.extend(
+            (0..data.count() / dwords)
+                .map(|index| self.leaf(data.part(index * dwords, dwords), word)),
+        );
+    }
+}
+
+/// The words in which elements of `ty` are loaded or read.
+pub(crate) fn word_of(ty: Type) -> Facts {
+    Facts::new(if ty.bits() >= 32 { ty } else { Type::I32 }, Variance::Lane)
+}

@@ -1,0 +1,187 @@
+//! The addresses of accesses to a tile in LDS.
+
+use std::sync::Arc;
+
+use isa::{AddressPattern, Operand};
+use regalloc::LdsAllocation;
+
+use super::Selector;
+use crate::{
+    LdsAccess,
+    expr::{ExprId, Op},
+    layout::{Image, Vectors},
+};
+
+/// The largest immediate offset of an LDS instruction.
+const MAX_IMMEDIATE: u32 = (1 << 16) - 1;
+
+/// The addresses of a thread's accesses to an image, as a few registers and many constants.
+#[derive(Debug)]
+pub(crate) struct Addresses {
+    /// Each per-thread part, with its values in the first wave.
+    bases: Vec<(ExprId, Arc<AddressPattern>)>,
+    /// For each access, its base and the constant added to that.
+    accesses: Vec<(usize, u32)>,
+    /// What each access moves.
+    pub(crate) bytes: u32,
+}
+
+/// A buffer, and the block that holds it and its fellows.
+#[derive(Clone, Copy)]
+pub(crate) struct LdsPlace {
+    pub(crate) buffer: LdsAllocation,
+    pub(crate) block: LdsAllocation,
+}
+
+impl From<LdsAllocation> for LdsPlace {
+    fn from(block: LdsAllocation) -> Self {
+        Self { buffer: block, block }
+    }
+}
+
+impl Addresses {
+    pub(crate) fn len(&self) -> u32 {
+        self.accesses.len() as u32
+    }
+}
+
+impl Selector {
+    /// What `image`'s swizzle does to the bytes of `line`.
+    pub(crate) fn swizzle(&mut self, image: &Image, line: ExprId) -> ExprId {
+        let (exprs, arrangement) = (&mut self.exprs, image.arrangement);
+        let steering = exprs.with_int(Op::Shr, line, arrangement.shift);
+        let steering = exprs.with_int(Op::And, steering, arrangement.mask);
+        exprs.with_int(Op::Mul, steering, arrangement.unit)
+    }
+
+    /// The address within `image` at which `line` starts.
+    pub(crate) fn line_start(&mut self, image: &Image, line: ExprId) -> ExprId {
+        let (exprs, arrangement) = (&mut self.exprs, image.arrangement);
+        let (data, paddings) = (
+            exprs.with_int(Op::Mul, line, arrangement.row_bytes),
+            exprs.with_int(Op::Div, line, arrangement.pad_every),
+        );
+        let padding = exprs.with_int(Op::Mul, paddings, arrangement.pad);
+        exprs.binary(Op::Add, data, padding)
+    }
+
+    /// The addresses of `vectors`. All are `shift` lines and bytes further on, if that is given.
+    pub(crate) fn addresses(
+        &mut self,
+        image: &Image,
+        vectors: &Vectors,
+        shift: Option<[ExprId; 2]>,
+    ) -> Addresses {
+        let (arrangement, layout) = (image.arrangement, &vectors.layout);
+        let mut line = self.thread_offset(layout, 1 - image.axis, 8);
+        let mut byte = self.thread_offset(layout, image.axis, image.bits);
+        if let Some([lines, bytes]) = shift {
+            (line, byte) =
+                (self.exprs.binary(Op::Add, line, lines), self.exprs.binary(Op::Add, byte, bytes));
+        }
+        let origins: Vec<_> =
+            layout.thread_origins().into_iter().map(|point| image.locate(point)).collect();
+        let (period, span) = (arrangement.period(), (arrangement.mask + 1) * arrangement.unit);
+
+        let mut addresses = Addresses {
+            bases: Vec::new(),
+            accesses: Vec::new(),
+            bytes: vectors.lds_bytes(image.bits),
+        };
+        let mut values: Vec<Vec<u32>> = Vec::new();
+        let mut classes: Vec<((u32, u32), (usize, u32))> = Vec::new();
+        for (lines, bytes) in image.offsets(vectors) {
+            // Whole periods and spans only add a constant. Whether the rest does is tried out.
+            let low = (lines % period, bytes % span);
+            let known = classes.iter().find(|(class, _)| *class == low).map(|&(_, found)| found);
+            let (base, constant) = known.unwrap_or_else(|| {
+                let own: Vec<_> = origins
+                    .iter()
+                    .map(|&(line, byte)| arrangement.address(line + low.0, byte + low.1))
+                    .collect();
+                let distance = |other: &Vec<u32>| {
+                    let distance = own[0].checked_sub(other[0]).filter(|_| shift.is_none())?;
+                    own.iter()
+                        .zip(other)
+                        .all(|(own, other)| *own == other + distance)
+                        .then_some(distance)
+                };
+                let shared = values
+                    .iter()
+                    .enumerate()
+                    .find_map(|(base, other)| Some((base, distance(other)?)));
+                let found = shared.unwrap_or_else(|| {
+                    let line = self.exprs.with_int(Op::Add, line, low.0);
+                    let (start, swizzle) =
+                        (self.line_start(image, line), self.swizzle(image, line));
+                    let exprs = &mut self.exprs;
+                    let byte = exprs.with_int(Op::Add, byte, low.1);
+                    let swizzled = exprs.binary(Op::Xor, byte, swizzle);
+                    let pattern =
+                        AddressPattern::new(own[..self.ctx.wave_size() as usize].iter().copied());
+                    addresses.bases.push((self.exprs.binary(Op::Add, start, swizzled), pattern));
+                    values.push(own);
+                    (values.len() - 1, 0)
+                });
+                classes.push((low, found));
+                found
+            });
+            addresses
+                .accesses
+                .push((base, constant + image.line_start(lines - low.0) + bytes - low.1));
+        }
+        addresses
+    }
+
+    /// Access `index` of `addresses`, to the image at `place`.
+    pub(crate) fn lds_access(
+        &mut self,
+        addresses: &Addresses,
+        index: u32,
+        LdsPlace { buffer, block }: LdsPlace,
+    ) -> LdsAccess {
+        let (base, constant) = addresses.accesses[index as usize];
+        let (base, pattern) = &addresses.bases[base];
+        let start = if block.offset + block.bytes > MAX_IMMEDIATE + 1 { block.offset } else { 0 };
+        let rest = buffer.offset + constant - start;
+        let address = self.exprs.with_int(Op::Add, *base, start + (rest & !MAX_IMMEDIATE));
+        let access = LdsAccess::new(self.vector(address)).offset(rest & MAX_IMMEDIATE);
+        access.region(buffer.offset, buffer.bytes).modelled(pattern.clone())
+    }
+
+    /// Access `index` of `addresses` without an immediate offset.
+    pub(crate) fn lds_address(
+        &mut self,
+        addresses: &Addresses,
+        index: u32,
+        buffer: LdsAllocation,
+    ) -> LdsAccess {
+        let (base, constant) = addresses.accesses[index as usize];
+        let address =
+            self.exprs.with_int(Op::Add, addresses.bases[base].0, buffer.offset + constant);
+        LdsAccess::new(self.vector(address))
+    }
+
+    /// Writes `words`, which are the vector with this `index`.
+    pub(crate) fn write_vector(
+        &mut self,
+        words: &[ExprId],
+        index: u32,
+        addresses: &Addresses,
+        place: LdsPlace,
+        is_active: ExprId,
+    ) {
+        let per_access =
+            (addresses.bytes * 8 / self.exprs.ty(words[0]).bits().max(32)).max(1) as usize;
+        let accesses = (words.len() / per_access) as u32;
+        for (words, index) in words.chunks(per_access).zip(index * accesses..) {
+            let (data, at) = (self.tuple(words), self.lds_access(addresses, index, place));
+            self.masked(is_active, |ctx| ctx.lds_write(data, addresses.bytes, &at));
+        }
+    }
+}
+
+/// `block` as something for a barrier to order.
+pub(crate) fn region(block: LdsAllocation) -> Operand {
+    Operand::lds(block.offset, block.bytes)
+}

@@ -1,0 +1,63 @@
+//! Where a thread is in a layout.
+
+use gpu_arch::RegisterFile;
+
+use super::Selector;
+use crate::{
+    expr::{ExprId, Facts, Op, Type, Variance},
+    layout::{Digit, Layout},
+};
+
+impl Selector {
+    /// The wave's index in its workgroup.
+    pub(super) fn wave_index(&mut self) -> ExprId {
+        let (waves, wave_size) = (self.ctx.waves(), self.ctx.wave_size());
+        if waves == 1 {
+            return self.exprs.int(0);
+        }
+        let thread = self.vector(self.thread);
+        let first = self.ctx.named_register("wave", RegisterFile::Scalar, 1);
+        self.ctx.copy(first, thread);
+        let last = i64::from(waves * wave_size - 1);
+        let first = self.leaf(first, Facts::new(Type::I32, Variance::Uniform).within(0, last));
+        self.exprs.with_int(Op::Div, first, wave_size)
+    }
+
+    /// The coordinates of each thread's first element.
+    pub(crate) fn thread_origin(&mut self, layout: &Layout) -> [ExprId; 2] {
+        [0, 1].map(|axis| self.thread_offset(layout, axis, 8))
+    }
+
+    /// How far along `axis` each thread's first element is, in bytes if elements have `bits` bits.
+    pub(crate) fn thread_offset(&mut self, layout: &Layout, axis: usize, bits: u32) -> ExprId {
+        let along = |digit: Digit| if digit.axis == axis { digit.stride * bits / 8 } else { 0 };
+        self.weighted_digits(layout, along)
+    }
+
+    /// Whether the thread is the first of those that hold the same elements.
+    pub(crate) fn is_first_replica(&mut self, layout: &Layout) -> ExprId {
+        let replica = self.weighted_digits(layout, |digit| u32::from(digit.stride == 0));
+        self.exprs.with_int(Op::Eq, replica, 0)
+    }
+
+    /// The sum of the thread's lane and wave digits, each times its `weight`.
+    fn weighted_digits(&mut self, layout: &Layout, weight: impl Fn(Digit) -> u32) -> ExprId {
+        let exprs = &mut self.exprs;
+        let indices = [(layout.lanes(), self.thread), (layout.waves(), self.wave)];
+        let [lanes, waves] = indices.map(|(digits, index)| {
+            let (mut sum, mut below) = (exprs.int(0), 1);
+            for &digit in digits {
+                if weight(digit) != 0 {
+                    let above = exprs.with_int(Op::Div, index, below);
+                    let size = exprs.int(digit.size as i32);
+                    let value = exprs.remainder(above, size);
+                    let term = exprs.with_int(Op::Mul, value, weight(digit));
+                    sum = exprs.binary(Op::Add, sum, term);
+                }
+                below *= digit.size;
+            }
+            sum
+        });
+        exprs.binary(Op::Add, lanes, waves)
+    }
+}

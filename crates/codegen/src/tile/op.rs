@@ -1,0 +1,321 @@
+//! The operations of the tile IR.
+
+use smallvec::SmallVec;
+
+use super::{BlockId, Kernel, OpId, Pipeline, SCALAR, Tiling};
+use crate::{
+    expr::{ExprId, ValueId},
+    graph::{Access, Reduction, Reindexing, Shape},
+    layout::{Layout, Vectors, bits},
+};
+
+/// An elementwise expression over values, in which a single row, column or scalar broadcasts.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Operand {
+    pub(crate) expr: ExprId,
+    pub(crate) shape: Shape,
+    /// Which thread evaluates which element. Scalars and tiles in LDS have none.
+    pub(crate) layout: Option<Layout>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Op {
+    pub(crate) kind: Kind,
+    pub(crate) operands: Vec<Operand>,
+    pub(crate) results: SmallVec<[ValueId; 1]>,
+}
+
+/// What an operation does. An access takes the indices of its gathered axes as its last operands.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Kind {
+    /// From global memory to registers. With a blocking, `access` describes the stored elements,
+    /// and the blocking says which of those each row and column is.
+    Load {
+        access: Access,
+        blocking: Option<Layout>,
+    },
+    /// From registers to global memory, combining with what is there if it is atomic.
+    Store {
+        access: Access,
+        atomic: Option<Reduction>,
+    },
+    /// From global memory to LDS.
+    Copy(Box<Copy>),
+    /// From registers to LDS, `vector` elements at a time.
+    Write {
+        vector: u32,
+    },
+    /// From LDS to registers.
+    Read(Read),
+    /// Gives a tile's LDS back.
+    Deallocate,
+    /// Evaluates its operand into registers, in parts of `part` elements. If it is `packed`, each
+    /// part is a fragment for a product.
+    Map {
+        part: u32,
+        packed: bool,
+    },
+    /// The same tile in another layout.
+    Convert,
+    Transpose,
+    Reindex(Reindexing),
+    /// The first operand plus the product of the next two. Any further two are their scales.
+    Product(Option<Tiling>),
+    Reduce {
+        reduction: Reduction,
+        axis: usize,
+    },
+    /// Its operands are the initial carried values, as are a branch's.
+    Loop(Loop),
+    Branch {
+        condition: ExprId,
+        body: BlockId,
+    },
+    /// The next carried values.
+    #[default]
+    Yield,
+    /// Puts the workgroup's earlier accesses before its later ones.
+    Fence,
+    Release,
+    Acquire,
+    /// Once for the whole workgroup; the result is the i32 that was there.
+    AtomicAdd {
+        address: ExprId,
+        buffer: ExprId,
+        amount: ExprId,
+    },
+    Assert {
+        condition: ExprId,
+        message: String,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Copy {
+    pub(crate) access: Access,
+    pub(crate) loads: Vectors,
+    /// The same elements in each thread, in the order of the image.
+    pub(crate) writes: Vectors,
+    /// A pipelined loop does not pass it through registers.
+    pub(crate) is_direct: bool,
+    /// Consecutive tiles, one or two, that are fetched as one. `access` spans them all. Half of a
+    /// pair's loads are issued a tile early, so that every iteration has its share.
+    pub(crate) batch: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Read {
+    /// What each lane fetches from the image. It is the result's own layout unless the tensor is
+    /// blocked or the read transposes. The later tiles of a batch follow as further registers.
+    pub(crate) fetches: Vectors,
+    /// It uses an instruction that transposes across lanes.
+    pub(crate) transposes: bool,
+    /// The elements of each fragment, if a product reads the result.
+    pub(crate) fragment: Option<u32>,
+}
+
+/// The index counts from `start` up to, but not including, `end`.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Loop {
+    pub(crate) start: ExprId,
+    pub(crate) end: ExprId,
+    pub(crate) body: BlockId,
+    /// The graph asks for iterations not to overlap.
+    pub(crate) is_unpipelined: bool,
+    pub(crate) pipeline: Option<Pipeline>,
+}
+
+impl Op {
+    pub(crate) fn new(
+        kind: Kind,
+        operands: impl Into<Vec<Operand>>,
+        result: impl Into<Option<ValueId>>,
+    ) -> Self {
+        Self { kind, operands: operands.into(), results: result.into().into_iter().collect() }
+    }
+
+    /// Its only result.
+    pub(crate) fn result(&self) -> ValueId {
+        self.results[0]
+    }
+
+    pub(crate) fn access(&self) -> Option<&Access> {
+        match &self.kind {
+            Kind::Load { access, .. } | Kind::Store { access, .. } => Some(access),
+            Kind::Copy(copy) => Some(&copy.access),
+            _ => None,
+        }
+    }
+
+    /// The operand that gives the indices along each gathered axis.
+    pub(crate) fn indices(&self) -> [Option<&Operand>; 2] {
+        let [rows, columns] = self.access().map_or([false; 2], |access| access.gathered);
+        let mut last = self.operands.iter().rev();
+        let columns = columns.then(|| last.next()).flatten();
+        [rows.then(|| last.next()).flatten(), columns]
+    }
+
+    /// The parameter or scratch allocation whose memory it touches.
+    pub(crate) fn buffer(&self) -> Option<ExprId> {
+        match self.kind {
+            Kind::AtomicAdd { buffer, .. } => Some(buffer),
+            _ => self.access().map(|access| access.buffer),
+        }
+    }
+
+    pub(crate) fn body(&self) -> Option<BlockId> {
+        match self.kind {
+            Kind::Loop(Loop { body, .. }) | Kind::Branch { body, .. } => Some(body),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn as_loop(&self) -> Option<&Loop> {
+        if let Kind::Loop(inner) = &self.kind { Some(inner) } else { None }
+    }
+
+    pub(crate) fn as_copy(&self) -> Option<&Copy> {
+        if let Kind::Copy(copy) = &self.kind { Some(copy) } else { None }
+    }
+
+    pub(crate) fn tiling(&self) -> Option<&Tiling> {
+        if let Kind::Product(tiling) = &self.kind { tiling.as_ref() } else { None }
+    }
+
+    pub(crate) fn is_product(&self) -> bool {
+        matches!(self.kind, Kind::Product(_))
+    }
+
+    /// Whether it puts a tile in LDS.
+    pub(crate) fn fills_lds(&self) -> bool {
+        matches!(self.kind, Kind::Copy(_) | Kind::Write { .. })
+    }
+
+    /// Whether it only computes results, and so can go if nothing uses those.
+    pub(crate) fn is_pure(&self) -> bool {
+        !self.results.is_empty()
+            && self.body().is_none()
+            && !matches!(self.kind, Kind::AtomicAdd { .. })
+    }
+
+    /// Every expression that it reads.
+    pub(crate) fn exprs(&self) -> impl Iterator<Item = ExprId> {
+        let scalars: SmallVec<[_; 6]> = match self.kind {
+            Kind::Loop(Loop { start, end, .. }) => [start, end][..].into(),
+            Kind::Branch { condition, .. } | Kind::Assert { condition, .. } => {
+                [condition][..].into()
+            }
+            Kind::AtomicAdd { address, amount, .. } => [address, amount][..].into(),
+            _ => self.access().into_iter().flat_map(Access::exprs).collect(),
+        };
+        scalars.into_iter().chain(self.operands.iter().map(|operand| operand.expr))
+    }
+
+    /// The same, to change.
+    pub(crate) fn exprs_mut(&mut self) -> impl Iterator<Item = &mut ExprId> {
+        let scalars = match &mut self.kind {
+            Kind::Load { access, .. } | Kind::Store { access, .. } => access.exprs_mut(),
+            Kind::Copy(copy) => copy.access.exprs_mut(),
+            Kind::Loop(Loop { start, end, .. }) => vec![start, end],
+            Kind::Branch { condition, .. } | Kind::Assert { condition, .. } => vec![condition],
+            Kind::AtomicAdd { address, amount, .. } => vec![address, amount],
+            _ => Vec::new(),
+        };
+        scalars.into_iter().chain(self.operands.iter_mut().map(|operand| &mut operand.expr))
+    }
+}
+
+impl Access {
+    fn exprs_mut(&mut self) -> Vec<&mut ExprId> {
+        let placing = self.extent.iter_mut().chain(&mut self.origin);
+        [&mut self.address, &mut self.stride].into_iter().chain(placing).collect()
+    }
+
+    /// The accesses that move a tile in `layout`.
+    pub(crate) fn vectors(&self, layout: &Layout) -> Vectors {
+        let vectors = Vectors::along(layout, self.contiguous, self.ty.bits());
+        if self.gathered[self.contiguous] { Vectors { length: 1, ..vectors } } else { vectors }
+    }
+}
+
+/// The parts of a reduction: each thread folds its own elements chunk by chunk, lanes then exchange
+/// results in rounds, and a last part finishes.
+pub(crate) struct ReductionParts {
+    /// The operand's layout, line by line.
+    pub(crate) layout: Layout,
+    pub(crate) chunks: u32,
+    /// For each round, the bit in which the indices of two partners differ.
+    pub(crate) rounds: Vec<u8>,
+    /// The last part may need LDS and barriers.
+    pub(crate) crosses_waves: bool,
+}
+
+impl ReductionParts {
+    /// Elements in a chunk.
+    pub(crate) const CHUNK: u32 = 8;
+
+    pub(crate) fn new(kernel: &Kernel, op: OpId, axis: usize) -> Self {
+        let layout = kernel.layout_of(&kernel[op].operands[0]).along(axis);
+        let lanes = bits(layout.lanes()).zip(0..).filter(|(digit, _)| digit.moves_along(axis));
+        Self {
+            chunks: layout.len().div_ceil(Self::CHUNK),
+            rounds: lanes.map(|(_, bit)| 1 << bit).collect(),
+            crosses_waves: layout.waves().iter().any(|digit| digit.moves_along(axis))
+                || kernel[kernel[op].result()].shape == SCALAR,
+            layout,
+        }
+    }
+
+    pub(crate) fn count(&self) -> u32 {
+        self.chunks + self.rounds.len() as u32 + 1
+    }
+
+    /// The registers of `layout` that chunk `part` folds.
+    pub(crate) fn chunk(&self, part: u32) -> std::ops::Range<u32> {
+        part * Self::CHUNK..self.layout.len().min((part + 1) * Self::CHUNK)
+    }
+}
+
+impl Kernel {
+    /// How many parts `op` can be emitted in, with other work between them.
+    pub(crate) fn parts(&self, op: OpId) -> u32 {
+        let length = || self.layout(self[op].result()).len();
+        match self[op].kind {
+            Kind::Read(Read { fragment, ref fetches, .. }) => {
+                length() / fragment.unwrap_or(fetches.length)
+            }
+            Kind::Map { part, .. } => length() / part,
+            Kind::Product(Some(ref tiling)) => tiling.len(),
+            Kind::Reduce { axis, .. } => ReductionParts::new(self, op, axis).count(),
+            _ => 1,
+        }
+    }
+
+    /// The registers of one part of the read or packed map `op`.
+    pub(crate) fn part_registers(&self, op: OpId) -> u32 {
+        let value = self[op].result();
+        (self.layout(value).len() / self.parts(op) * self[value].ty.bits()).div_ceil(32)
+    }
+
+    /// Whether the result of `op` goes on standing for the registers that `op` reads.
+    pub(crate) fn is_view(&self, op: OpId) -> bool {
+        match self[op].kind {
+            Kind::Transpose | Kind::Reindex(_) => true,
+            Kind::Load { .. } => self.is_deferred(self[op].result()),
+            _ => false,
+        }
+    }
+
+    /// If `op` transposes, or reindexes without moving anything: its operand's register for each of
+    /// its result's.
+    pub(crate) fn renaming(&self, op: OpId) -> Option<Vec<u32>> {
+        let source = self.layout_of(self[op].operands.first()?);
+        match self[op].kind {
+            Kind::Transpose => Some((0..source.len()).collect()),
+            Kind::Reindex(reindexing) => {
+                self.layout(self[op].result()).renaming(source, reindexing)
+            }
+            _ => None,
+        }
+    }
+}

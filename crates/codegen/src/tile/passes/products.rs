@@ -1,0 +1,337 @@
+//! Chooses each product's matrix instruction, and lays its operands out for that.
+
+use gpu_arch::{DataType, MatrixInstruction, MatrixOperand};
+
+use super::{
+    Settings,
+    renumbering::{Span, of_instruction, renumbered},
+};
+use crate::{
+    Error, Mapping, Resource, Result,
+    expr::ValueId,
+    layout::{Digit, LANE, Layout, REGISTER, WAVE, count, dividing_power_of_two},
+    tile::{BlockId, Kernel, Kind, OpId, Operand, Order, Space, Tiling, Uses, transposing_read},
+};
+
+/// Bits that one lane reads or stores at once.
+const WIDE_BITS: u32 = 128;
+/// The most matrix instructions in each wave: of one product, and of all.
+const MAX_INSTRUCTIONS: u32 = 4096;
+const MAX_TOTAL_INSTRUCTIONS: u32 = 1 << 18;
+
+pub(super) fn run(kernel: &mut Kernel, settings: &Settings) -> Result<()> {
+    let (uses, mut total) = (Uses::new(kernel), 0);
+    for &op in uses.ops() {
+        if !kernel[op].is_product() {
+            continue;
+        }
+        let Choice { tiling, sums, factors } =
+            Chooser { kernel, uses: &uses, mapping: &settings.mapping }.choose(op)?;
+        total += tiling.len();
+        for (what, count, most) in [
+            ("a product takes", tiling.len(), MAX_INSTRUCTIONS),
+            ("the products take", total, MAX_TOTAL_INSTRUCTIONS),
+        ] {
+            if count > most {
+                let message = format!(
+                    "{what} {count} matrix instructions in each wave; at most {most} can be"
+                );
+                return Err(Error::limit(Resource::KernelSize, message));
+            }
+        }
+        let result = kernel[op].result();
+        kernel[result].space = Space::Registers(sums.clone());
+        kernel[op].kind = Kind::Product(Some(tiling));
+        for (operand, layout) in
+            kernel[op].operands.iter_mut().zip([sums].into_iter().chain(factors))
+        {
+            operand.layout = Some(layout);
+        }
+    }
+    Ok(())
+}
+
+/// A product's tiling, and the layouts that follow from it.
+struct Choice {
+    tiling: Tiling,
+    sums: Layout,
+    factors: Vec<Layout>,
+}
+
+/// What takes a product's result in the end. It is best served by runs along `axis`.
+#[derive(Clone, Copy)]
+struct Consumer {
+    axis: usize,
+    /// The width of the elements that it takes.
+    bits: u32,
+    /// It is another product, which sums along that axis within each wave. Otherwise it is a store.
+    is_product: bool,
+}
+
+/// Where an operand whose K is not contiguous in memory is transposed.
+enum Transposition {
+    InRegisters,
+    WhenRead,
+}
+
+struct Chooser<'a> {
+    kernel: &'a Kernel,
+    uses: &'a Uses,
+    mapping: &'a Mapping,
+}
+
+impl Chooser<'_> {
+    fn choose(&self, op: OpId) -> Result<Choice> {
+        let (kernel, operands, result) =
+            (self.kernel, &self.kernel[op].operands[1..], self.kernel[op].result());
+        let (types, shape, k) =
+            (kernel.factor_types(op), kernel[result].shape, operands[0].shape[1]);
+        let consumer = self.consumer(result);
+        // An operand that comes from another product stays in its registers as the instruction's B.
+        let chained = (0..2).find(|&side| self.follows_product(&operands[side]));
+        let first =
+            chained.map(|side| 1 - side).or(consumer.map(|consumer| consumer.axis)).unwrap_or(0);
+        let block = operands.get(2).map(|scales| k / scales.shape[1]);
+        let instruction =
+            self.instruction([types[first], types[1 - first]], block, [shape[0], shape[1], k])?;
+        let in_one_wave = chained.is_some() || consumer.is_some_and(|consumer| consumer.is_product);
+        let wave_grid = self.wave_grid(shape, instruction.m, in_one_wave.then_some(first))?;
+        let repeats = [0, 1].map(|side| shape[side] / wave_grid[side] / instruction.m);
+        let (sides, layers) =
+            (repeats.map(|repeats| Span { size: instruction.m, repeats }), k / instruction.k);
+
+        let role = |side| if side == first { MatrixOperand::A } else { MatrixOperand::B };
+        let inputs = [0, 1].map(|side| {
+            of_instruction(&instruction.layout(role(side), types[side]), side != first)
+        });
+        let output =
+            of_instruction(&instruction.layout(MatrixOperand::C, instruction.accumulator), false);
+
+        // Any order of K gives the same sums, as long as both operands and no scales share it.
+        let lane_bits = inputs[0].len() * types[0].bits();
+        let may_reorder =
+            block.is_none() && types[0].bits() == types[1].bits() && lane_bits <= WIDE_BITS;
+        let depth =
+            if may_reorder { dividing_power_of_two(layers, WIDE_BITS / lane_bits) } else { 1 };
+        let k_run = if may_reorder { inputs[0].len() * depth } else { 1 };
+        let along_k = Span { size: instruction.k, repeats: layers }.in_runs(&inputs[0], 1, k_run);
+
+        // Likewise any order of rows, as long as A and the results share it.
+        let along_side = [0, 1].map(|side| {
+            let consumer = consumer.filter(|consumer| consumer.axis == side && side == first);
+            let bits = types[side].bits();
+            let run = match (self.transposition(op, side), consumer) {
+                (
+                    Some(Transposition::InRegisters),
+                    None | Some(Consumer { is_product: false, .. }),
+                ) => {
+                    return sides[side].interleaved(WIDE_BITS / bits);
+                }
+                // Transposing reads of narrow elements need more neighbours than a reordering leaves.
+                (Some(Transposition::WhenRead), _) if bits < 16 => 1,
+                (_, consumer) => consumer.map_or(1, |consumer| WIDE_BITS / consumer.bits),
+            };
+            sides[side].in_runs(&output, usize::from(side != first), run)
+        });
+        let waves =
+            [0, 1].map(|side| Digit::new(wave_grid[side], side, shape[side] / wave_grid[side]));
+
+        // Each instruction takes `size` of the factor's K, which `along_k` renumbers.
+        let factor = |position: usize, one: &Layout, size: u32, along_k| {
+            let (side, k_axis) = (position % 2, Tiling::k_axis(position));
+            let further = [
+                Digit::new(depth, 1, size),
+                sides[side].digit(0),
+                Digit::new(layers / depth, 1, size * depth),
+            ];
+            let spare = Digit::replicas(kernel.threads().wave_size / count(one.lanes()));
+            let all = one.with(REGISTER, one.registers().iter().copied().chain(further));
+            let all = all.with(LANE, one.lanes().iter().copied().chain([spare]));
+            let own = |digit: Digit| {
+                if digit.axis == side {
+                    Digit { axis: 1 - k_axis, ..digit }
+                } else {
+                    Digit::replicas(digit.size)
+                }
+            };
+            renumbered(&all, [(&along_side[side], 1 - k_axis), (along_k, k_axis)])
+                .with(WAVE, waves.map(own))
+        };
+        let mut factors: Vec<_> =
+            (0..2).map(|side| factor(side, &inputs[side], instruction.k, &along_k)).collect();
+        let scales = block.map(|block| {
+            let one =
+                of_instruction(&instruction.layout(MatrixOperand::ScaleA, DataType::E8m0), false);
+            let blocks = Span { size: instruction.k / block, repeats: layers };
+            (blocks.in_runs(&one, 1, 1), one, blocks.size)
+        });
+        if let Some((in_order, one, size)) = &scales {
+            factors.extend((2..4).map(|position| factor(position, one, *size, in_order)));
+        }
+
+        let tuples = [0, 1].map(|side| sides[side].digit(usize::from(side != first)));
+        let all = output.with(REGISTER, output.registers().iter().copied().chain(tuples));
+        let sums = renumbered(&all, [first, 1 - first].map(|side| (&along_side[side], side)));
+        let order = if self.is_used_up(op) { Order::Tuples } else { Order::Steps };
+        let tiling =
+            Tiling { instruction, first, wave_grid, repeats, steps: layers / depth, depth, order };
+        Ok(Choice { tiling, sums: sums.with(WAVE, waves).with_tuple(output.len()), factors })
+    }
+
+    /// Whether `product` starts from zero, and only the map after it reads its result.
+    fn is_used_up(&self, product: OpId) -> bool {
+        let kernel = self.kernel;
+        let is_map = |&user: &OpId| {
+            matches!(kernel[user].kind, Kind::Map { .. })
+                && self.uses.position(user) == self.uses.position(product) + 1
+        };
+        kernel.is_zero(&kernel[product].operands[0])
+            && self.uses.users(kernel[product].result()).iter().all(is_map)
+    }
+
+    /// The fastest square instruction that fits. The 16x16 ones draw the least power.
+    fn instruction(
+        &self,
+        [a, b]: [DataType; 2],
+        block: Option<u32>,
+        [m, n, k]: [u32; 3],
+    ) -> Result<&'static MatrixInstruction> {
+        let processor = self.kernel.processor();
+        let able = processor.matrix_instructions().filter(|instruction| {
+            instruction.accepts(a, b)
+                && instruction.scale_block == block
+                && (instruction.blocks, instruction.m) == (1, instruction.n)
+                && [instruction.accumulator, instruction.result] == [a.accumulator(); 2]
+        });
+        let sizes = |instruction: &MatrixInstruction| [instruction.m, instruction.n, instruction.k];
+        let best = able
+            .clone()
+            .filter(|instruction| {
+                self.mapping.instruction.is_none_or(|asked| asked == sizes(instruction))
+            })
+            .filter(|instruction| {
+                [m, n, k].iter().zip(sizes(instruction)).all(|(size, part)| size % part == 0)
+            })
+            .min_by_key(|instruction| {
+                (instruction.m, u32::MAX - instruction.flops() / instruction.cycles(a, b))
+            });
+        best.ok_or_else(|| {
+            let mut shapes: Vec<_> = able.map(|each| format!("{}x{}x{}", each.m, each.n, each.k)).collect();
+            shapes.sort();
+            shapes.dedup();
+            let scaled = block.map_or(String::new(), |block| format!(" with scales for each {block} of K"));
+            Error::unsupported(match self.mapping.instruction {
+                _ if shapes.is_empty() => format!("{processor} cannot multiply {a} by {b}{scaled}"),
+                Some([x, y, z]) => format!(
+                    "a {m}x{n}x{k} product of {a} and {b}{scaled} cannot be made of {x}x{y}x{z} instructions; \
+                     {processor} has {}, and the product's sides must be multiples of the one used",
+                    shapes.join(", ")
+                ),
+                None => format!(
+                    "a {m}x{n}x{k} product of {a} and {b}{scaled} is no multiple of {processor}'s matrix \
+                     instructions, which are {}",
+                    shapes.join(", ")
+                ),
+            })
+        })
+    }
+
+    /// The grid that reads the fewest fragments, preferably with one wave along `whole`.
+    fn wave_grid(&self, shape: [u32; 2], side: u32, whole: Option<usize>) -> Result<[u32; 2]> {
+        let waves = self.mapping.waves;
+        let grids = (1..=waves).filter(|&n| waves.is_multiple_of(n)).map(|n| [n, waves / n]);
+        grids
+            .filter(|grid| self.mapping.wave_grid.is_none_or(|asked| asked == *grid))
+            .filter(|grid| (0..2).all(|axis| shape[axis].is_multiple_of(grid[axis] * side)))
+            .min_by_key(|grid| {
+                (whole.map(|axis| grid[axis]), shape[0] / grid[0] + shape[1] / grid[1])
+            })
+            .ok_or_else(|| {
+                let asked = match self.mapping.wave_grid {
+                    Some([rows, columns]) => format!("a {rows}x{columns} grid of {waves} waves"),
+                    None => format!("{waves} waves"),
+                };
+                Error::unsupported(format!(
+                    "{asked} cannot share a {}x{} tile in whole {side}x{side} instructions",
+                    shape[0], shape[1]
+                ))
+            })
+    }
+
+    /// Follows `result` through elementwise work, loops and branches to a store or another product.
+    fn consumer(&self, result: ValueId) -> Option<Consumer> {
+        let kernel = self.kernel;
+        let (mut reached, mut found, mut next) = (vec![result], Vec::new(), 0);
+        while let Some(&value) = reached.get(next) {
+            next += 1;
+            for &user in self.uses.users(value).iter().rev() {
+                let op = &kernel[user];
+                let reading =
+                    op.operands.iter().enumerate().filter(|(_, operand)| {
+                        kernel.whole_values(operand).any(|read| read == value)
+                    });
+                for (position, operand) in reading {
+                    let bits = kernel.exprs.ty(operand.expr).bits();
+                    match (&op.kind, position) {
+                        (Kind::Store { access, .. }, 0) => found.push(Consumer {
+                            axis: access.contiguous,
+                            bits,
+                            is_product: false,
+                        }),
+                        (Kind::Product(_), 1 | 2) => found.push(Consumer {
+                            axis: Tiling::k_axis(position - 1),
+                            bits,
+                            is_product: true,
+                        }),
+                        _ => {
+                            let onward = self.continuations(user, position);
+                            let new: Vec<_> = onward
+                                .into_iter()
+                                .filter(|value| !reached.contains(value))
+                                .collect();
+                            reached.extend(new);
+                        }
+                    }
+                }
+            }
+        }
+        found.into_iter().min_by_key(|consumer| (!consumer.is_product, consumer.bits))
+    }
+
+    /// The values that keep the layout of the operand of `op` at `position`.
+    fn continuations(&self, op: OpId, position: usize) -> Vec<ValueId> {
+        let kernel = self.kernel;
+        let owner = match (&kernel[op].kind, position) {
+            (Kind::Product(_) | Kind::Map { .. }, 0) => return vec![kernel[op].result()],
+            (Kind::Yield, _) => self.uses.owner(self.uses.block(op)).unwrap_or(op),
+            _ => op,
+        };
+        let carried =
+            |body: BlockId| vec![kernel[body].arguments[position], kernel[owner].results[position]];
+        kernel[owner].body().map_or(Vec::new(), carried)
+    }
+
+    /// Whether `operand` is made from a tile that is not loaded, and so probably from a product.
+    fn follows_product(&self, operand: &Operand) -> bool {
+        let is_computed = |value| {
+            !matches!(
+                self.kernel[self.uses.definition(value)].kind,
+                Kind::Load { .. } | Kind::Reindex(_)
+            )
+        };
+        self.kernel.whole_values(operand).any(is_computed)
+    }
+
+    /// How the operand on `side` of `product` is turned round, if K is not contiguous in its load.
+    fn transposition(&self, product: OpId, side: usize) -> Option<Transposition> {
+        let (kernel, operand) = (self.kernel, &self.kernel[product].operands[1 + side]);
+        let load = self.uses.principal_load(kernel, operand, self.uses.block(product))?;
+        let read = transposing_read(kernel.processor(), kernel.exprs.ty(operand.expr).bits());
+        let is_turned = kernel[load].access()?.contiguous == side;
+        is_turned.then_some(if read.is_some() {
+            Transposition::WhenRead
+        } else {
+            Transposition::InRegisters
+        })
+    }
+}

@@ -1,0 +1,259 @@
+//! Lets a product run one iteration ahead of a second one that depends on it.
+//!
+//! Otherwise the matrix unit would idle while arithmetic turns the first product's result into
+//! the second's operand. So the body is cut in two. The *early* half is all that this operand needs,
+//! in this iteration or through carried values; the *late* half is the rest. The new body does the
+//! early half of one iteration and the late half of the one before, which do not depend on each
+//! other, and each half's arithmetic can hide behind the other's product:
+//!
+//! ```text
+//! for i in 0..n {                     when 0 < n {
+//!   p = f(q · k[i])                     p = f(q · k[0])
+//!   o = o + p · v[i]          =>        for i in 1..n { p' = f(q · k[i]); o = o + p · v[i - 1]; p = p' }
+//! }                                     o = o + p · v[n - 1]
+//!                                     }
+//! ```
+//!
+//! The expressions that cross the cut, here `p`, become carried values.
+
+use rustc_hash::FxHashSet;
+
+use super::{Backoff, Settings};
+use crate::{
+    Result,
+    expr::{Expr, ExprId, Facts, Op as Arithmetic, Type, ValueId},
+    tile::{
+        Block, BlockId, Kernel, Kind, Loop, Op, OpId, Operand, SCALAR, Uses, rewrite::Substitution,
+    },
+};
+
+pub(super) fn run(kernel: &mut Kernel, settings: &Settings) -> Result<()> {
+    if settings.backoff < Backoff::Overlap {
+        // A body that can be cut holds no other loop, so one analysis serves all.
+        let uses = Uses::new(kernel);
+        for &op in uses.ops() {
+            if let Some(halves) = Halves::of(kernel, &uses, op) {
+                halves.skew(kernel, op);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Some of a body's operations, and the positions of some of its carried values.
+#[derive(Default)]
+struct Half {
+    ops: Vec<OpId>,
+    slots: Vec<usize>,
+}
+
+struct Halves {
+    body: BlockId,
+    early: Half,
+    late: Half,
+    /// What the late half reads of the early one.
+    crossing: Vec<Operand>,
+}
+
+impl Halves {
+    fn of(kernel: &Kernel, uses: &Uses, owner: OpId) -> Option<Self> {
+        let body = kernel[owner].as_loop().filter(|inner| !inner.is_unpipelined)?.body;
+        let (_, ops) = kernel[body].ops.split_last()?;
+        let products = || ops.iter().copied().filter(|&op| kernel[op].is_product());
+        if products().count() < 2 || !ops.iter().all(|&op| kernel[op].is_pure()) {
+            return None;
+        }
+        let early = products().find_map(|second| {
+            let factors = kernel[second].operands[1..].iter().map(|factor| factor.expr);
+            let has_product =
+                |values: &FxHashSet<_>| products().any(|op| values.contains(&kernel[op].result()));
+            let chained = factors
+                .filter(|&factor| has_product(&sources(kernel, uses, body, [factor], false)));
+            let early = sources(kernel, uses, body, chained, true);
+            (!early.is_empty() && !early.contains(&kernel[second].result())).then_some(early)
+        })?;
+
+        let mut halves =
+            Self { body, early: Half::default(), late: Half::default(), crossing: Vec::new() };
+        for &op in ops {
+            halves.half(early.contains(&kernel[op].result())).ops.push(op);
+        }
+        let next = kernel.yielded(body);
+        for slot in 0..next.len() {
+            halves.half(early.contains(&kernel[body].arguments[slot])).slots.push(slot);
+        }
+        let index = kernel[body].arguments[next.len()];
+        let cut = Cut {
+            kernel,
+            early: &early,
+            is_late: &|value| {
+                uses.scope(value) == body && value != index && !early.contains(&value)
+            },
+        };
+        for op in halves.late.ops.iter().map(|&op| &kernel[op]) {
+            let scalars = op.exprs().take(op.exprs().count() - op.operands.len());
+            scalars.for_each(|expr| cut.find(expr, SCALAR, &mut halves.crossing));
+            op.operands
+                .iter()
+                .for_each(|operand| cut.find(operand.expr, operand.shape, &mut halves.crossing));
+        }
+        for &slot in &halves.late.slots {
+            cut.find(next[slot].expr, next[slot].shape, &mut halves.crossing);
+        }
+        Some(halves)
+    }
+
+    fn half(&mut self, is_early: bool) -> &mut Half {
+        if is_early { &mut self.early } else { &mut self.late }
+    }
+
+    /// Turns the loop `owner` into a branch around the skewed loop.
+    fn skew(&self, kernel: &mut Kernel, owner: OpId) {
+        let Loop { start, end, .. } = *kernel[owner].as_loop().expect("it is a loop");
+        let mut carried = kernel[self.body].arguments.clone();
+        let index = carried.pop().expect("a loop has an index");
+        let defined_like = |kernel: &mut Kernel, values: &[Operand]| -> Vec<ValueId> {
+            values
+                .iter()
+                .map(|value| kernel.define(kernel.exprs.ty(value.expr), value.shape))
+                .collect()
+        };
+        let operands = |kernel: &Kernel, values: &[ValueId]| -> Vec<Operand> {
+            values.iter().map(|&value| kernel.operand(value)).collect()
+        };
+
+        let outer_arguments = defined_like(kernel, &operands(kernel, &carried));
+        let (mut state, mut outer) = (operands(kernel, &outer_arguments), Vec::new());
+        let crossing = self.copy_half(kernel, &self.early, start, &mut state, &[], &mut outer);
+        state.extend(crossing);
+
+        // Within the branch, `start` is below `end`, so neither bound can wrap.
+        let first = kernel.exprs.with_int(Arithmetic::Min, start, i32::MAX - 1);
+        let second = kernel.exprs.with_int(Arithmetic::Add, first, 1);
+        let known = *kernel.exprs.facts(kernel[index].expr);
+        let new_index = kernel
+            .define_with(Facts::within(known, known.min + 1, known.max.max(known.min + 1)), SCALAR);
+        let this = kernel[new_index].expr;
+        let previous = kernel.exprs.with_int(Arithmetic::Add, this, -1);
+        let mut arguments = defined_like(kernel, &state);
+        let (mut next, mut ops) = (operands(kernel, &arguments), Vec::new());
+        let crossed = next.split_off(carried.len());
+        let crossing = self.copy_half(kernel, &self.early, this, &mut next, &[], &mut ops);
+        self.copy_half(kernel, &self.late, previous, &mut next, &crossed, &mut ops);
+        next.extend(crossing);
+        ops.push(kernel.add(Op::new(Kind::Yield, next, None)));
+        arguments.push(new_index);
+        let body = kernel.add_block(Block { arguments, ops, schedule: Vec::new() });
+        let results = defined_like(kernel, &state);
+        let kind = Kind::Loop(Loop { start: second, end, body, ..Loop::default() });
+        outer.push(kernel.add(Op { kind, operands: state, results: results[..].into() }));
+
+        let mut state = operands(kernel, &results);
+        let crossed = state.split_off(carried.len());
+        let after = kernel.exprs.binary(Arithmetic::Max, end, second);
+        let last = kernel.exprs.with_int(Arithmetic::Add, after, -1);
+        self.copy_half(kernel, &self.late, last, &mut state, &crossed, &mut outer);
+        outer.push(kernel.add(Op::new(Kind::Yield, state, None)));
+        let body = kernel.add_block(Block {
+            arguments: outer_arguments,
+            ops: outer,
+            schedule: Vec::new(),
+        });
+        kernel[owner].kind =
+            Kind::Branch { condition: kernel.exprs.binary(Arithmetic::Lt, start, end), body };
+    }
+
+    /// Appends `half` of iteration `index` to `ops`, and moves its carried values in `state` on.
+    /// The late half is given what `crossed`; the early half returns what crosses.
+    fn copy_half(
+        &self,
+        kernel: &mut Kernel,
+        half: &Half,
+        index: ExprId,
+        state: &mut [Operand],
+        crossed: &[Operand],
+        ops: &mut Vec<OpId>,
+    ) -> Vec<Operand> {
+        let (arguments, next) = (&kernel[self.body].arguments, kernel.yielded(self.body).to_vec());
+        let mut substitution = Substitution::of(kernel[arguments[next.len()]].expr, index);
+        for &slot in &half.slots {
+            substitution.insert(kernel[arguments[slot]].expr, state[slot].expr);
+        }
+        for (old, new) in self.crossing.iter().zip(crossed) {
+            substitution.insert(old.expr, new.expr);
+        }
+        ops.extend(half.ops.iter().map(|&op| substitution.copy(kernel, op)));
+        for &slot in &half.slots {
+            state[slot] = substitution.operand(kernel, &next[slot]);
+        }
+        self.crossing.iter().map(|crossing| substitution.operand(kernel, crossing)).collect()
+    }
+}
+
+/// The values of `body` that `roots` depend on, in earlier iterations too if `through_carried`.
+fn sources(
+    kernel: &Kernel,
+    uses: &Uses,
+    body: BlockId,
+    roots: impl IntoIterator<Item = ExprId>,
+    through_carried: bool,
+) -> FxHashSet<ValueId> {
+    let (mut pending, mut found): (Vec<_>, FxHashSet<_>) =
+        (roots.into_iter().collect(), FxHashSet::default());
+    while let Some(expr) = pending.pop() {
+        for value in kernel.exprs.values(expr).filter(|&value| uses.scope(value) == body) {
+            let slot = kernel[body].arguments.iter().position(|&argument| argument == value);
+            match slot.map(|slot| kernel.yielded(body).get(slot)) {
+                Some(Some(next)) if through_carried && found.insert(value) => {
+                    pending.push(next.expr)
+                }
+                None if found.insert(value) => {
+                    pending.extend(kernel[uses.definition(value)].exprs())
+                }
+                _ => {}
+            }
+        }
+    }
+    found
+}
+
+struct Cut<'a> {
+    kernel: &'a Kernel,
+    early: &'a FxHashSet<ValueId>,
+    is_late: &'a dyn Fn(ValueId) -> bool,
+}
+
+impl Cut<'_> {
+    /// Adds the largest parts of `root` that the early half can compute. They stop short of a
+    /// narrowing, which is best done as its result is packed, and of booleans, which cannot be carried.
+    fn find(&self, root: ExprId, shape: [u32; 2], crossing: &mut Vec<Operand>) {
+        let exprs = &self.kernel.exprs;
+        let (mut pending, mut seen) = (vec![root], FxHashSet::default());
+        while let Some(expr) = pending.pop() {
+            let is_known = crossing.iter().any(|known| known.expr == expr);
+            if is_known
+                || !seen.insert(expr)
+                || !exprs.values(expr).any(|value| self.early.contains(&value))
+            {
+                continue;
+            }
+            let (ty, parts) = (exprs.ty(expr), exprs.get(expr));
+            let is_held_well = parts.operands().is_empty() || ty != Type::Bool && ty.bits() >= 32;
+            if !is_held_well || exprs.values(expr).any(self.is_late) {
+                pending.extend(parts.operands());
+                continue;
+            }
+            let spans = |axis: usize| {
+                exprs.cone(expr).into_iter().any(|part| match exprs.get(part) {
+                    Expr::Value(value) => self.kernel[value].shape[axis] > 1,
+                    other => other == Expr::Coordinate(axis as u8),
+                })
+            };
+            crossing.push(Operand {
+                expr,
+                shape: [0, 1].map(|axis| if spans(axis) { shape[axis] } else { 1 }),
+                layout: None,
+            });
+        }
+    }
+}

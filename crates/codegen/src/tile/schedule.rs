@@ -1,0 +1,162 @@
+//! What the pipeliner decides about a block, and about a loop.
+
+use std::fmt;
+
+use super::OpId;
+use crate::expr::{ExprId, ValueId};
+
+/// How a loop overlaps its iterations. A *tile* is one iteration's data.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Pipeline {
+    /// A stream comes after the one whose address it feeds.
+    pub(crate) streams: Vec<Stream>,
+    /// Tiles of each operand in LDS at once.
+    pub(crate) buffers: u32,
+    /// Tiles of each operand in registers at once, unless it goes straight to LDS.
+    pub(crate) register_sets: u32,
+    /// Copies of the body: a multiple of both, so that constants name buffers and registers.
+    pub(crate) unroll: u32,
+    pub(crate) usage: Usage,
+    /// The steady state. The body's own schedule serves the iterations whose tiles need guards.
+    pub(crate) schedule: Vec<Step>,
+}
+
+/// A load that is issued ahead of its iteration.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Stream {
+    pub(crate) load: OpId,
+    pub(crate) destination: Destination,
+    /// Without a steady motion, each tile is located afresh.
+    pub(crate) motion: Option<Motion>,
+    /// The carried scalars that place it. The stream keeps its own copies, which run ahead with it.
+    pub(crate) recurrences: Vec<Recurrence>,
+}
+
+/// What takes a stream's tiles.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Destination {
+    /// This copy or write, which puts them in LDS.
+    Lds(OpId),
+    /// The stream at this position, to locate its own.
+    Address(usize),
+    /// The arithmetic of their own iteration.
+    #[default]
+    Body,
+}
+
+/// Each tile lies `distance` further along `axis` than the one before, and nothing else changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Motion {
+    pub(crate) axis: usize,
+    pub(crate) distance: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Recurrence {
+    pub(crate) carried: ValueId,
+    pub(crate) next: ExprId,
+}
+
+/// The cycles for which one iteration of all the workgroup's waves needs each resource, estimated
+/// from its operations. The largest is the least that an iteration can take.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Usage {
+    pub(crate) matrix: u32,
+    /// This includes the time for which matrix instructions keep vector arithmetic out.
+    pub(crate) vector: u32,
+    pub(crate) lds: u32,
+    pub(crate) memory: u32,
+}
+
+/// One entry of a block's schedule.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Step {
+    pub(crate) action: Action,
+    /// It works on the tile of this many iterations later.
+    pub(crate) ahead: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Action {
+    /// All of an operation.
+    Whole {
+        op: OpId,
+    },
+    /// One of its [parts](super::Kernel::parts).
+    Part {
+        op: OpId,
+        part: u32,
+    },
+    /// Reads a fragment into registers that last throughout the loop. They have a number for even
+    /// tiles and one for odd ones.
+    ReadKept {
+        op: OpId,
+        part: u32,
+        registers: [u32; 2],
+    },
+    /// Points a stream without a motion at the tile, and ends the loop before it if it needs guards.
+    Locate {
+        stream: usize,
+    },
+    /// Tells the next load straight into LDS where to write.
+    Aim {
+        stream: usize,
+        vector: u32,
+    },
+    Load {
+        stream: usize,
+        vector: u32,
+    },
+    /// Moves a stream with a motion on to its next tile.
+    Advance {
+        stream: usize,
+    },
+    /// Takes the tile out of the stream's registers, so that they can be loaded again.
+    Receive {
+        stream: usize,
+    },
+    /// One vector of a copy or write, from registers to LDS.
+    Write {
+        op: OpId,
+        vector: u32,
+    },
+    /// The barrier after which the tile is whole in LDS. It may also free the tile before.
+    Ready {
+        frees_previous: bool,
+    },
+    /// The barrier after which the tile's buffers may be filled again.
+    #[default]
+    Free,
+    /// Sets the wave's priority on its SIMD.
+    Priority {
+        level: u32,
+    },
+}
+
+impl Pipeline {
+    pub(crate) fn stages(&self) -> u32 {
+        self.buffers + self.register_sets - 1
+    }
+
+    /// Whether the tiles that need no guards can be counted before the loop.
+    pub(crate) fn is_counted(&self) -> bool {
+        self.streams.iter().all(|stream| stream.motion.is_some())
+    }
+}
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { matrix, vector, lds, memory } = *self;
+        let all = [
+            ("memory", memory),
+            ("LDS", lds),
+            ("the vector unit", vector),
+            ("the matrix unit", matrix),
+        ];
+        let (bound, _) = all.into_iter().max_by_key(|resource| resource.1).unwrap_or_default();
+        write!(
+            f,
+            "bound by {bound} (cycles: matrix {matrix}, vector {vector}, LDS {lds}, memory {memory})"
+        )
+    }
+}

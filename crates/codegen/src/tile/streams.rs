@@ -1,0 +1,132 @@
+//! Which loads of a loop can be issued ahead of their iteration.
+//!
+//! A load can if nothing in the loop writes its memory, and if its place can be worked out early.
+//! That place may depend on the loop's index, on carried scalars, and on other loads. Those loads
+//! become streams too, which run further ahead. In this body, `%3` is a stream that feeds `%4`, and
+//! `%4` keeps a copy of `%0` that it advances by itself:
+//!
+//! ```text
+//! %3 = load table at (0, %index)
+//! %4 = copy keys at (%3 * 64, %0)
+//! yield %0 + 16
+//! ```
+//!
+//! A load that depends on itself, as in a linked list, cannot run ahead.
+
+use super::{Destination, Kernel, Kind, Motion, OpId, Recurrence, SCALAR, Stream, Uses};
+
+/// The most streams in a loop. Each takes a buffer descriptor's four SGPRs.
+const MAX_STREAMS: usize = 12;
+
+/// The streams of one loop, as far as they have been found.
+pub(crate) struct Lookahead<'k> {
+    kernel: &'k Kernel,
+    uses: &'k Uses,
+    owner: OpId,
+    pub(crate) streams: Vec<Stream>,
+}
+
+impl<'k> Lookahead<'k> {
+    /// The streams that bring the data of `fills` ahead, if all can be. Those are the copies and
+    /// writes of the loop `owner`, or loads that are to become copies.
+    pub(crate) fn new(
+        kernel: &'k Kernel,
+        uses: &'k Uses,
+        owner: OpId,
+        fills: &[OpId],
+    ) -> Option<Self> {
+        let body = kernel[owner]
+            .as_loop()
+            .filter(|inner| !inner.is_unpipelined && !fills.is_empty())?
+            .body;
+        let mut lookahead = Self { kernel, uses, owner, streams: Vec::new() };
+        for &fill in fills {
+            let inputs = match kernel[fill].kind {
+                Kind::Write { .. } => {
+                    uses.loaded_inputs(kernel, &kernel[fill].operands[0], body)?
+                }
+                _ => vec![fill],
+            };
+            for input in inputs {
+                match kernel[input].kind {
+                    Kind::Reindex(_) if kernel[input].operands[0].layout.is_none() => {}
+                    Kind::Reindex(_) => _ = kernel.renaming(input)?,
+                    _ => lookahead.add(input, Destination::Lds(fill))?,
+                }
+            }
+        }
+        Some(lookahead)
+    }
+
+    /// Adds `load` for the body's own use, if it can run ahead.
+    pub(crate) fn try_add(&mut self, load: OpId) {
+        let known = self.streams.len();
+        if self.add(load, Destination::Body).is_none() {
+            self.streams.truncate(known);
+        }
+    }
+
+    /// Whether every stream only copies its tiles to LDS, and moves steadily.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.streams.iter().all(|stream| {
+            stream.destination == Destination::Lds(stream.load) && stream.motion.is_some()
+        })
+    }
+
+    fn add(&mut self, load: OpId, destination: Destination) -> Option<()> {
+        let Self { kernel, uses, owner, .. } = *self;
+        let (access, body) = (kernel[load].access()?, kernel[owner].body()?);
+        let varies = |expr| uses.varies_in(kernel, expr, owner);
+        // What each lane adds to the tile's address is worked out once, before the loop.
+        let lanes_change = varies(access.stride)
+            || access.gathered[access.contiguous]
+            || access.gathered[access.strided()] && varies(access.extent[access.strided()]);
+        let is_possible = !lanes_change
+            && self.streams.len() < MAX_STREAMS
+            && !kernel.is_deferred(kernel[load].result())
+            && uses.is_constant_in(kernel, load, owner);
+        is_possible.then_some(())?;
+
+        let (mut pending, mut seen): (Vec<_>, _) = (kernel.reads(load).collect(), Vec::new());
+        let (mut recurrences, mut inputs) = (Vec::new(), Vec::new());
+        while let Some(value) = pending.pop() {
+            if uses.scope(value) != body || seen.contains(&value) {
+                continue;
+            }
+            seen.push(value);
+            let slot = kernel[body].arguments.iter().position(|&argument| argument == value);
+            match slot.map(|slot| kernel.yielded(body).get(slot)) {
+                Some(Some(next)) if next.shape == SCALAR => {
+                    recurrences.push(Recurrence { carried: value, next: next.expr });
+                    pending.extend(kernel.exprs.values(next.expr));
+                }
+                // The index is the one argument that is not carried.
+                Some(None) => {}
+                None if matches!(kernel[uses.definition(value)].kind, Kind::Load { .. }) => {
+                    inputs.push(uses.definition(value));
+                }
+                _ => return None,
+            }
+        }
+        let position = self.streams.len();
+        self.streams.push(Stream { load, destination, motion: self.motion(load), recurrences });
+        inputs.into_iter().try_for_each(|input| self.add(input, Destination::Address(position)))
+    }
+
+    fn motion(&self, load: OpId) -> Option<Motion> {
+        let (op, slope) =
+            (&self.kernel[load], |expr| self.uses.slope(self.kernel, expr, self.owner));
+        let access = op.access()?;
+        let indices = op.operands.iter().map(|operand| operand.expr);
+        let mut fixed =
+            [access.address, access.extent[0], access.extent[1]].into_iter().chain(indices);
+        if fixed.any(|expr| self.uses.varies_in(self.kernel, expr, self.owner)) {
+            return None;
+        }
+        match [slope(access.origin[0])?, slope(access.origin[1])?] {
+            [distance @ 1..0x100_0000, 0] => Some(Motion { axis: 0, distance: distance as u32 }),
+            [0, distance @ 1..0x100_0000] => Some(Motion { axis: 1, distance: distance as u32 }),
+            _ => None,
+        }
+    }
+}

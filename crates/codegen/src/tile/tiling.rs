@@ -1,0 +1,127 @@
+//! How a product is made of matrix instructions.
+
+use gpu_arch::{DataType, MatrixInstruction};
+
+use super::{Kernel, OpId};
+use crate::expr::Type;
+
+/// Side 0 is the left operand, which spans the result's rows, and side 1 the right one, which spans
+/// its columns. The *factors* are both operands by side, and then any scales by side. A factor's
+/// registers are *fragments*: one for each repeat of each step.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tiling {
+    pub(crate) instruction: &'static MatrixInstruction,
+    /// The side that is the instruction's A. Each lane holds runs of results along it.
+    pub(crate) first: usize,
+    pub(crate) wave_grid: [u32; 2],
+    /// Instructions along each side of one wave's share.
+    pub(crate) repeats: [u32; 2],
+    /// K is taken in `steps`, each `depth` instructions deep so that fragments fill wide reads.
+    pub(crate) steps: u32,
+    pub(crate) depth: u32,
+    pub(crate) order: Order,
+}
+
+/// The order of a product's instructions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    /// Step by step, and each step quadrant by quadrant. Every fragment then rests for a quarter of
+    /// the step: time enough to read its successor into the same registers.
+    Steps,
+    /// One tuple of sums after another, each through all of K, for a result that is used up as it
+    /// appears. Only a few tuples then need registers at once.
+    Tuples,
+}
+
+/// One matrix instruction of a product.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slot {
+    pub(crate) step: u32,
+    /// Its place within the step's depth.
+    pub(crate) layer: u32,
+    pub(crate) repeat: [u32; 2],
+}
+
+impl Tiling {
+    /// Matrix instructions in each wave.
+    pub(crate) fn len(&self) -> u32 {
+        self.repeats[0] * self.repeats[1] * self.steps * self.depth
+    }
+
+    /// In [`Order::Tuples`], the side whose fragments are each used for one stretch. Those of the
+    /// other, shorter side are used throughout.
+    pub(crate) fn outer_side(&self) -> usize {
+        usize::from(self.repeats[1] > self.repeats[0])
+    }
+
+    /// Its instructions in order.
+    pub(crate) fn slots(&self) -> Vec<Slot> {
+        let mut slots = Vec::with_capacity(self.len() as usize);
+        if self.order == Order::Tuples {
+            let (outer, layers) = (self.outer_side(), self.steps * self.depth);
+            for tuple in 0..self.repeats[0] * self.repeats[1] {
+                let mut repeat = [tuple / self.repeats[1 - outer], tuple % self.repeats[1 - outer]];
+                repeat.rotate_left(outer);
+                slots.extend((0..layers).map(|at| Slot {
+                    step: at / self.depth,
+                    layer: at % self.depth,
+                    repeat,
+                }));
+            }
+            return slots;
+        }
+        let halves = self.repeats.map(|count| [0..count.div_ceil(2), count.div_ceil(2)..count]);
+        for step in 0..self.steps {
+            for quadrant in 0..4 {
+                let (rows, columns) = (&halves[0][quadrant / 2], &halves[1][quadrant % 2]);
+                for layer in 0..self.depth {
+                    for column in columns.clone() {
+                        slots.extend(rows.clone().map(|row| Slot {
+                            step,
+                            layer,
+                            repeat: [row, column],
+                        }));
+                    }
+                }
+            }
+        }
+        slots
+    }
+
+    /// How many fragments the factor at `position` has.
+    pub(crate) fn fragments(&self, position: usize) -> u32 {
+        self.steps * self.repeats[position % 2]
+    }
+
+    /// Which of them `slot` multiplies.
+    pub(crate) fn fragment_at(&self, position: usize, slot: Slot) -> u32 {
+        slot.step * self.repeats[position % 2] + slot.repeat[position % 2]
+    }
+
+    /// The tuple of sums that `slot` adds to.
+    pub(crate) fn tuple_at(&self, slot: Slot) -> u32 {
+        slot.repeat[0] + slot.repeat[1] * self.repeats[0]
+    }
+
+    /// The axis along which the factor at `position` is summed.
+    pub(crate) fn k_axis(position: usize) -> usize {
+        usize::from(position != 1)
+    }
+}
+
+impl Kernel {
+    /// The types of a product's left and right operand.
+    pub(crate) fn factor_types(&self, product: OpId) -> [DataType; 2] {
+        [1, 2].map(|position| match self.exprs.ty(self[product].operands[position].expr) {
+            Type::Data(ty) => ty,
+            Type::Bool => DataType::I32,
+        })
+    }
+
+    /// The cycles for which each instruction of `op` takes the matrix unit, if it is a product.
+    pub(crate) fn instruction_cycles(&self, op: OpId) -> Option<u32> {
+        let tiling = self[op].tiling()?;
+        let [left, right] = self.factor_types(op);
+        Some(tiling.instruction.cycles(left, right))
+    }
+}
