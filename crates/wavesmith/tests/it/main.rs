@@ -8,6 +8,7 @@ mod host;
 mod kernel_results;
 mod launches;
 mod memory_order;
+mod packed_types;
 mod random_graphs;
 mod schedulers;
 mod stored_graphs;

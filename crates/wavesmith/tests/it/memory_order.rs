@@ -79,6 +79,18 @@ fn each_iteration_reads_what_the_one_before_stored() {
 }
 
 #[test]
+fn every_workgroup_adds_its_floats_atomically() {
+    let graph = graph(|kernel| {
+        let [workgroup, ..] = kernel.grid(5, 1, 1);
+        let x = kernel.pointer("x", F32).row(100).load((0, 0), [1, 128]);
+        kernel.pointer("y", F32).row(100).atomic_add((0, 0), x * workgroup.cast(F32));
+    });
+    let want: Vec<_> = counting(100).iter().map(|x| 0.5 + x * 10.0).collect();
+    let arrays = [Array("x", F32, counting(100)), Array("y", F32, vec![0.5; 100])];
+    assert_gives(&graph, &ArgValues::new(), &arrays, &want);
+}
+
+#[test]
 fn accesses_that_cannot_race_get_no_fence() {
     let barriers = |graph: &Graph| {
         Kernel::from_graph(graph, Processor::Gfx942)
