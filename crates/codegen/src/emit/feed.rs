@@ -39,7 +39,7 @@ pub(super) struct Feed<'k> {
     pub(super) stream: &'k Stream,
     pub(super) loads: Vectors,
     /// The copy that it is, if that goes straight to LDS.
-    direct: Option<&'k Copy>,
+    pub(super) direct: Option<&'k Copy>,
     cursor: Cursor,
     gather: Gather,
     /// Its buffer descriptor, or its address if it loads into LDS without one.

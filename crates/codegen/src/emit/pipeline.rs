@@ -25,6 +25,8 @@ pub(super) struct Run<'k> {
     /// Counts from minus the number of iterations that are left up to zero.
     pub(super) counter: VirtualRegister,
     index: Index,
+    /// A pipelined loop within this one may change M0, so it is set right before each load to LDS.
+    shares_m0: bool,
     /// The registers of kept fragments, by their numbers.
     kept: FxHashMap<u32, VirtualRegister>,
     /// What is being written, by the copy or write and its set of registers.
@@ -103,6 +105,9 @@ impl<'k> Emitter<'k> {
             || Index::Before(self.code.exprs.binary(Op::Add, start, trips)),
             Index::Held,
         );
+        let is_pipelined = |&inner: &OpId| {
+            inner != op && kernel[inner].as_loop().is_some_and(|inner| inner.pipeline.is_some())
+        };
         let mut run = Run {
             op,
             pipeline,
@@ -110,6 +115,7 @@ impl<'k> Emitter<'k> {
             feeds,
             counter,
             index,
+            shares_m0: self.uses.within(op).iter().any(is_pipelined),
             kept: FxHashMap::default(),
             contents: FxHashMap::default(),
         };
@@ -252,13 +258,16 @@ impl<'k> Emitter<'k> {
                 run.kept.insert(number, data);
             }
             Action::Locate { stream } => self.locate(run, stream, turn),
-            Action::Aim { stream, vector } | Action::Load { stream, vector } => {
-                self.fetch(
-                    &mut run.feeds[stream],
-                    vector,
-                    tile,
-                    matches!(action, Action::Aim { .. }),
-                );
+            Action::Aim { .. } if run.shares_m0 => {}
+            Action::Aim { stream, vector } => {
+                self.fetch(&mut run.feeds[stream], vector, tile, true)
+            }
+            Action::Load { stream, vector } => {
+                let feed = &mut run.feeds[stream];
+                if run.shares_m0 && feed.direct.is_some() {
+                    self.fetch(feed, vector, tile, true);
+                }
+                self.fetch(feed, vector, tile, false);
             }
             Action::Advance { stream } => self.move_on(&run.feeds[stream], run.counter, turn),
             Action::Receive { stream } => self.receive(&run.feeds[stream]),

@@ -4,7 +4,7 @@ use wavesmith::{
     ArgValues,
     DataType::{F16, F32},
     GemmSpec, Kernel, Processor, RmsNormSpec, SoftmaxSpec,
-    graph::Graph,
+    graph::{Graph, Tensor, Value},
     kernels::Split,
 };
 
@@ -76,6 +76,34 @@ fn each_iteration_reads_what_the_one_before_stored() {
     let mut want = counting(1024);
     (0..3).for_each(|_| want.copy_within(..924, 100));
     assert_gives(&graph, &ArgValues::new(), &[Array("x", F32, counting(1024))], &want);
+}
+
+/// Both loops load straight into LDS where the target can, and both need M0 for that.
+#[test]
+fn a_pipelined_loop_may_hold_another() {
+    let graph = graph(|kernel| {
+        let [a, b] = ["a", "b"].map(|name| kernel.pointer(name, F16).row_major(32, 192, 192));
+        let [sums] = kernel.range(0, 3).fold([kernel.zeros([32, 32], F32)], |outer, [sums]| {
+            let [sums] =
+                kernel.range(0, 2).fold([sums], |inner, [sums]| [add_step(sums, [a, b], inner)]);
+            [add_step(sums, [a, b], outer)]
+        });
+        kernel.pointer("y", F32).row_major(32, 32, 32).store((0, 0), sums);
+    });
+    // Each row of A has 1, 2 and 3 for its three steps, and B is all ones.
+    let a = (0..32 * 192).map(|at| f64::from(at % 192 / 64 + 1)).collect();
+    let arrays = [
+        Array("a", F16, a),
+        Array("b", F16, vec![1.0; 32 * 192]),
+        Array("y", F32, vec![0.0; 1024]),
+    ];
+    let want = 64.0 * (3.0 * (1.0 + 2.0) + (1.0 + 2.0 + 3.0));
+    assert_gives(&graph, &ArgValues::new(), &arrays, &[want; 1024]);
+}
+
+fn add_step<'g>(sums: Value<'g>, tensors: [Tensor<'g>; 2], step: Value<'g>) -> Value<'g> {
+    let [a, b] = tensors.map(|tensor| tensor.load((0, step * 64), [32, 64]));
+    sums.add_product(a, b.transpose())
 }
 
 #[test]

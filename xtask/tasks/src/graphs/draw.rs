@@ -214,7 +214,9 @@ impl Draw<'_> {
                 let step = self.rng.i32(-4..9);
                 self.with_constant(Binary::Add, first + slot, step)
             }
-            (0 | 1, PRODUCT) => self.product(first + slot, is_loop.then_some(first + CARRIED)),
+            (0 | 1, PRODUCT) if self.shape == PRODUCT => {
+                self.product(first + slot, is_loop.then_some(first + CARRIED))
+            }
             (0, shape) => {
                 let term = self.load(shape);
                 self.define(Statement::Binary(Binary::Add, first + slot, term), shape)
@@ -358,7 +360,7 @@ impl Draw<'_> {
                 let reduction = pick(self.rng, &REDUCTIONS);
                 Statement::Reduce { reduction, axis, value: self.value(wider, depth) }
             }
-            4 if shape == PRODUCT => {
+            4 if [shape, self.shape] == [PRODUCT; 2] => {
                 let sums = self.value(shape, 0);
                 return self.product(sums, None);
             }
