@@ -7,6 +7,8 @@ use crate::{AttentionSpec, scoring::Rescaling};
 /// Registers beside the tiles that a loop holds, for it to run at full speed: where K and V go
 /// straight to LDS, and where they pass through registers.
 const WORKING_REGISTERS: [u32; 2] = [80, 96];
+/// Those that a wave of 32 lanes needs for more than 32 keys, as each lane holds twice as much of them.
+const NARROW_WORKING_REGISTERS: u32 = 144;
 /// Those for it to run at all: where a wave holds each factor once, and where it holds it twice.
 const LEAST_WORKING_REGISTERS: [u32; 2] = [64, 96];
 /// The cycles of matrix work for each score that a lane holds, behind which all its arithmetic can
@@ -79,6 +81,8 @@ impl AttentionSpec {
         let suits = |&keys: &u32| {
             let two_buffers = 2 * keys * (depth + width(1)) * 2;
             is_roomy(waves, keys)
+                && (limits.wave_size > 32
+                    || left(waves, per_wave, keys, 1) >= NARROW_WORKING_REGISTERS)
                 && two_buffers <= limits.lds_bytes
                 && (keys <= 64 || depth + width(1) <= 128)
         };
