@@ -175,7 +175,7 @@ impl<'g> Plan<'g> {
                     |_, _| {},
                 )?;
                 // Giving up what the kernel never had would only fail again.
-                if previous.is_none_or(|previous| previous.to_string() != plan.to_string()) {
+                if previous.is_none_or(|previous| !previous.kernel.is_same(&plan.kernel)) {
                     outcome = attempt(&plan);
                 }
                 previous = Some(plan);

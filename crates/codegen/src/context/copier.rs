@@ -12,8 +12,18 @@ impl Context {
     /// A vector register copied to a scalar one gives its first active lane. A constant fills one
     /// register, or two as a 64-bit number.
     pub fn copy(&mut self, dst: impl Into<Operand>, src: impl Into<Operand>) {
-        let (dst, src) = (dst.into(), src.into());
+        self.copy_operand(dst.into(), src.into());
+    }
+
+    #[inline(never)]
+    fn copy_operand(&mut self, dst: Operand, src: Operand) {
         let count = dst.register_count();
+        if let (Some(to), Some(from), 1) = (dst.virtual_register(), src.virtual_register(), count)
+            && from.count() == 1
+            && dst != src
+        {
+            return self.move_dword(to.into(), from.into());
+        }
         let bits = match (src.value(), count) {
             (Value::Int(bits), 1 | 2) => bits as u64,
             (Value::Float(value), 1) => (value as f32).to_bits().into(),
@@ -153,14 +163,14 @@ impl Context {
 
     fn move_dword(&mut self, dst: Operand, src: Operand) {
         use RegisterFile::{Accumulator, Scalar, Vector};
-        let takes_sgprs = self.processor().matrix_unit().agpr_writes_take_sgprs;
+        let takes_sgprs = || self.processor().matrix_unit().agpr_writes_take_sgprs;
         let mnemonic = match (dst.file().unwrap_or(Scalar), src.file().unwrap_or(Scalar)) {
             (Scalar, Scalar) => "s_mov_b32",
             (Scalar, Vector) => "v_readfirstlane_b32",
             (Vector, Scalar | Vector) => "v_mov_b32",
             (Vector, Accumulator) => "v_accvgpr_read_b32",
             (Accumulator, Vector) => "v_accvgpr_write_b32",
-            (Accumulator, Scalar) if src.int().map_or(takes_sgprs, is_inline) => {
+            (Accumulator, Scalar) if src.int().map_or_else(takes_sgprs, is_inline) => {
                 "v_accvgpr_write_b32"
             }
             (Accumulator, Accumulator) if self.opcode("v_accvgpr_mov_b32").is_some() => {

@@ -13,6 +13,7 @@ mod global;
 mod immediate;
 mod launch;
 mod lds;
+mod opcodes;
 mod streams;
 mod sync;
 mod tags;
@@ -27,7 +28,6 @@ use isa::{
     WaitCount,
 };
 use regalloc::{AllocationOptions, LdsAllocator};
-use rustc_hash::FxHashMap;
 use sched_observers::Observer;
 pub use tags::Tag;
 pub(crate) use tensor::{TensorDescriptor, TensorTile};
@@ -42,7 +42,6 @@ const MAX_INSTRUCTIONS: usize = 1 << 20;
 /// The most registers that an operand can name.
 const MAX_DWORDS: u32 = 255;
 const MAX_WORKGROUP_THREADS: u32 = 1024;
-const USUAL_OPCODES: usize = 100;
 
 /// One kernel under construction.
 ///
@@ -114,8 +113,7 @@ pub struct Context {
     options: Options,
     kernel: KernelDescription,
     labels: Labels,
-    /// The mnemonics looked up so far.
-    opcodes: FxHashMap<Box<str>, Option<Opcode>>,
+    opcodes: opcodes::Opcodes,
     values: Vec<Value>,
     instructions: Vec<Instruction>,
     fault: Option<Error>,
@@ -141,7 +139,7 @@ impl Context {
             target,
             kernel,
             labels: Labels::default(),
-            opcodes: FxHashMap::with_capacity_and_hasher(USUAL_OPCODES, Default::default()),
+            opcodes: opcodes::Opcodes::new(),
             values: Vec::new(),
             instructions: Vec::new(),
             fault: None,
@@ -263,17 +261,6 @@ impl Context {
                  and a phase less than its alignment"
             ))
         });
-    }
-
-    /// As [`Processor::opcode`], but several times quicker for a mnemonic that was asked for before.
-    pub(crate) fn opcode(&mut self, mnemonic: &str) -> Option<Opcode> {
-        self.opcodes.get(mnemonic).copied().unwrap_or_else(|| self.learn_opcode(mnemonic))
-    }
-
-    #[cold]
-    fn learn_opcode(&mut self, mnemonic: &str) -> Option<Opcode> {
-        let opcode = self.processor().opcode(mnemonic);
-        *self.opcodes.entry(mnemonic.into()).or_insert(opcode)
     }
 
     /// Makes room for `count` more instructions.

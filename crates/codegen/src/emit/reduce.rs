@@ -45,8 +45,9 @@ impl Emitter<'_> {
     /// The parts must come in order.
     pub(super) fn reduce(&mut self, state: &mut Reducing, part: u32) -> Result<()> {
         let Some(round) = part.checked_sub(state.parts.chunks) else {
-            let (layout, axis) = (&state.parts.layout, state.axis);
-            let length = layout.len() / layout.reduced(axis).len();
+            let digits = state.parts.layout.registers().iter();
+            let along = digits.filter(|digit| digit.axis == state.axis);
+            let length: u32 = along.map(|digit| digit.size).product();
             for index in state.parts.chunk(part) {
                 let element = self.element_to_reduce(state, index);
                 self.fold(state.reduction, &mut state.partial, element, index % length, length);

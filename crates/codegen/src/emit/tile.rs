@@ -64,7 +64,7 @@ enum Rule {
         op: Op,
         ty: Type,
         operands: [u32; 3],
-        latest: Cell<Option<[ExprId; 3]>>,
+        latest: Cell<[ExprId; 3]>,
     },
 }
 
@@ -100,7 +100,9 @@ impl Emitter<'_> {
             Expr::Apply(_, operands) => Some(operands),
             _ => None,
         };
-        let mut all: Vec<_> = varying.iter().filter_map(operands).flatten().chain([root]).collect();
+        let mut all = Vec::with_capacity(4 * varying.len() + 1);
+        varying.iter().filter_map(operands).for_each(|operands| all.extend(operands));
+        all.push(root);
         all.retain(|&id| self.code.exprs.facts(id).is_uniform());
         all.sort_unstable();
         all.dedup();
@@ -121,7 +123,7 @@ impl Emitter<'_> {
                     Rule::Tile(tiles.len() - 1)
                 }
                 Expr::Apply(op, operands) => {
-                    let (ty, latest) = (self.code.exprs.ty(id), Cell::new(None));
+                    let (ty, latest) = (self.code.exprs.ty(id), Cell::new(operands));
                     Rule::Apply { op, ty, operands: operands.map(position), latest }
                 }
                 _ => Rule::Fixed,
@@ -150,7 +152,7 @@ impl Emitter<'_> {
                 }
                 Rule::Apply { op, ty, operands: [a, b, c], ref latest } => {
                     let operands = [result(a), result(b), result(c)];
-                    if latest.replace(Some(operands)) == Some(operands) {
+                    if latest.replace(operands) == operands {
                         continue;
                     }
                     exprs.apply(op, ty, &operands)
@@ -215,9 +217,7 @@ impl Emitter<'_> {
     ) -> Rc<Tile> {
         let mut elements = Vec::with_capacity(layout.len() as usize);
         for tuple in storage.iter() {
-            let dwords = tuple.count() / layout.tuple;
-            let registers = (0..layout.tuple).map(|index| tuple.part(index * dwords, dwords));
-            elements.extend(registers.map(|register| self.code.leaf_from(scope, register, facts)));
+            self.code.leaves_from(scope, *tuple, layout.tuple, facts, &mut elements);
         }
         Rc::new(Tile { elements, layout: layout.clone(), storage: Some(storage.clone()) })
     }

@@ -30,11 +30,22 @@ pub(crate) struct Facts {
     pub(crate) max: i64,
 }
 
+/// The least and the most that the bits of `ty` hold as an integer.
+#[inline]
+fn range_of(ty: Type) -> (i64, i64) {
+    let signed = match ty {
+        Type::I32 | Type::F32 => i32::MAX.into(),
+        Type::Bool => return (0, 1),
+        _ if ty.is_unsigned() => return (0, ty.wrap(-1)),
+        _ => i64::MAX >> (64 - ty.bits()),
+    };
+    (!signed, signed)
+}
+
 impl Facts {
     #[inline]
     pub(crate) fn new(ty: Type, variance: Variance) -> Self {
-        let max = if ty.is_unsigned() { ty.wrap(-1) } else { i64::MAX >> (64 - ty.bits()) };
-        let min = if ty.is_unsigned() { 0 } else { !max };
+        let (min, max) = range_of(ty);
         Self { ty, variance, scope: 0, reads_values: false, height: 0, size: 0, min, max }
     }
 
@@ -53,81 +64,86 @@ impl Facts {
 }
 
 impl Arena {
+    #[inline(always)]
     pub(super) fn infer(&self, op: Op, ty: Type, operands: [ExprId; 3]) -> Facts {
         let [a, b, c] = [self.facts(operands[0]), self.facts(operands[1]), self.facts(operands[2])];
-        let on_host = !matches!(
-            op,
-            Op::Bitcast
-                | Op::Machine(
-                    MachineOp::PermuteBytes
-                        | MachineOp::ShrUnsigned
-                        | MachineOp::MulHighUnsigned
-                        | MachineOp::Field(_)
-                        | MachineOp::Join(_)
-                )
-        ) && matches!(ty, Type::I32 | Type::I64 | Type::Bool);
-        let mut variance = a.variance.max(b.variance).max(c.variance).max(Variance::Launch);
-        if variance == Variance::Launch
-            && (!on_host || a.ty.is_float() || b.ty.is_float() || c.ty.is_float())
-        {
-            variance = Variance::Uniform;
+        let mut variance = a.variance.max(b.variance).max(c.variance);
+        if variance <= Variance::Launch {
+            let on_host = is_on_host(op, ty) && [a, b, c].iter().all(|it| !it.ty.is_float());
+            variance = if on_host { Variance::Launch } else { Variance::Uniform };
         }
         if ty == Type::Bool && self.zero_tested(op, operands).is_some() {
             variance = Variance::Launch;
         }
-        let facts = Facts {
+        let known = if ty.is_integer() { bounds_within(op, ty, [a, b, c]) } else { None };
+        let (min, max) = known.unwrap_or(range_of(ty));
+        Facts {
+            ty,
+            variance,
             scope: a.scope.max(b.scope).max(c.scope),
             reads_values: a.reads_values | b.reads_values | c.reads_values,
             height: a.height.max(b.height).max(c.height).saturating_add(1),
-            size: a.size.saturating_add(b.size).saturating_add(c.size).saturating_add(1),
-            ..Facts::new(ty, variance)
-        };
-        match ty.is_integer().then(|| self.bounds_within(op, ty, operands)).flatten() {
-            Some((min, max)) => facts.within(min, max),
-            None => facts,
+            size: (u32::from(a.size) + u32::from(b.size) + u32::from(c.size) + 1)
+                .min(u16::MAX.into()) as u16,
+            min,
+            max,
         }
     }
 
-    /// The least and the most that `op` gives, if those are known and cannot overflow `ty`.
-    pub(super) fn bounds_within(
-        &self,
-        op: Op,
-        ty: Type,
-        operands: [ExprId; 3],
-    ) -> Option<(i64, i64)> {
-        let ((min, max), whole) = (self.bounds(op, operands)?, Facts::new(ty, Variance::Lane));
-        (min >= whole.min.into() && max <= whole.max.into()).then_some((min as i64, max as i64))
+    /// The least and the most that the integer `op` gives.
+    pub(super) fn range(&self, op: Op, ty: Type, a: ExprId, b: ExprId) -> (i64, i64) {
+        let (a, b) = (self.facts(a), self.facts(b));
+        bounds_within(op, ty, [a, b, b]).filter(|_| ty.is_integer()).unwrap_or(range_of(ty))
     }
 
-    fn bounds(&self, op: Op, operands: [ExprId; 3]) -> Option<(i128, i128)> {
-        let range = |id| (i128::from(self.facts(id).min), i128::from(self.facts(id).max));
-        let (a, b) = (range(operands[0]), range(operands[1]));
-        let natural = a.0 >= 0 && b.0 >= 0;
-        let count = (b.0 == b.1).then_some(b.0 & 31);
-        Some(match op {
-            Op::Add => (a.0 + b.0, a.1 + b.1),
-            Op::Sub => (a.0 - b.1, a.1 - b.0),
-            Op::Mul if natural => (a.0 * b.0, a.1 * b.1),
-            Op::Mul => {
-                let corners = [a.0 * b.0, a.0 * b.1, a.1 * b.0, a.1 * b.1];
-                (corners.into_iter().min()?, corners.into_iter().max()?)
-            }
-            Op::Div => {
-                let least = b.0.max(1);
-                (a.0.min(0).div_euclid(least), a.1.max(0) / least)
-            }
-            Op::Min => (a.0.min(b.0), a.1.min(b.1)),
-            Op::Max => (a.0.max(b.0), a.1.max(b.1)),
-            Op::And if natural => (0, a.1.min(b.1)),
-            Op::And if b.0 >= 0 => (0, b.1),
-            Op::Or | Op::Xor if natural => {
-                (0, (a.1.max(b.1) as u128 + 1).next_power_of_two() as i128 - 1)
-            }
-            Op::Shr => count.map_or((a.0.min(0), a.1.max(0)), |by| (a.0 >> by, a.1 >> by)),
-            Op::Select => (b.0.min(range(operands[2]).0), b.1.max(range(operands[2]).1)),
-            Op::Convert if !self.ty(operands[0]).is_float() => a,
-            Op::Machine(MachineOp::DivisionShift) => (0, 31),
-            _ => return None,
-        })
+    /// Whether `op` may give what `ty` has no room for.
+    pub(super) fn may_overflow(&self, op: Op, ty: Type, [a, b, c]: [ExprId; 3]) -> bool {
+        bounds_within(op, ty, [self.facts(a), self.facts(b), self.facts(c)]).is_none()
     }
+}
+
+/// Whether the host can compute `op` on integers, for a result of `ty`.
+fn is_on_host(op: Op, ty: Type) -> bool {
+    !matches!(
+        op,
+        Op::Bitcast
+            | Op::Machine(
+                MachineOp::PermuteBytes
+                    | MachineOp::ShrUnsigned
+                    | MachineOp::MulHighUnsigned
+                    | MachineOp::Field(_)
+                    | MachineOp::Join(_)
+            )
+    ) && matches!(ty, Type::I32 | Type::I64 | Type::Bool)
+}
+
+/// The least and the most that `op` gives, if those are known and cannot overflow `ty`.
+fn bounds_within(op: Op, ty: Type, [a, b, c]: [&Facts; 3]) -> Option<(i64, i64)> {
+    let natural = a.min >= 0 && b.min >= 0;
+    let (min, max) = match op {
+        Op::Add => (a.min.checked_add(b.min)?, a.max.checked_add(b.max)?),
+        Op::Sub => (a.min.checked_sub(b.max)?, a.max.checked_sub(b.min)?),
+        Op::Mul if natural => (a.min.checked_mul(b.min)?, a.max.checked_mul(b.max)?),
+        Op::Mul => {
+            let (p, q) = (a.min.checked_mul(b.min)?, a.min.checked_mul(b.max)?);
+            let (r, s) = (a.max.checked_mul(b.min)?, a.max.checked_mul(b.max)?);
+            (p.min(q).min(r).min(s), p.max(q).max(r).max(s))
+        }
+        Op::Div => (a.min.min(0).div_euclid(b.min.max(1)), a.max.max(0) / b.min.max(1)),
+        Op::Min => (a.min.min(b.min), a.max.min(b.max)),
+        Op::Max => (a.min.max(b.min), a.max.max(b.max)),
+        Op::And if natural => (0, a.max.min(b.max)),
+        Op::And if b.min >= 0 => (0, b.max),
+        Op::Or | Op::Xor if natural => {
+            (0, ((a.max.max(b.max).max(0) as u64 + 1).next_power_of_two() - 1) as i64)
+        }
+        Op::Shr if b.min == b.max => (a.min >> (b.min & 31), a.max >> (b.min & 31)),
+        Op::Shr => (a.min.min(0), a.max.max(0)),
+        Op::Select => (b.min.min(c.min), b.max.max(c.max)),
+        Op::Convert if !a.ty.is_float() => (a.min, a.max),
+        Op::Machine(MachineOp::DivisionShift) => (0, 31),
+        _ => return None,
+    };
+    let (least, most) = range_of(ty);
+    (min >= least && max <= most).then_some((min, max))
 }

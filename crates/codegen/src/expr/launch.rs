@@ -23,6 +23,12 @@ impl Arena {
         facts.variance <= Variance::Launch && facts.size <= MAX_OPERATIONS / 2
     }
 
+    /// Whether [`Self::at_launch`] gives something for `id`.
+    pub(crate) fn has_launch_form(&self, id: ExprId) -> bool {
+        let facts = self.facts(id);
+        facts.variance <= Variance::Launch && facts.size <= MAX_OPERATIONS && !facts.ty.is_float()
+    }
+
     /// The float parameter that `op` compares with zero, which the host can do on its bits.
     pub(super) fn zero_tested(&self, op: Op, [a, b, _]: [ExprId; 3]) -> Option<u32> {
         match (op, self.get(a)) {
@@ -46,9 +52,6 @@ impl Arena {
         derived: &[ExprId],
         overflow: Overflow,
     ) -> Option<LaunchExpr> {
-        if let Some(position) = derived.iter().position(|&known| known == id) {
-            return Some(LaunchExpr::arg(derived_name(position)));
-        }
         let facts = self.facts(id);
         if facts.variance > Variance::Launch || facts.size > MAX_OPERATIONS {
             return None;
@@ -61,6 +64,9 @@ impl Arena {
             Expr::Apply(op, operands) => (op, operands),
             _ => return None,
         };
+        if let Some(position) = derived.iter().position(|&known| known == id) {
+            return Some(LaunchExpr::arg(derived_name(position)));
+        }
         if let Some(index) = self.zero_tested(op, operands) {
             let magnitude = i64::MAX >> (64 - self.ty(operands[0]).bits());
             let bits =
@@ -75,7 +81,7 @@ impl Arena {
         let wraps = overflow == Overflow::Wraps
             && facts.ty == Type::I32
             && matches!(op, Op::Add | Op::Sub | Op::Mul | Op::Shl)
-            && self.bounds_within(op, facts.ty, operands).is_none();
+            && self.may_overflow(op, facts.ty, operands);
         Some(if wraps { wrapped_to_i32(value) } else { value })
     }
 
@@ -125,6 +131,22 @@ impl Arena {
         Some(a.binary(simple, operand(1)?))
     }
 
+    /// If the exact value of `id` is never negative, some sizes that are all positive just when it is.
+    /// For `max(ceil(m / 256) * batch, 0)` they are `m` and `batch`.
+    pub(crate) fn natural_factors(&self, id: ExprId) -> Option<Vec<ExprId>> {
+        if let Some((dividend, 1..)) = self.rounded_up(id) {
+            return self.natural_factors(dividend);
+        }
+        match self.get(id) {
+            Expr::Int(_) | Expr::Parameter(_) if self.facts(id).min >= 0 => Some(vec![id]),
+            Expr::Apply(Op::Max, [a, b, _]) if self.as_int(b) == Some(0) => self.natural_factors(a),
+            Expr::Apply(Op::Mul | Op::Min, [a, b, _]) => {
+                Some([self.natural_factors(a)?, self.natural_factors(b)?].concat())
+            }
+            _ => None,
+        }
+    }
+
     /// The dividend and the constant divisor, if `id` is a quotient rounded up.
     fn rounded_up(&self, id: ExprId) -> Option<(ExprId, i64)> {
         let (Some(quotient), 1) = self.split_constant(id) else { return None };
@@ -139,7 +161,7 @@ impl Arena {
 
 /// The name of a derived argument. No parameter's name starts with `_`.
 pub(crate) fn derived_name(position: usize) -> String {
-    format!("_{position}")
+    ["_", &position.to_string()].concat()
 }
 
 /// The low 32 bits of `value`, signed.

@@ -2,19 +2,20 @@
 //!
 //! Operands always precede their users, and equal expressions have equal ids.
 
+mod arena;
 mod division;
 mod facts;
 mod launch;
 mod simplify;
 mod text;
+mod values;
 
-use std::{fmt, hash::BuildHasher};
+use std::fmt;
 
+pub(crate) use arena::Arena;
 pub(crate) use facts::{Facts, Variance};
 use gpu_arch::DataType;
-use hashbrown::HashTable;
 pub(crate) use launch::{Overflow, derived_name};
-use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 pub(crate) use text::{ExprPrinter, FUNCTIONS, SYMBOLS};
 
@@ -222,7 +223,9 @@ impl Op {
     }
 }
 
+/// With a tag of its own, it is matched by one comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u8)]
 pub(crate) enum Expr {
     /// An integer, or a boolean as 0 or 1.
     Int(i64),
@@ -252,121 +255,15 @@ impl Expr {
     }
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Arena {
-    entries: Vec<(Expr, Facts)>,
-    /// It holds no keys, as touching fresh memory is much of what generation costs.
-    interned: HashTable<ExprId>,
-    /// The first [`SMALL_INTS`] natural numbers of type i32, where they have been made.
-    small_ints: Vec<Option<ExprId>>,
-    /// For each expression that reads any, its values in order.
-    values: FxHashMap<ExprId, SmallVec<[ValueId; 4]>>,
-}
-
-/// Most constants are shifts, masks and offsets below this, and are found without hashing.
-const SMALL_INTS: usize = 257;
-
-#[inline]
-fn hash_of(expr: Expr) -> u64 {
-    match expr {
-        Expr::Apply(op, [a, b, c]) => {
-            FxBuildHasher.hash_one((op, u64::from(a.0) << 32 | u64::from(b.0), c.0))
-        }
-        leaf => FxBuildHasher.hash_one(leaf),
-    }
-}
-
-impl Default for Arena {
-    fn default() -> Self {
-        let mut arena = Self {
-            entries: Vec::with_capacity(SMALL_INTS),
-            interned: HashTable::with_capacity(SMALL_INTS),
-            small_ints: vec![None; SMALL_INTS],
-            values: FxHashMap::default(),
-        };
-        arena.int(1);
-        arena
-    }
-}
-
 impl Arena {
-    #[inline]
-    pub(crate) fn get(&self, id: ExprId) -> Expr {
-        self.entries[id.index()].0
-    }
-
-    #[inline]
-    pub(crate) fn facts(&self, id: ExprId) -> &Facts {
-        &self.entries[id.index()].1
-    }
-
-    #[inline]
-    pub(crate) fn ty(&self, id: ExprId) -> Type {
-        self.facts(id).ty
-    }
-
-    /// `expr`, if it has been made.
-    #[inline(always)]
-    pub(crate) fn find(&self, expr: Expr, ty: Type) -> Option<ExprId> {
-        let is_it = |id: &ExprId| match (&self.entries[id.index()], expr) {
-            ((Expr::Apply(own, operands), facts), Expr::Apply(op, wanted)) => {
-                *operands == wanted && *own == op && facts.ty == ty
-            }
-            ((_, _), Expr::Apply(..)) => false,
-            ((own, facts), leaf) => *own == leaf && facts.ty == ty,
-        };
-        self.interned.find(hash_of(expr), is_it).copied()
-    }
-
-    pub(crate) fn leaf(&mut self, expr: Expr, facts: Facts) -> ExprId {
-        self.find(expr, facts.ty).unwrap_or_else(|| {
-            let reads_values = matches!(expr, Expr::Value(_));
-            self.intern(expr, Facts { reads_values, ..facts })
-        })
-    }
-
-    /// A leaf that nothing will ask for again by its `expr`.
-    #[inline]
-    pub(crate) fn unique(&mut self, expr: Expr, facts: Facts) -> ExprId {
-        self.entries.push((expr, facts));
-        ExprId(self.entries.len() as u32 - 1)
-    }
-
-    /// A copy with room for `count` expressions.
-    pub(crate) fn with_room(&self, count: usize) -> Self {
-        let mut copy = self.clone();
-        copy.entries.reserve_exact(count.saturating_sub(self.entries.len()));
-        copy.interned.reserve(count / 2, |&id| hash_of(self.get(id)));
-        copy
-    }
-
     #[inline]
     pub(crate) fn int(&mut self, value: i32) -> ExprId {
         self.integer(Type::I32, value.into())
     }
 
+    #[inline]
     pub(crate) fn boolean(&mut self, value: bool) -> ExprId {
         self.integer(Type::Bool, value.into())
-    }
-
-    /// `value`, wrapped to fit `ty`.
-    #[inline]
-    pub(crate) fn integer(&mut self, ty: Type, value: i64) -> ExprId {
-        match self.small_ints.get(value as usize) {
-            Some(&Some(known)) if ty == Type::I32 => known,
-            _ => self.any_integer(ty, ty.wrap(value)),
-        }
-    }
-
-    fn any_integer(&mut self, ty: Type, value: i64) -> ExprId {
-        let expr = Expr::Int(value);
-        let id = self.find(expr, ty).unwrap_or_else(|| {
-            self.intern(expr, Facts::new(ty, Variance::Constant).within(value, value))
-        });
-        if let (Some(small), Type::I32) = (self.small_ints.get_mut(value as usize), ty) {
-            *small = Some(id);
-        }
-        id
     }
 
     /// `value`, rounded to `ty`, which is f32 or f64.
@@ -414,15 +311,6 @@ impl Arena {
         self.applied(op, ty, operands[0], operand(1), operand(2))
     }
 
-    fn applied(&mut self, op: Op, ty: Type, a: ExprId, b: ExprId, c: ExprId) -> ExprId {
-        let operands = self.ordered(op, [a, b, c]);
-        if let Some(simpler) = self.simplified(op, ty, operands) {
-            return simpler;
-        }
-        let expr = Expr::Apply(op, operands);
-        self.find(expr, ty).unwrap_or_else(|| self.intern(expr, self.infer(op, ty, operands)))
-    }
-
     #[inline]
     pub(crate) fn unary(&mut self, op: Op, a: ExprId) -> ExprId {
         self.apply(op, self.ty(a), &[a])
@@ -460,7 +348,7 @@ impl Arena {
 
     /// Records a range that holds for `id` wherever it is evaluated, but that inference misses.
     pub(crate) fn assume_within(&mut self, id: ExprId, min: i64, max: i64) -> ExprId {
-        let facts = &mut self.entries[id.index()].1;
+        let facts = self.facts_mut(id);
         *facts = facts.within(facts.min.max(min), facts.max.min(max));
         id
     }
@@ -504,21 +392,20 @@ impl Arena {
         cone
     }
 
-    /// The values that `root` reads, in order.
-    #[inline]
-    pub(crate) fn values(&self, root: ExprId) -> impl Iterator<Item = ValueId> + use<'_> {
-        let values = if self.facts(root).reads_values { &self.values[&root][..] } else { &[] };
-        values.iter().copied()
-    }
-
     /// `root` with some of the parts that read values replaced.
     pub(crate) fn replace(
         &mut self,
         root: ExprId,
         mut replacement: impl FnMut(ExprId) -> Option<ExprId>,
     ) -> ExprId {
+        if !self.facts(root).reads_values {
+            return root;
+        }
+        if let Expr::Value(_) = self.get(root) {
+            return replacement(root).unwrap_or(root);
+        }
         let cone = self.cone_where(root, |facts| facts.reads_values);
-        if cone.is_empty() { root } else { self.substitute(&cone, |_, id| replacement(id)) }
+        self.substitute(&cone, |_, id| replacement(id))
     }
 
     /// The last expression of a [`Self::cone`], rebuilt with some of its parts replaced. Parts that
@@ -528,43 +415,27 @@ impl Arena {
         cone: &[ExprId],
         mut replace: impl FnMut(&mut Self, ExprId) -> Option<ExprId>,
     ) -> ExprId {
-        let mut rebuilt = SmallVec::<[ExprId; 32]>::new();
+        // The parts that have changed, in order, and what each has become.
+        let mut changed = SmallVec::<[(ExprId, ExprId); 16]>::new();
+        let mut new = ExprId::UNUSED;
         for &id in cone {
-            let new = replace(self, id).unwrap_or_else(|| match self.get(id) {
-                Expr::Apply(op, old) => {
-                    let mut operands = old;
-                    for operand in &mut operands[..op.arity()] {
-                        *operand = cone.binary_search(operand).map_or(*operand, |at| rebuilt[at]);
-                    }
-                    if operands == old { id } else { self.apply(op, self.ty(id), &operands) }
-                }
-                _ => id,
-            });
-            rebuilt.push(new);
+            new = replace(self, id).unwrap_or_else(|| self.rebuilt(id, &changed));
+            if new != id {
+                changed.push((id, new));
+            }
         }
-        rebuilt[cone.len() - 1]
+        new
     }
 
-    /// Adds `expr`, which is new.
-    #[inline(always)]
-    fn intern(&mut self, expr: Expr, facts: Facts) -> ExprId {
-        let id = self.unique(expr, facts);
-        self.interned.insert_unique(hash_of(expr), id, |id| hash_of(self.entries[id.index()].0));
-        if facts.reads_values {
-            self.note_values(id);
+    /// `id` with its operands `changed`.
+    fn rebuilt(&mut self, id: ExprId, changed: &[(ExprId, ExprId)]) -> ExprId {
+        let (Expr::Apply(op, old), [_, ..]) = (self.get(id), changed) else { return id };
+        let mut operands = old;
+        for operand in &mut operands[..op.arity()] {
+            if let Ok(at) = changed.binary_search_by_key(operand, |&(old, _)| old) {
+                *operand = changed[at].1;
+            }
         }
-        id
-    }
-
-    #[cold]
-    fn note_values(&mut self, id: ExprId) {
-        let (expr, mut values) = (self.get(id), SmallVec::new());
-        if let Expr::Value(value) = expr {
-            values.push(value);
-        }
-        expr.operands().iter().for_each(|&operand| values.extend(self.values(operand)));
-        values.sort();
-        values.dedup();
-        self.values.insert(id, values);
+        if operands == old { id } else { self.apply(op, self.ty(id), &operands) }
     }
 }

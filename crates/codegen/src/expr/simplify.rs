@@ -85,10 +85,10 @@ impl Arena {
             (Op::Mul, ..) => {
                 let (Some(x), offset @ (..=-1 | 1..)) = self.split_constant(a) else { return None };
                 let offset = fold_exactly(op, ty, offset, constant)?;
-                let bounds = self.infer(op, ty, [a, self.find(Expr::Int(constant), ty)?, a]);
+                let (min, max) = self.range(op, ty, a, self.find(Expr::Int(constant), ty)?);
                 let scaled = self.with_int(Op::Mul, x, constant);
                 let sum = self.with_int(Op::Add, scaled, offset);
-                self.assume_within(sum, bounds.min, bounds.max)
+                self.assume_within(sum, min, max)
             }
             (Op::Xor, ..) if ty == Type::Bool => self.negated(a)?,
             _ => return None,
@@ -120,10 +120,12 @@ impl Arena {
         })
     }
 
+    #[inline]
     fn decided_by_bounds(&mut self, op: Op, a: ExprId, b: ExprId) -> Option<ExprId> {
-        if matches!(op, Op::Add | Op::Mul | Op::Shr) {
-            return None;
-        }
+        if matches!(op, Op::Add | Op::Mul | Op::Shr) { None } else { self.decided(op, a, b) }
+    }
+
+    fn decided(&mut self, op: Op, a: ExprId, b: ExprId) -> Option<ExprId> {
         let (x, y) = (*self.facts(a), *self.facts(b));
         let repeats =
             |outer, other| self.matches(outer, op).is_some_and(|inner| inner[..2].contains(&other));
@@ -161,8 +163,8 @@ impl Arena {
                 let constant = fold_exactly(op, self.ty(a), first, second)?;
                 let variable = self.binary(op, x, y);
                 let sum = self.with_int(Op::Add, variable, constant);
-                let bounds = self.infer(op, self.ty(a), [a, b, b]);
-                Some(self.assume_within(sum, bounds.min, bounds.max))
+                let (min, max) = self.range(op, self.ty(a), a, b);
+                Some(self.assume_within(sum, min, max))
             }
             Op::Lt | Op::Le => {
                 let most = Facts::new(self.ty(a), Variance::Lane).max;

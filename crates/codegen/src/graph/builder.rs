@@ -168,8 +168,7 @@ impl Builder {
             self.attempt(|draft| {
                 let condition = draft.condition(condition, "an assertion")?;
                 let message = message.to_owned();
-                let Graph { exprs, parameters, .. } = &draft.graph;
-                if draft.open.len() == 1 && exprs.at_launch(condition, parameters).is_some() {
+                if draft.open.len() == 1 && draft.graph.exprs.has_launch_form(condition) {
                     draft.graph.preconditions.push((condition, message));
                 } else {
                     draft.push(Node::Assert { condition, message })?;

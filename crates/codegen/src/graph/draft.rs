@@ -1,6 +1,6 @@
 //! A graph in the making, and the checks on all that is added to it.
 
-use std::fmt::Display;
+use std::{fmt::Display, sync::Arc};
 
 use isa::Parameter;
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -24,6 +24,9 @@ const MAX_CHECKED_SIZE: u16 = 1000;
 /// The longest name of a kernel or parameter.
 const MAX_NAME_BYTES: usize = 256;
 
+/// Room for most graphs, so that they seldom grow by copying.
+const USUAL_EXPRESSIONS: usize = 896;
+
 pub(super) type Checked<T> = Result<T, GraphError>;
 
 /// A graph being built.
@@ -40,12 +43,12 @@ pub(super) struct Draft {
 
 impl Draft {
     pub(super) fn new(name: &str) -> Self {
-        let mut exprs = Arena::default();
+        let mut exprs = Arena::with_capacity(USUAL_EXPRESSIONS);
         let graph = Graph {
             name: name.to_owned(),
             grid: [exprs.int(1); 3],
             exprs,
-            parameters: Vec::new(),
+            parameters: Arc::default(),
             preconditions: Vec::new(),
             pointer_checks: Vec::new(),
             scratch: Vec::new(),
@@ -62,7 +65,7 @@ impl Draft {
             open: vec![0],
             has_grid: false,
             needs: Vec::new(),
-            recorder: Recorder::default(),
+            recorder: Recorder::new(),
             error,
         }
     }
@@ -86,7 +89,7 @@ impl Draft {
             facts = facts.within(*range.start(), *range.end());
         }
         let leaf = Expr::Parameter(self.graph.parameters.len() as u32);
-        self.graph.parameters.push(parameter);
+        Arc::make_mut(&mut self.graph.parameters).push(parameter);
         Ok(self.scalar_leaf(leaf, facts))
     }
 
@@ -155,9 +158,9 @@ impl Draft {
 
     pub(super) fn known_at_launch(&self, value: Value<'_>, role: &str) -> Checked<ExprId> {
         let expr = self.own(value)?.expr;
-        match self.graph.exprs.at_launch(expr, &self.graph.parameters) {
-            Some(_) => Ok(expr),
-            None => Err(GraphError::Usage(format!(
+        match self.graph.exprs.has_launch_form(expr) {
+            true => Ok(expr),
+            false => Err(GraphError::Usage(format!(
                 "{role} is computed at launch, so it may depend only on integer arguments"
             ))),
         }

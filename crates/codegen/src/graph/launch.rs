@@ -22,12 +22,11 @@ impl Graph {
             rule.require(on_host(*condition, Overflow::Exact), message);
         }
         for (axis, name) in ["x", "y", "z"].into_iter().enumerate() {
-            let (exact, wrapped) =
-                (rule.grid[axis].clone(), on_host(self.grid[axis], Overflow::Wraps));
-            if exact != wrapped {
+            let wrapped = on_host(self.grid[axis], Overflow::Wraps);
+            if wrapped != rule.grid[axis] {
                 let message =
                     format!("the grid's size along {name} overflows an i32; split the problem");
-                rule.require(exact.binary(isa::LaunchOp::Eq, wrapped), message);
+                rule.require(rule.grid[axis].clone().binary(isa::LaunchOp::Eq, wrapped), message);
             }
         }
         rule

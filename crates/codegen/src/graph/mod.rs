@@ -103,7 +103,7 @@ impl From<GraphError> for crate::Error {
 pub struct Graph {
     pub(crate) name: String,
     pub(crate) exprs: Arena,
-    pub(crate) parameters: Vec<Parameter>,
+    pub(crate) parameters: Arc<Vec<Parameter>>,
     /// Conditions on the arguments alone, with their messages.
     pub(crate) preconditions: Vec<(ExprId, String)>,
     /// More of those, which follow from the graph: that no pointer in use is null.

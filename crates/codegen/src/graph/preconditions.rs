@@ -18,6 +18,7 @@ impl Graph {
     /// Only some of an access's conditions are known at launch. A pointer that may be left out gets
     /// the benefit of the doubt about the others, unless it has a [`Need`].
     pub(super) fn require_pointers(&mut self, needs: &[Need]) {
+        let is_launched = self.is_launched();
         for index in 0..self.parameters.len() {
             let parameter = &self.parameters[index];
             let pointer = self.exprs.find(Expr::Parameter(index as u32), Type::I64);
@@ -28,8 +29,7 @@ impl Graph {
                 format!("`{}` is null, but this launch uses it; pass a buffer", parameter.name);
 
             let mut is_used = self.is_touched(pointer, is_strict);
-            let sizes = self.grid.map(|size| self.is_positive(size));
-            for condition in sizes.into_iter().chain(need.map(|need| need.condition)) {
+            for condition in [is_launched].into_iter().chain(need.map(|need| need.condition)) {
                 is_used = self.exprs.binary(Op::And, is_used, condition);
             }
             if !self.exprs.is_known_at_launch(is_used) {
@@ -42,6 +42,20 @@ impl Graph {
                 self.pointer_checks.push((condition, message));
             }
         }
+    }
+
+    /// Whether the grid has a workgroup. Every pointer's check repeats this, so it is kept short.
+    fn is_launched(&mut self) -> ExprId {
+        let mut sizes = Vec::new();
+        for size in self.grid {
+            sizes.extend(self.exprs.natural_factors(size).unwrap_or_else(|| vec![size]));
+        }
+        sizes.sort();
+        sizes.dedup();
+        sizes.into_iter().fold(self.exprs.boolean(true), |all, size| {
+            let is_positive = self.is_positive(size);
+            self.exprs.binary(Op::And, all, is_positive)
+        })
     }
 
     /// Whether some access to `buffer` happens. A condition that only the kernel knows counts as

@@ -1,5 +1,7 @@
 //! Scalars and tiles, and the elementwise arithmetic on them.
 
+use std::sync::Arc;
+
 use gpu_arch::DataType;
 
 pub(super) use self::sealed::Beside;
@@ -256,30 +258,8 @@ impl<'g> Value<'g> {
     pub fn default_to(self, default: impl IntoValue<'g>) -> Self {
         let default = default.beside(self);
         self.applied("default_to", &[default], &|| {
-
-        self.builder.build(|draft| {
-            let default = draft.own(default)?.expr;
-            let (exprs, parameters) = (&draft.graph.exprs, &mut draft.graph.parameters);
-            let is_earlier = |id: &_| !matches!(exprs.get(*id), Expr::Parameter(_)) || *id < self.term.expr;
-            let usable = exprs.cone(default).iter().all(is_earlier)
-                && exprs.ty(default).is_float() == exprs.ty(self.term.expr).is_float();
-            let misuse = || {
-                GraphError::Usage(
-                    "`default_to` gives an argument a constant, or an integer made of earlier arguments"
-                        .to_owned(),
-                )
-            };
-            let (Expr::Parameter(index), true) = (exprs.get(self.term.expr), usable) else {
-                return Err(misuse());
-            };
-            let parameter = parameters[index as usize].clone();
-            parameters[index as usize] = match exprs.as_float(default) {
-                Some(value) => parameter.with_float_default(value),
-                None => parameter.with_default(exprs.at_launch(default, parameters).ok_or_else(misuse)?),
-            };
-            Ok(self.term)
+            self.builder.build(|draft| draft.set_default(self.term, draft.own(default)?.expr))
         })
-})
     }
 
     pub(super) fn ty(self) -> Type {
@@ -339,6 +319,29 @@ impl<'g> Value<'g> {
 }
 
 impl Draft {
+    fn set_default(&mut self, argument: Term, default: ExprId) -> Checked<Term> {
+        let (exprs, parameters) = (&self.graph.exprs, Arc::make_mut(&mut self.graph.parameters));
+        let is_earlier =
+            |&id: &_| !matches!(exprs.get(id), Expr::Parameter(_)) || id < argument.expr;
+        let usable = exprs.cone(default).iter().all(is_earlier)
+            && exprs.ty(default).is_float() == exprs.ty(argument.expr).is_float();
+        let misuse = || {
+            let message = "`default_to` gives an argument a constant, or an integer made of earlier arguments";
+            GraphError::Usage(message.to_owned())
+        };
+        let (Expr::Parameter(index), true) = (exprs.get(argument.expr), usable) else {
+            return Err(misuse());
+        };
+        let parameter = parameters[index as usize].clone();
+        parameters[index as usize] = match exprs.as_float(default) {
+            Some(value) => parameter.with_float_default(value),
+            None => {
+                parameter.with_default(exprs.at_launch(default, parameters).ok_or_else(misuse)?)
+            }
+        };
+        Ok(argument)
+    }
+
     pub(super) fn literal(&mut self, value: f64, ty: Type) -> Checked<Term> {
         if ty == Type::I32 && !(i32::MIN.into()..=i32::MAX.into()).contains(&value) {
             return Err(GraphError::Type(format!("{value} does not fit an i32; use an i64 value")));
@@ -370,6 +373,9 @@ impl Draft {
     /// Both values, in the type that arithmetic on them uses.
     fn unified(&mut self, a: Value<'_>, b: Value<'_>) -> Checked<[Term; 2]> {
         let (a, b) = (self.own(a)?, self.own(b)?);
+        if matches!((self.ty(a), self.ty(b)), (Type::I32, Type::I32) | (Type::F32, Type::F32)) {
+            return Ok([a, b]);
+        }
         let ty = match (self.ty(a).widened(), self.ty(b).widened()) {
             (first, second) if first == second => first,
             (Type::I32, Type::I64) | (Type::I64, Type::I32) => Type::I64,

@@ -1,6 +1,6 @@
 //! Composing and inverting layouts.
 
-use super::{Digit, Digits, Layout, count, merged};
+use super::{Digit, Digits, Layout, count};
 
 impl Layout {
     /// This map followed by `outer`, whose indices are this one's axes.
@@ -12,23 +12,24 @@ impl Layout {
     /// of sizes 4 and 6. The digit is then a 2 that takes every second step of the 4, and a 4 that
     /// takes single steps of the 6. With a stride of 3 it would fit nowhere.
     pub(crate) fn then(&self, outer: &Self) -> Option<Self> {
-        if (0..3).any(|axis| self.extent(axis) > count(&outer.indices[axis])) {
+        let outer = outer.indices();
+        if (0..3).any(|axis| self.extent(axis) > count(outer[axis])) {
             return None;
         }
         let mut indices: [Digits; 3] = Default::default();
-        for (composed, digits) in indices.iter_mut().zip(&self.indices) {
+        for (composed, digits) in indices.iter_mut().zip(self.indices()) {
             for &digit in digits {
-                pass_through(digit, &outer.indices[digit.axis], composed)?;
+                pass_through(digit, outer[digit.axis], composed)?;
             }
         }
-        Some(Self { indices: indices.map(merged), tuple: self.tuple })
+        Some(Self::of_indices(indices.each_ref().map(Digits::as_slice)).with_tuple(self.tuple))
     }
 
     /// The map from coordinates back to indices, unless it leaves gaps. Of replicas it gives the
     /// first.
     pub(crate) fn inverse(&self) -> Option<Self> {
         let mut by_axis: [Vec<(u32, Digit)>; 3] = Default::default();
-        for (index, digits) in self.indices.iter().enumerate() {
+        for (index, digits) in self.indices().into_iter().enumerate() {
             let mut below = 1;
             for digit in digits {
                 if digit.stride > 0 {
@@ -47,7 +48,7 @@ impl Layout {
                 inverted.push(digit);
             }
         }
-        Some(Self { indices: indices.map(merged), tuple: 1 })
+        Some(Self::of_indices(indices.each_ref().map(Digits::as_slice)))
     }
 }
 

@@ -75,25 +75,31 @@ impl Coalescing {
     pub(crate) fn best_of(self, allowed: impl Fn(&Self) -> bool) -> Option<Self> {
         let blocks = self.runs(1 - self.contiguous).filter(|_| self.transposes);
         let blocks: Vec<_> = blocks.chain((!self.transposes).then_some(1)).collect();
-        let mut candidates = Vec::new();
+        let (mut best, mut least) = (None, (u64::MAX, None));
         for vector in self.runs(self.contiguous) {
             for &block in &blocks {
-                for waves_across in (1..=self.waves).filter(|&n| self.waves.is_multiple_of(n)) {
-                    let lanes = (0..=self.wave_size.ilog2()).rev().map(|bit| 1 << bit);
-                    candidates.extend(lanes.map(|lanes_across| Self {
-                        vector,
-                        block,
-                        lanes_across,
-                        waves_across,
-                        ..self
-                    }));
+                let sized = Self { vector, block, ..self };
+                if sized.least_cost() > least.0 {
+                    continue;
+                }
+                for each in sized.arrangements() {
+                    let rank = (each.cost(), each.transposes.then_some(each.lanes_across));
+                    if rank < least && allowed(&each) {
+                        (best, least) = (Some(each), rank);
+                    }
                 }
             }
         }
-        candidates
-            .into_iter()
-            .filter(allowed)
-            .min_by_key(|each| (each.cost(), each.transposes.then_some(each.lanes_across)))
+        best
+    }
+
+    /// This with every arrangement of its waves and lanes.
+    fn arrangements(self) -> impl Iterator<Item = Self> {
+        let waves = (1..=self.waves).filter(move |&count| self.waves.is_multiple_of(count));
+        waves.flat_map(move |waves_across| {
+            let bits = (0..self.wave_size.ilog2() + 1).rev();
+            bits.map(move |bit| Self { lanes_across: 1 << bit, waves_across, ..self })
+        })
     }
 
     pub(crate) fn vector_bytes(&self) -> u32 {
@@ -137,7 +143,18 @@ impl Coalescing {
     }
 
     fn cost(&self) -> u64 {
-        let [along, across] = self.repeats().map(u64::from);
+        let [along, across] = self.repeats();
+        u64::from(along) * u64::from(across) * self.block_cost()
+    }
+
+    /// A cost that no arrangement beats: that without an overhang, and with the longest segments.
+    fn least_cost(&self) -> u64 {
+        let at_once = self.vector * self.block * self.wave_size * self.waves;
+        let blocks = (self.shape[0] * self.shape[1]).div_ceil(at_once);
+        u64::from(blocks) * Self { lanes_across: self.wave_size, ..*self }.block_cost()
+    }
+
+    fn block_cost(&self) -> u64 {
         let line_bytes = self.shape[self.contiguous] * self.bits / 8;
         let segment =
             (self.vector_bytes() * self.lanes_across).min(line_bytes).clamp(1, CACHE_LINE);
@@ -148,7 +165,7 @@ impl Coalescing {
         // Each write of bytes also waits for two rounds of permutations.
         let issue = ISSUE_BYTES + if self.bits < 16 { PERMUTING_BYTES } else { 0 };
         let writes = self.vector * (self.block * self.bits / 8 + issue) * 128;
-        along * across * u64::from(loads + if self.transposes { writes } else { 0 })
+        u64::from(loads + if self.transposes { writes } else { 0 })
     }
 
     fn layout(&self, order: impl Fn(Digit, Digit) -> [Digit; 2]) -> Layout {

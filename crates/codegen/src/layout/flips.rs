@@ -20,7 +20,8 @@ impl Flips {
         self == Self::default()
     }
 
-    fn by_bit(self) -> impl Iterator<Item = (u32, u32)> {
+    /// Each bit of a line that steers, with the address bits that it flips.
+    pub(super) fn by_bit(self) -> impl Iterator<Item = (u32, u32)> {
         (0..LINE_BITS).zip(self.0.map(u32::from)).filter(|&(_, flipped)| flipped > 0)
     }
 
@@ -46,13 +47,15 @@ impl Flips {
 
     /// The same as an XOR of terms. Each is the line's bits in `mask`, shifted left by `shift`.
     pub(crate) fn terms(self) -> impl Iterator<Item = Term> {
-        let term = move |shift: i32| {
-            let lands = |&(bit, flipped): &(u32, u32)| {
-                bit.checked_add_signed(shift).is_some_and(|place| flipped >> place & 1 == 1)
-            };
-            Term { mask: self.by_bit().filter(lands).map(|(bit, _)| 1 << bit).sum(), shift }
-        };
-        (1 - LINE_BITS as i32..u8::BITS as i32).map(term).filter(|term| term.mask > 0)
+        // The lowest shift takes the highest bit of a line to bit 0.
+        let (lowest, mut masks) = (1 - LINE_BITS as i32, [0; (LINE_BITS + u8::BITS - 1) as usize]);
+        for (bit, flipped) in self.by_bit() {
+            for place in (0..u8::BITS).filter(|place| flipped >> place & 1 == 1) {
+                masks[(place + LINE_BITS - 1 - bit) as usize] |= 1 << bit;
+            }
+        }
+        let terms = masks.into_iter().zip(lowest..).map(|(mask, shift)| Term { mask, shift });
+        terms.filter(|term| term.mask > 0)
     }
 
     /// The flips under which `phases` conflict least. Each of a line's bits may flip a multiple of

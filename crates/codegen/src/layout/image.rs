@@ -97,9 +97,25 @@ impl Image {
         line * self.arrangement.row_bytes + line / self.arrangement.pad_every * self.arrangement.pad
     }
 
-    pub(crate) fn address(&self, line: u32, byte: u32) -> u32 {
-        let arranged = self.arrangement.address(line, byte);
-        if self.flips.is_none() { arranged } else { arranged ^ self.flips.of(line) }
+    /// The address of each line and byte in `places`, moved on by `lines` and `bytes`. Each part of an
+    /// address has a loop of its own, which is vectorised or not run at all.
+    pub(crate) fn addresses(&self, places: &[(u32, u32)], (lines, bytes): (u32, u32)) -> Vec<u32> {
+        let (ldsmodel::Layout { pad, pad_every, .. }, mut unpadded) =
+            (self.arrangement, self.arrangement);
+        (unpadded.pad, unpadded.pad_every) = (0, 1);
+        let address = |&(line, byte): &(u32, u32)| unpadded.address(line + lines, byte + bytes);
+        let mut addresses: Vec<_> = places.iter().map(address).collect();
+        if pad > 0 {
+            for (address, (line, _)) in addresses.iter_mut().zip(places) {
+                *address += (line + lines) / pad_every * pad;
+            }
+        }
+        for (bit, flipped) in self.flips.by_bit() {
+            for (address, (line, _)) in addresses.iter_mut().zip(places) {
+                *address ^= if ((line + lines) >> bit) & 1 == 1 { flipped } else { 0 };
+            }
+        }
+        addresses
     }
 
     /// Lines that lie a multiple of this apart differ by a constant.
@@ -249,13 +265,9 @@ impl Image {
 
     /// The cycles that one wave loses to bank conflicts in all its accesses.
     fn conflicts(&self, lds: Lds, samples: &[Sample]) -> u64 {
-        let mut buffer = [0; 64];
         let lost = |Sample { op, lanes, count }: &Sample| {
-            let addresses = &mut buffer[..lanes.len()];
-            for (address, &(line, byte)) in addresses.iter_mut().zip(lanes) {
-                *address = self.address(line, byte);
-            }
-            let cycles = lds.cost(*op, addresses).map_or(0, |cost| cost.conflict_cycles);
+            let addresses = self.addresses(lanes, (0, 0));
+            let cycles = lds.cost(*op, &addresses).map_or(0, |cost| cost.conflict_cycles);
             u64::from(*count) * u64::from(cycles)
         };
         samples.iter().map(lost).sum()

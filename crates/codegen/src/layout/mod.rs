@@ -27,7 +27,7 @@ mod image;
 #[cfg(test)]
 mod tests;
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 pub(crate) use coalescing::Coalescing;
 pub(crate) use conversion::Route;
@@ -96,19 +96,41 @@ pub(crate) fn count(digits: &[Digit]) -> u32 {
     digits.iter().map(|digit| digit.size).product()
 }
 
-/// `digits` without those of size one, and with neighbours that continue each other joined.
-fn merged(digits: impl IntoIterator<Item = Digit>) -> Digits {
-    let mut merged = Digits::new();
-    for digit in digits.into_iter().filter(|digit| digit.size > 1) {
+/// The digits of a layout in the making.
+#[derive(Default)]
+struct Merging {
+    digits: SmallVec<[Digit; 16]>,
+    /// Where those of the latest index start.
+    start: usize,
+}
+
+impl Merging {
+    /// Adds the digits of an index, and gives the position after them.
+    #[inline]
+    fn index(&mut self, digits: impl IntoIterator<Item = Digit>) -> u32 {
+        digits.into_iter().for_each(|digit| self.push(digit));
+        self.start = self.digits.len();
+        self.start as u32
+    }
+
+    /// Drops a digit of size one, and joins one that continues the digit before.
+    #[inline(never)]
+    fn push(&mut self, digit: Digit) {
         let digit = if digit.stride == 0 { Digit::replicas(digit.size) } else { digit };
-        match merged.last_mut() {
+        match self.digits[self.start..].last_mut() {
+            _ if digit.size <= 1 => {}
             Some(last) if last.axis == digit.axis && last.stride * last.size == digit.stride => {
                 last.size *= digit.size;
             }
-            _ => merged.push(digit),
+            _ => self.digits.push(digit),
         }
     }
-    merged
+
+    #[inline(never)]
+    fn finish(&self, [lanes, waves]: [u32; 2]) -> Layout {
+        let len = count(&self.digits[..lanes as usize]);
+        Layout { digits: self.digits[..].into(), lanes, waves, len, tuple: 1 }
+    }
 }
 
 /// Where every value of an index leads, in order.
@@ -129,19 +151,17 @@ fn positions<'a>(digits: impl Iterator<Item = &'a Digit> + Clone) -> Vec<Point> 
 /// A map from indices to coordinates: the sum of what each index adds.
 ///
 /// It may cover more than its tile. Elements of the overhang are never stored or reduced.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Layout {
-    indices: [Digits; 3],
+    /// Those of all three indices. They are shared, as layouts are copied far more often than made.
+    digits: Arc<[Digit]>,
+    /// Where the second and the third index start among them.
+    lanes: u32,
+    waves: u32,
+    /// How many values the first index has.
+    len: u32,
     /// Elements that a matrix instruction accumulates in adjacent registers, or 1.
     pub(crate) tuple: u32,
-}
-
-/// A `SmallVec` would clone its digits one by one.
-impl Clone for Layout {
-    fn clone(&self) -> Self {
-        let copy = |index: usize| Digits::from_slice(&self.indices[index]);
-        Self { indices: [copy(REGISTER), copy(LANE), copy(WAVE)], tuple: self.tuple }
-    }
 }
 
 impl Default for Layout {
@@ -156,7 +176,19 @@ impl Layout {
         lanes: impl IntoIterator<Item = Digit>,
         waves: impl IntoIterator<Item = Digit>,
     ) -> Self {
-        Self { indices: [merged(registers), merged(lanes), merged(waves)], tuple: 1 }
+        let mut merging = Merging::default();
+        let starts = [merging.index(registers), merging.index(lanes)];
+        merging.index(waves);
+        merging.finish(starts)
+    }
+
+    fn of_indices(indices: [&[Digit]; 3]) -> Self {
+        let copied = |index: usize| indices[index].iter().copied();
+        Self::new(copied(REGISTER), copied(LANE), copied(WAVE))
+    }
+
+    fn indices(&self) -> [&[Digit]; 3] {
+        [self.registers(), self.lanes(), self.waves()]
     }
 
     /// A map whose indices are a row and a column.
@@ -170,22 +202,22 @@ impl Layout {
     }
 
     pub(crate) fn registers(&self) -> &[Digit] {
-        &self.indices[REGISTER]
+        &self.digits[..self.lanes as usize]
     }
 
     pub(crate) fn lanes(&self) -> &[Digit] {
-        &self.indices[LANE]
+        &self.digits[self.lanes as usize..self.waves as usize]
     }
 
     pub(crate) fn waves(&self) -> &[Digit] {
-        &self.indices[WAVE]
+        &self.digits[self.waves as usize..]
     }
 
     /// The same, with other digits for one index.
     pub(crate) fn with(&self, index: usize, digits: impl IntoIterator<Item = Digit>) -> Self {
-        let mut changed = self.clone().with_tuple(1);
-        changed.indices[index] = merged(digits);
-        changed
+        let (digits, mut indices) = (Digits::from_iter(digits), self.indices());
+        indices[index] = &digits;
+        Self::of_indices(indices)
     }
 
     pub(crate) fn with_tuple(self, tuple: u32) -> Self {
@@ -194,7 +226,7 @@ impl Layout {
 
     /// Elements in each thread.
     pub(crate) fn len(&self) -> u32 {
-        count(self.registers())
+        self.len
     }
 
     /// Where a thread's element `index` is, relative to its first.
@@ -227,25 +259,28 @@ impl Layout {
 
     /// The coordinates that it reaches along `axis`.
     fn extent(&self, axis: usize) -> u32 {
-        let along = self.indices.iter().flatten().filter(|digit| digit.axis == axis);
+        let along = self.digits.iter().filter(|digit| digit.axis == axis);
         1 + along.map(|digit| (digit.size - 1) * digit.stride).sum::<u32>()
     }
 
     /// The tile's shape with its overhang.
     pub(crate) fn cover(&self) -> Shape {
-        [self.extent(0), self.extent(1)]
+        let mut cover = [1; 3];
+        self.digits.iter().for_each(|digit| cover[digit.axis] += (digit.size - 1) * digit.stride);
+        [cover[0], cover[1]]
     }
 
     /// Whether each thread holds the same elements in both, in whatever order.
     pub(crate) fn same_threads(&self, other: &Self) -> bool {
-        self.indices[LANE..] == other.indices[LANE..] && self.cover() == other.cover()
+        Arc::ptr_eq(&self.digits, &other.digits)
+            || self.indices()[LANE..] == other.indices()[LANE..] && self.cover() == other.cover()
     }
 
     /// With every digit changed. Registers that come to hold the same element become one.
     pub(crate) fn map(&self, change: impl Fn(Digit) -> Digit) -> Self {
-        let [registers, lanes, waves] =
-            self.indices.each_ref().map(|digits| digits.iter().copied().map(&change));
-        Self::new(registers.filter(|digit| digit.stride > 0), lanes, waves)
+        let changed = |digit: &Digit| change(*digit);
+        let registers = self.registers().iter().map(changed).filter(|digit| digit.stride > 0);
+        Self::new(registers, self.lanes().iter().map(changed), self.waves().iter().map(changed))
     }
 
     pub(crate) fn transposed(&self) -> Self {
@@ -265,9 +300,13 @@ impl Layout {
 
     /// The same elements, with each thread's in order along `axis` first.
     pub(crate) fn along(&self, axis: usize) -> Self {
+        let order = |digit: &Digit| (digit.axis != axis, digit.stride);
+        if self.registers().is_sorted_by_key(order) {
+            return self.clone().with_tuple(1);
+        }
         let mut registers = Digits::from_slice(self.registers());
-        registers.sort_by_key(|digit| (digit.axis != axis, digit.stride));
-        self.with(REGISTER, registers)
+        registers.sort_by_key(order);
+        Self::of_indices([&registers, self.lanes(), self.waves()])
     }
 
     /// How many of a thread's consecutive elements are neighbours along `axis`.

@@ -17,7 +17,7 @@ fn parsed(indices: [&str; 3]) -> Layout {
 /// Where `indices` lead.
 fn apply(layout: &Layout, indices: [u32; 3]) -> [u32; 3] {
     let mut sum = [0; 3];
-    for (digits, mut index) in layout.indices.iter().zip(indices) {
+    for (digits, mut index) in layout.indices().into_iter().zip(indices) {
         for digit in digits {
             sum[digit.axis] += index % digit.size * digit.stride;
             index /= digit.size;
@@ -27,7 +27,7 @@ fn apply(layout: &Layout, indices: [u32; 3]) -> [u32; 3] {
 }
 
 fn all_indices(layout: &Layout) -> Vec<[u32; 3]> {
-    let [a, b, c] = layout.indices.each_ref().map(|digits| count(digits));
+    let [a, b, c] = layout.indices().map(count);
     (0..a * b * c).map(|at| [at % a, at / a % b, at / a / b]).collect()
 }
 

@@ -1,6 +1,7 @@
 //! Expressions of the arguments alone, which the host computes at launch.
 
 use isa::{ArgType, VirtualRegister};
+use rustc_hash::FxHashSet;
 
 use super::Selector;
 use crate::expr::{Expr, ExprId, MachineOp, Op, Overflow, Type, Variance, derived_name};
@@ -19,6 +20,8 @@ pub(super) struct Derived {
     arguments: Vec<Argument>,
     /// How many of them the kernel reads.
     passed: usize,
+    /// The long parts that have been written out within them.
+    spelt_out: FxHashSet<ExprId>,
 }
 
 struct Argument {
@@ -67,11 +70,33 @@ impl Selector {
         self.derived.exprs.iter().position(|&known| known == id)
     }
 
+    /// Names each long part of `id` that would otherwise be written out for a second time.
+    fn name_repeats(&mut self, id: ExprId) {
+        for &part in self.exprs.get(id).operands() {
+            let facts = *self.exprs.facts(part);
+            if facts.size < WORTH_NAMING || self.position_of(part).is_some() {
+                continue;
+            }
+            let is_repeat = !self.derived.spelt_out.insert(part);
+            match is_repeat && facts.ty == Type::I32 {
+                true => _ = self.name(part),
+                false => self.name_repeats(part),
+            }
+        }
+    }
+
     /// Has the host compute `id` if it can, and gives its position among such values.
     fn derive(&mut self, id: ExprId) -> Option<usize> {
         if let known @ Some(_) = self.position_of(id) {
             return known;
         }
+        self.exprs.has_launch_form(id).then_some(())?;
+        self.name_repeats(id);
+        self.name(id)
+    }
+
+    /// Adds `id` to what the host computes, and gives its position.
+    fn name(&mut self, id: ExprId) -> Option<usize> {
         let earlier = &self.derived.exprs;
         let value = self.exprs.at_launch_after(id, &self.parameters, earlier, Overflow::Wraps)?;
         let ty = match (self.exprs.ty(id), self.exprs.get(id)) {

@@ -13,10 +13,19 @@ pub(super) enum Form {
 }
 
 /// Most expressions are never computed, so each has only a position among those that were.
-#[derive(Default)]
 pub(super) struct Known {
     positions: Vec<u32>,
     registers: Vec<[Option<VirtualRegister>; 3]>,
+    /// What is held, in the order in which it was computed.
+    pub(super) held: Vec<Held>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Held {
+    pub(super) id: ExprId,
+    pub(super) form: Form,
+    /// How many scopes deep it was computed.
+    pub(super) scope: u16,
 }
 
 impl Known {
@@ -24,6 +33,29 @@ impl Known {
 
     /// Positions are added this many at a time.
     const GROWTH: usize = 512;
+
+    /// With room for `count` computed expressions.
+    pub(super) fn with_capacity(count: usize) -> Self {
+        Self {
+            positions: Vec::with_capacity(4 * count),
+            registers: Vec::with_capacity(count),
+            held: Vec::with_capacity(count),
+        }
+    }
+
+    /// Drops what is `gone` among all that is held from position `first` on.
+    pub(super) fn drop_from(&mut self, first: usize, gone: impl Fn(Held) -> bool) {
+        let mut kept = first;
+        for at in first..self.held.len() {
+            let held = self.held[at];
+            if gone(held) {
+                self.registers[self.positions[held.id.index()] as usize][held.form as usize] = None;
+            } else {
+                (self.held[kept], kept) = (held, kept + 1);
+            }
+        }
+        self.held.truncate(kept);
+    }
 
     #[inline]
     fn forms(&self, id: ExprId) -> Option<&[Option<VirtualRegister>; 3]> {

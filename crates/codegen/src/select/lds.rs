@@ -56,6 +56,9 @@ impl Selector {
         let steering = exprs.with_int(Op::Shr, line, arrangement.shift);
         let steering = exprs.with_int(Op::And, steering, arrangement.mask);
         let swizzle = exprs.with_int(Op::Mul, steering, arrangement.unit);
+        if image.flips.is_none() {
+            return swizzle;
+        }
         image.flips.terms().fold(swizzle, |all, Term { mask, shift }| {
             let bits = exprs.with_int(Op::And, line, mask);
             let direction = if shift < 0 { Op::Shr } else { Op::Shl };
@@ -67,10 +70,11 @@ impl Selector {
     /// The address within `image` at which `line` starts.
     pub(crate) fn line_start(&mut self, image: &Image, line: ExprId) -> ExprId {
         let (exprs, arrangement) = (&mut self.exprs, image.arrangement);
-        let (data, paddings) = (
-            exprs.with_int(Op::Mul, line, arrangement.row_bytes),
-            exprs.with_int(Op::Div, line, arrangement.pad_every),
-        );
+        let data = exprs.with_int(Op::Mul, line, arrangement.row_bytes);
+        if arrangement.pad == 0 {
+            return data;
+        }
+        let paddings = exprs.with_int(Op::Div, line, arrangement.pad_every);
         let padding = exprs.with_int(Op::Mul, paddings, arrangement.pad);
         exprs.binary(Op::Add, data, padding)
     }
@@ -98,15 +102,14 @@ impl Selector {
             };
             Digit { size: digit.size.min(cycle / gcd(cycle, step)), ..digit }
         });
-        let (threads, lanes) = (distinct.thread_origins(), layout.lane_origins());
-        let addresses_of = |origins: &[Point], (lines, bytes): (u32, u32)| -> Vec<_> {
-            let places = origins.iter().map(|&point| image.locate(point));
-            places.map(|(line, byte)| image.address(line + lines, byte + bytes)).collect()
+        let located = |origins: Vec<Point>| -> Vec<_> {
+            origins.into_iter().map(|point| image.locate(point)).collect()
         };
+        let (threads, lanes) = (located(distinct.thread_origins()), located(layout.lane_origins()));
 
         let mut addresses = Addresses {
             bases: Vec::new(),
-            accesses: Vec::new(),
+            accesses: Vec::with_capacity(vectors.count() as usize),
             bytes: vectors.lds_bytes(image.bits),
         };
         let mut values: Vec<Vec<u32>> = Vec::new();
@@ -116,7 +119,7 @@ impl Selector {
             let low = (lines % period, bytes % span);
             let known = classes.iter().find(|(class, _)| *class == low).map(|&(_, found)| found);
             let (base, constant) = known.unwrap_or_else(|| {
-                let own = addresses_of(&threads, low);
+                let own = image.addresses(&threads, low);
                 let distance = |other: &Vec<u32>| {
                     let distance = own[0].checked_sub(other[0]).filter(|_| shift.is_none())?;
                     own.iter()
@@ -141,7 +144,7 @@ impl Selector {
                         let swizzled = exprs.binary(Op::Xor, byte, swizzle);
                         exprs.binary(Op::Add, start, swizzled)
                     };
-                    let pattern = AddressPattern::new(addresses_of(&lanes, low));
+                    let pattern = AddressPattern::new(image.addresses(&lanes, low));
                     addresses.bases.push((address, pattern));
                     values.push(own);
                     (values.len() - 1, 0)

@@ -18,14 +18,14 @@ mod threads;
 mod vector;
 mod widen;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use gpu_arch::{DataType, RegisterFile};
 use isa::{Instruction, Operand, Parameter, VirtualRegister, operands};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use self::known::{Form, Known};
+use self::known::{Form, Held, Known};
 pub(crate) use self::{
     gather::Gathered,
     global::{Cursor, Transfer, Window, word_of},
@@ -54,7 +54,8 @@ struct Scope {
     /// Where its code starts, and what is to go before that.
     start: usize,
     hoisted: Vec<Instruction>,
-    known: Vec<(ExprId, Form)>,
+    /// Nothing that was held before this position was computed in it.
+    first_held: usize,
     tuples: FxHashMap<Words, VirtualRegister>,
     /// It is a hot loop, whose invariant expressions belong in the scope around it.
     hoists: bool,
@@ -74,7 +75,7 @@ pub(crate) struct Selector {
     pub(crate) thread: ExprId,
     /// The wave's index in its workgroup.
     wave: ExprId,
-    parameters: Vec<Parameter>,
+    parameters: Arc<Vec<Parameter>>,
     registers: Vec<VirtualRegister>,
     known: Known,
     scopes: Vec<Scope>,
@@ -91,7 +92,7 @@ pub(crate) struct Selector {
 }
 
 impl Selector {
-    pub(crate) fn new(mut ctx: Context, exprs: &Arena, parameters: Vec<Parameter>) -> Self {
+    pub(crate) fn new(mut ctx: Context, exprs: &Arena, parameters: Arc<Vec<Parameter>>) -> Self {
         let mut exprs = exprs.with_room(EXPRESSION_ROOM);
         ctx.reserve(INSTRUCTION_ROOM);
         let has_packed_f32 = ctx.processor().opcode("v_pk_fma_f32").is_some();
@@ -103,7 +104,9 @@ impl Selector {
         let threads = i64::from(ctx.waves() * ctx.wave_size());
         let thread = exprs
             .leaf(Expr::Register(0), Facts::new(Type::I32, Variance::Lane).within(0, threads - 1));
-        let (registers, scopes) = (vec![ctx.workitem_id()], vec![Scope::default()]);
+        let (mut registers, scopes) =
+            (Vec::with_capacity(EXPRESSION_ROOM / 2), vec![Scope::default()]);
+        registers.push(ctx.workitem_id());
         let mut selector = Self {
             ctx,
             exprs,
@@ -111,7 +114,7 @@ impl Selector {
             wave: thread,
             parameters,
             registers,
-            known: Known::default(),
+            known: Known::with_capacity(EXPRESSION_ROOM / 2),
             scopes,
             current: 0,
             derived: derived::Derived::default(),
@@ -127,7 +130,8 @@ impl Selector {
     /// Starts code that may be skipped or repeated. If it `hoists`, that must come before its label.
     pub(crate) fn open_scope(&mut self, hoists: bool) {
         self.ctx.release_arguments();
-        self.scopes.push(Scope { hoists, start: self.ctx.emitted(), ..Scope::default() });
+        let (start, first_held) = (self.ctx.emitted(), self.known.held.len());
+        self.scopes.push(Scope { hoists, start, first_held, ..Scope::default() });
         self.current += 1;
     }
 
@@ -135,8 +139,10 @@ impl Selector {
         self.ctx.release_arguments();
         let scope = self.scopes.pop().expect("scopes nest");
         self.current -= 1;
-        scope.known.iter().for_each(|&(id, form)| self.known.set(id, form, None));
-        self.ctx.insert(scope.start, scope.hoisted);
+        self.known.drop_from(scope.first_held, |held| usize::from(held.scope) > self.current);
+        if !scope.hoisted.is_empty() {
+            self.ctx.insert(scope.start, scope.hoisted);
+        }
     }
 
     /// Drops what has been computed, so that no register stays taken for a distant second use. It
@@ -153,9 +159,9 @@ impl Selector {
                 None => pending.extend(self.exprs.get(id).operands()),
             }
         }
+        self.known.drop_from(0, |held| !kept.contains(&(held.id, held.form)));
         for scope in &mut self.scopes {
-            let dropped = scope.known.extract_if(.., |entry| !kept.contains(entry));
-            dropped.for_each(|(id, form)| self.known.set(id, form, None));
+            scope.first_held = 0;
             scope.tuples.clear();
         }
     }
@@ -164,13 +170,14 @@ impl Selector {
     /// runs keeps none of them taken. That code needs a scope of its own.
     pub(crate) fn hide_lanes(&mut self) -> Hidden {
         let mut hidden = Hidden::default();
-        for scope in &mut self.scopes {
-            for &(id, form) in scope.known.iter().filter(|(_, form)| *form != Form::Scalar) {
+        for at in 0..self.known.held.len() {
+            let Held { id, form, .. } = self.known.held[at];
+            if form != Form::Scalar {
                 hidden.registers.extend(self.known.get(id, form).map(|it| (id, form, it)));
                 self.known.set(id, form, None);
             }
-            hidden.tuples.push(std::mem::take(&mut scope.tuples));
         }
+        hidden.tuples.extend(self.scopes.iter_mut().map(|scope| std::mem::take(&mut scope.tuples)));
         hidden
     }
 
@@ -186,27 +193,24 @@ impl Selector {
 
     /// What `register` holds from now until it is next written.
     pub(crate) fn leaf(&mut self, register: VirtualRegister, facts: Facts) -> ExprId {
-        self.leaf_from(self.current, register, facts)
+        self.registers.push(register);
+        let expr = Expr::Register(self.registers.len() as u32 - 1);
+        self.exprs.unique(expr, leaf_facts(facts, self.current))
     }
 
-    /// Like [`Self::leaf`], for a register that was filled in an outer scope.
-    #[inline]
-    pub(crate) fn leaf_from(
+    /// Appends a [leaf](Self::leaf) for each of `count` equal parts of `tuple`, which was filled in
+    /// `scope`.
+    pub(crate) fn leaves_from(
         &mut self,
         scope: usize,
-        register: VirtualRegister,
+        tuple: VirtualRegister,
+        count: u32,
         facts: Facts,
-    ) -> ExprId {
-        self.registers.push(register);
-        let facts = Facts {
-            scope: scope as u8,
-            reads_values: false,
-            height: 0,
-            size: 0,
-            variance: facts.variance.max(Variance::Uniform),
-            ..facts
-        };
-        self.exprs.unique(Expr::Register(self.registers.len() as u32 - 1), facts)
+        leaves: &mut Vec<ExprId>,
+    ) {
+        let (first, dwords) = (self.registers.len() as u32, tuple.count() / count);
+        self.registers.extend((0..count).map(|index| tuple.part(index * dwords, dwords)));
+        leaves.extend(self.exprs.registers(first..first + count, leaf_facts(facts, scope)));
     }
 
     /// Computes `id` now, and gives a leaf for the result.
@@ -216,20 +220,25 @@ impl Selector {
     }
 
     /// `id` wherever it is cheapest: a constant, or a register of any file.
+    #[inline]
     pub(crate) fn value(&mut self, id: ExprId) -> Operand {
         match self.exprs.get(id) {
-            Expr::Int(value) if is_inline(value) || self.dwords(id) == 1 => return value.into(),
-            Expr::Float(bits) if is_inline_float(bits) => return f64::from_bits(bits).into(),
+            Expr::Register(index) => self.registers[index as usize].into(),
+            Expr::Int(value) if is_inline(value) => value.into(),
+            _ => self.other_value(id),
+        }
+    }
+
+    #[inline(never)]
+    fn other_value(&mut self, id: ExprId) -> Operand {
+        match self.exprs.get(id) {
+            Expr::Int(value) if self.dwords(id) == 1 => value.into(),
+            Expr::Float(bits) if is_inline_float(bits) => f64::from_bits(bits).into(),
             Expr::Float(bits) if self.dwords(id) == 1 => {
-                return (f64::from_bits(bits) as f32).to_bits().into();
+                (f64::from_bits(bits) as f32).to_bits().into()
             }
-            Expr::Register(index) => return self.registers[index as usize].into(),
-            _ => {}
+            _ => self.known.number(id).map_or_else(|| self.new_value(id), Operand::from),
         }
-        if let Some(register) = self.known.number(id) {
-            return register.into();
-        }
-        self.new_value(id)
     }
 
     #[inline(never)]
@@ -263,11 +272,9 @@ impl Selector {
 
     /// Computes `id` into `dst`, which may be overwritten later.
     pub(crate) fn write(&mut self, id: ExprId, dst: VirtualRegister) {
-        let is_known = self.known.number(id).is_some();
-        let is_operation = matches!(self.exprs.get(id), Expr::Apply(..));
         // A pair is written a dword at a time, so it could overwrite its own operand.
-        let in_place = is_operation
-            && !is_known
+        let in_place = matches!(self.exprs.get(id), Expr::Apply(..))
+            && self.known.number(id).is_none()
             && !self.would_hoist(id)
             && dst.count() == 1
             && (self.is_scalar(id) || !self.exprs.facts(id).is_uniform());
@@ -314,8 +321,9 @@ impl Selector {
             {
                 (rest, offset) = (&rest[2..], offset + 2);
             } else {
-                self.write(word, dst.part(offset, self.dwords(word)));
-                (rest, offset) = (&rest[1..], offset + self.dwords(word));
+                let dwords = self.dwords(word);
+                self.write(word, dst.part(offset, dwords));
+                (rest, offset) = (&rest[1..], offset + dwords);
             }
         }
     }
@@ -385,10 +393,13 @@ impl Selector {
     #[inline]
     fn remember(&mut self, id: ExprId, form: Form, register: VirtualRegister) {
         self.known.set(id, form, Some(register));
-        self.scopes[self.current].known.push((id, form));
+        self.known.held.push(Held { id, form, scope: self.current as u16 });
     }
 
     fn in_file(&mut self, id: ExprId, form: Form, file: RegisterFile) -> VirtualRegister {
+        if let Some(known) = self.lookup(id, form) {
+            return known;
+        }
         let value = self.value(id);
         let there = value.virtual_register().filter(|register| register.file() == file);
         there.or_else(|| self.lookup(id, form)).unwrap_or_else(|| {
@@ -422,7 +433,7 @@ impl Selector {
 
     #[inline]
     fn dwords(&self, id: ExprId) -> u32 {
-        self.exprs.ty(id).bits().div_ceil(32)
+        if matches!(self.exprs.ty(id), Type::I64 | Type::F64) { 2 } else { 1 }
     }
 
     /// Whether the scalar unit computes it.
@@ -430,14 +441,15 @@ impl Selector {
     fn is_scalar(&self, id: ExprId) -> bool {
         let facts = self.exprs.facts(id);
         let is_integral = |ty| matches!(ty, Type::I32 | Type::I64 | Type::Bool);
-        let expr = self.exprs.get(id);
-        facts.is_uniform()
-            && is_integral(facts.ty)
-            && expr.operands().iter().all(|&operand| is_integral(self.exprs.ty(operand)))
-            && !matches!(
-                expr,
-                Expr::Apply(Op::Machine(MachineOp::Join(..32) | MachineOp::PermuteBytes), _)
-            )
+        if !(facts.is_uniform() && is_integral(facts.ty)) {
+            return false;
+        }
+        match self.exprs.get(id) {
+            Expr::Apply(Op::Machine(MachineOp::Join(..32) | MachineOp::PermuteBytes), _) => false,
+            // Operands that an operation does not use are an i32.
+            Expr::Apply(_, operands) => operands.iter().all(|&it| is_integral(self.exprs.ty(it))),
+            _ => true,
+        }
     }
 
     fn has(&mut self, mnemonic: &str) -> bool {
@@ -506,6 +518,12 @@ impl Selector {
             self.ctx.processor()
         )));
     }
+}
+
+/// The `facts` of a value, once it is in a register that was filled in `scope`.
+fn leaf_facts(facts: Facts, scope: usize) -> Facts {
+    let variance = facts.variance.max(Variance::Uniform);
+    Facts { scope: scope as u8, reads_values: false, height: 0, size: 0, variance, ..facts }
 }
 
 fn is_inline(value: i64) -> bool {

@@ -1,7 +1,7 @@
 //! Per-lane values and all floats, on the vector unit.
 
 use gpu_arch::{DataType, Encoding, Modifier, RegisterFile};
-use isa::{Instruction, Operand, VirtualRegister, operands};
+use isa::{Instruction, Opcode, Operand, VirtualRegister, operands};
 use smallvec::SmallVec;
 
 use super::{Form, Selector, is_literal};
@@ -251,8 +251,12 @@ impl Selector {
     }
 
     pub(super) fn emit(&mut self, mnemonic: &str, dst: VirtualRegister, sources: &[ExprId]) {
-        let instruction = self.instruction(mnemonic, &[dst.into()], sources, None);
-        self.ctx.emit(instruction);
+        let Some(opcode) = self.opcode(mnemonic) else { return };
+        let mut operands = [dst.into(); 4];
+        let operands = &mut operands[..=sources.len()];
+        let is_plain = dst.file() == RegisterFile::Vector;
+        self.place_sources(opcode, sources, &mut operands[1..], None, is_plain);
+        self.ctx.emit_operation(opcode, operands);
     }
 
     /// A vector instruction with no more scalars and literals than it may read. `mask` comes last.
@@ -263,36 +267,64 @@ impl Selector {
         sources: &[ExprId],
         mask: Option<VirtualRegister>,
     ) -> Instruction {
-        let Some(opcode) = self.ctx.opcode(mnemonic) else {
-            self.cannot(&format!("this conversion or operation (`{mnemonic}`)"));
-            return Instruction::default();
-        };
-        let is_signed =
-            |&source: &ExprId| matches!(self.exprs.get(source), Expr::Apply(Op::Neg | Op::Abs, _));
-        let takes_signs = sources.iter().any(is_signed)
-            && (mnemonic.contains("_f32") || mnemonic.contains("_f64"));
+        let Some(opcode) = self.opcode(mnemonic) else { return Instruction::default() };
         let (mut operands, end) = ([Operand::OFF; 6], dsts.len() + sources.len());
         operands.iter_mut().zip(dsts).for_each(|(operand, &dst)| *operand = dst);
-        let (placed, mut ids) = (&mut operands[dsts.len()..end], [ExprId::default(); 3]);
-        for at in 0..sources.len() {
-            (ids[at], placed[at]) = self.signed_source(sources[at], takes_signs);
-        }
-        let scalars = placed.iter().filter(|&&operand| needs_bus(operand)).count();
-        if scalars + usize::from(mask.is_some()) > 1 || placed.iter().copied().any(is_literal) {
-            let is_short = mask.is_none()
-                && matches!(dsts, [dst] if dst.file() == Some(RegisterFile::Vector))
-                && placed.iter().all(|operand| !operand.is_neg() && !operand.is_abs())
-                && placed[1..].iter().all(|operand| operand.file() == Some(RegisterFile::Vector))
-                && opcode.encodings().any(|encoding| encoding == Encoding::E32);
-            self.fit_to_bus(placed, ids, mask, is_short);
-        }
+        let is_plain =
+            mask.is_none() && matches!(dsts, [dst] if dst.file() == Some(RegisterFile::Vector));
+        self.place_sources(opcode, sources, &mut operands[dsts.len()..end], mask, is_plain);
         if let Some(mask) = mask {
             operands[end] = mask.into();
         }
         Instruction::new(opcode, &operands[..end + usize::from(mask.is_some())])
     }
 
+    #[inline]
+    fn opcode(&mut self, mnemonic: &str) -> Option<Opcode> {
+        let opcode = self.ctx.opcode(mnemonic);
+        if opcode.is_none() {
+            self.lacks(mnemonic);
+        }
+        opcode
+    }
+
+    #[cold]
+    fn lacks(&mut self, mnemonic: &str) {
+        self.cannot(&format!("this conversion or operation (`{mnemonic}`)"));
+    }
+
+    /// Fills `placed` with operands for `sources`. A plain instruction writes one VGPR and has no mask.
+    fn place_sources(
+        &mut self,
+        opcode: Opcode,
+        sources: &[ExprId],
+        placed: &mut [Operand],
+        mask: Option<VirtualRegister>,
+        is_plain: bool,
+    ) {
+        // A literal counts as two, so that a sum above one calls for a closer look.
+        let (mut ids, mut bus) = ([ExprId::default(); 3], u32::from(mask.is_some()));
+        for ((&source, operand), id) in sources.iter().zip(placed.iter_mut()).zip(&mut ids) {
+            (*id, *operand) = match self.exprs.get(source) {
+                Expr::Apply(Op::Neg | Op::Abs, _) if takes_signs(opcode) => self.signed(source),
+                _ => (source, self.source(source)),
+            };
+            bus += match operand.file() {
+                Some(file) => u32::from(file == RegisterFile::Scalar),
+                None => 2 * u32::from(is_literal(*operand)),
+            };
+        }
+        if bus > 1 {
+            let is_short = is_plain
+                && placed.iter().all(|operand| !operand.is_neg() && !operand.is_abs())
+                && placed[1..].iter().all(|operand| operand.file() == Some(RegisterFile::Vector))
+                && opcode.encodings().any(|encoding| encoding == Encoding::E32);
+            self.fit_to_bus(placed, ids, mask, is_short);
+        }
+    }
+
     /// Moves those of `sources` to registers that an instruction cannot read as they are.
+    #[inline(never)]
     fn fit_to_bus(
         &mut self,
         sources: &mut [Operand],
@@ -322,25 +354,32 @@ impl Selector {
         }
     }
 
-    /// A source outside the AGPRs, with any negation and magnitude left to the instruction.
-    fn signed_source(&mut self, id: ExprId, takes_signs: bool) -> (ExprId, Operand) {
-        match self.exprs.get(id) {
-            Expr::Apply(Op::Neg, [inner, ..]) if takes_signs => {
-                let (id, operand) = self.signed_source(inner, true);
-                (id, -operand)
-            }
-            Expr::Apply(Op::Abs, [inner, ..]) if takes_signs => {
-                let (id, operand) = self.signed_source(inner, false);
-                (id, operand.abs())
-            }
-            _ => match self.value(id) {
-                operand if operand.file() == Some(RegisterFile::Accumulator) => {
-                    (id, self.vector(id).into())
-                }
-                operand => (id, operand),
-            },
+    /// `id` outside the AGPRs.
+    #[inline]
+    fn source(&mut self, id: ExprId) -> Operand {
+        match self.value(id) {
+            operand if operand.file() == Some(RegisterFile::Accumulator) => self.vector(id).into(),
+            operand => operand,
         }
     }
+
+    /// A [source](Self::source) with any negation and magnitude left to the instruction, and what it
+    /// is without those.
+    fn signed(&mut self, id: ExprId) -> (ExprId, Operand) {
+        match self.exprs.get(id) {
+            Expr::Apply(Op::Neg, [inner, ..]) => {
+                let (id, operand) = self.signed(inner);
+                (id, -operand)
+            }
+            Expr::Apply(Op::Abs, [inner, ..]) => (inner, self.source(inner).abs()),
+            _ => (id, self.source(id)),
+        }
+    }
+}
+
+#[inline(never)]
+fn takes_signs(opcode: Opcode) -> bool {
+    opcode.mnemonic().as_bytes().windows(4).any(|part| part == b"_f32" || part == b"_f64")
 }
 
 /// Whether a vector instruction reads `operand` over the constant bus.

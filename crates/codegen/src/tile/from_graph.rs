@@ -12,7 +12,10 @@ impl Kernel {
     /// Values keep their numbers, and expressions their ids.
     pub(crate) fn from_graph(graph: &Graph, target: Target, waves: u32) -> Self {
         let mut kernel = Self::new(graph.name.clone(), target, waves);
-        kernel.exprs.clone_from(&graph.exprs);
+        kernel.exprs = graph.exprs.with_room(graph.exprs.len() * 3 / 2);
+        // The passes add up to twice as many again.
+        kernel.values.reserve(3 * graph.values.len());
+        kernel.ops.reserve(3 * graph.nodes.node_count());
         kernel.parameters.clone_from(&graph.parameters);
         kernel.assumptions = graph.preconditions.iter().map(|&(condition, _)| condition).collect();
         for (value, id) in graph.values.iter().zip(0..) {

@@ -17,7 +17,10 @@ mod tiling;
 mod uses;
 mod verify;
 
-use std::ops::{Index, IndexMut};
+use std::{
+    ops::{Index, IndexMut},
+    sync::Arc,
+};
 
 use gpu_arch::{Processor, RegisterFile, Target};
 use isa::Parameter;
@@ -56,7 +59,6 @@ impl BlockId {
 
 /// Where a value is.
 #[derive(Clone, Debug, Default)]
-#[expect(clippy::large_enum_variant, reason = "most tiles are in registers")]
 pub(crate) enum Space {
     /// Not decided yet. A scalar stays so.
     #[default]
@@ -94,7 +96,7 @@ pub(crate) struct Kernel {
     pub(crate) name: String,
     pub(crate) target: Target,
     pub(crate) waves: u32,
-    pub(crate) parameters: Vec<Parameter>,
+    pub(crate) parameters: Arc<Vec<Parameter>>,
     /// Conditions that every launch meets.
     pub(crate) assumptions: Vec<ExprId>,
     /// Where products keep their sums.
@@ -134,7 +136,7 @@ impl Kernel {
             name,
             target,
             waves,
-            parameters: Vec::new(),
+            parameters: Arc::default(),
             assumptions: Vec::new(),
             accumulator_file: RegisterFile::Vector,
             is_frugal: false,
@@ -156,6 +158,16 @@ impl Kernel {
 
     pub(crate) fn value_count(&self) -> usize {
         self.values.len()
+    }
+
+    /// Whether the passes made the same of both. Printing is slow, so it comes last.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        let outline = |kernel: &Self| {
+            let pipelines = kernel.ops.iter().filter_map(|op| op.as_loop()?.pipeline.as_ref());
+            let steps: usize = pipelines.map(|pipeline| pipeline.schedule.len()).sum();
+            (kernel.is_frugal, kernel.ops.len(), steps)
+        };
+        outline(self) == outline(other) && self.to_string() == other.to_string()
     }
 
     /// A new value, for an operation or block to own.

@@ -247,9 +247,8 @@ impl Op {
             Kind::Branch { condition, .. } | Kind::Assert { condition, .. } => ([condition; 6], 1),
             _ => self.access().map_or(([unused; 6], 0), |access| (access.exprs(), 6)),
         };
-        let nth =
-            move |at: usize| if at < count { scalars[at] } else { self.operands[at - count].expr };
-        (0..count + self.operands.len()).map(nth)
+        let scalars = (0..count).map(move |at: usize| scalars[at]);
+        scalars.chain(self.operands.iter().map(|operand| operand.expr))
     }
 
     /// The same, to change.

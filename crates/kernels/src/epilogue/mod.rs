@@ -80,12 +80,21 @@ pub(crate) enum Binary {
 impl Term {
     /// The leaves, left to right, but for those under a term that is `skipped`.
     fn leaves(&self, skipped: fn(&Term) -> bool) -> Vec<&Leaf> {
+        let mut leaves = Vec::new();
+        self.add_leaves(skipped, &mut leaves);
+        leaves
+    }
+
+    fn add_leaves<'t>(&'t self, skipped: fn(&Term) -> bool, leaves: &mut Vec<&'t Leaf>) {
         match self {
-            _ if skipped(self) => Vec::new(),
-            Self::Number(_) => Vec::new(),
-            Self::Leaf(leaf) => vec![leaf],
-            Self::Unary(_, operand) => operand.leaves(skipped),
-            Self::Binary(_, left, right) => [left.leaves(skipped), right.leaves(skipped)].concat(),
+            _ if skipped(self) => {}
+            Self::Number(_) => {}
+            Self::Leaf(leaf) => leaves.push(leaf),
+            Self::Unary(_, operand) => operand.add_leaves(skipped, leaves),
+            Self::Binary(_, left, right) => {
+                left.add_leaves(skipped, leaves);
+                right.add_leaves(skipped, leaves);
+            }
         }
     }
 

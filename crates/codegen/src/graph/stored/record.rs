@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
 
-use super::step::{Id, Literal, Step};
+use super::step::{Id, Literal, Operands, Step};
 use crate::{
     expr::{Arena, Expr, ExprId, Type},
     graph::{Builder, Pointer, Term, Value},
 };
+
+/// Room for most graphs, so that they seldom grow by copying.
+const USUAL_STEPS: usize = 448;
 
 /// What a call defines.
 #[derive(Clone, Copy)]
@@ -17,7 +21,7 @@ pub(in crate::graph) enum Defined<'a, 'g> {
     Pointer(Pointer<'g>),
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(in crate::graph) struct Recorder {
     pub(in crate::graph) steps: Arc<Vec<Step>>,
     /// The calls that are under way.
@@ -60,6 +64,16 @@ impl Ids<'_> {
 }
 
 impl Recorder {
+    pub(in crate::graph) fn new() -> Self {
+        Self {
+            steps: Arc::new(Vec::with_capacity(USUAL_STEPS)),
+            depth: 0,
+            count: 0,
+            values: FxHashMap::with_capacity_and_hasher(USUAL_STEPS / 2, FxBuildHasher),
+            pointers: FxHashMap::default(),
+        }
+    }
+
     fn define(&mut self, term: Term) -> Id {
         self.count += 1;
         *self.values.entry(term).or_insert(self.count - 1)
@@ -137,15 +151,15 @@ impl<'g> Value<'g> {
     /// Makes the call of the method or operator `name`, whose other operands are `others`.
     pub(in crate::graph) fn applied(
         self,
-        name: &str,
+        name: &'static str,
         others: &[Self],
         call: &dyn Fn() -> Self,
     ) -> Self {
         let step = |ids: &mut Ids<'_>| {
-            Step::Apply(
-                name.to_owned(),
-                [&self].into_iter().chain(others).map(|&value| ids.of(value)).collect(),
-            )
+            let mut operands = SmallVec::new();
+            operands.push(ids.of(self));
+            others.iter().for_each(|&other| operands.push(ids.of(other)));
+            Step::Apply(name.into(), Operands(operands))
         };
         self.builder.value_step(&step, call)
     }

@@ -86,7 +86,7 @@ impl<'g> Replay<'g> {
             Step::Zeros(shape, ty) => kernel.zeros(shape, ty),
             Step::Filled(shape, ty, Literal(value)) => kernel.filled(shape, ty, value),
             Step::Indices(axis, count) => kernel.indices(axis, count),
-            Step::Apply(ref name, ref operands) => apply(name, &self.values(operands)?)?,
+            Step::Apply(ref name, ref operands) => apply(name, &self.values(&operands.0)?)?,
             Step::Along(ref name, value, axis) => along(name, self.value(value)?, axis)?,
             Step::Cast(value, ty) => self.value(value)?.cast(ty),
             Step::Broadcast(value, shape) => self.value(value)?.broadcast(shape),

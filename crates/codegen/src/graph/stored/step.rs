@@ -1,8 +1,11 @@
 //! The calls that build a graph, as data. `docs/stored-graphs.md` describes each.
 
+use std::borrow::Cow;
+
 use gpu_arch::DataType;
 use isa::ScratchPolicy;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::graph::{Axis, Shape};
 
@@ -22,7 +25,7 @@ pub(in crate::graph) enum Step {
     Filled(Shape, DataType, Literal),
     Indices(Axis, u32),
     /// A method or operator of values that takes only other values, by name.
-    Apply(String, Vec<Id>),
+    Apply(Cow<'static, str>, Operands),
     /// Likewise for a method that takes an axis.
     Along(String, Id, Axis),
     Cast(Id, DataType),
@@ -72,6 +75,23 @@ pub(in crate::graph) struct StoredTensor {
     pub(in crate::graph) unpadded: Vec<Axis>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(in crate::graph) blocking: Option<Vec<(Axis, u32)>>,
+}
+
+/// A list that takes no allocation for any method's operands.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "Vec<Id>", into = "Vec<Id>")]
+pub(in crate::graph) struct Operands(pub(in crate::graph) SmallVec<[Id; 3]>);
+
+impl From<Vec<Id>> for Operands {
+    fn from(ids: Vec<Id>) -> Self {
+        Self(SmallVec::from_vec(ids))
+    }
+}
+
+impl From<Operands> for Vec<Id> {
+    fn from(Operands(ids): Operands) -> Self {
+        ids.into_vec()
+    }
 }
 
 /// A number. It is written as text, since JSON has no infinity and its readers round long numbers.

@@ -156,7 +156,7 @@ impl<'t> Parser<'t> {
             (facts.min, parameter) = (0, parameter.with_range(0..=facts.max));
         }
         self.kernel.exprs.leaf(Expr::Parameter(self.kernel.parameters.len() as u32), facts);
-        self.kernel.parameters.push(parameter);
+        std::sync::Arc::make_mut(&mut self.kernel.parameters).push(parameter);
     }
 
     /// Reads the names of expressions and layouts that come next.
