@@ -60,10 +60,21 @@ impl Context {
         self.op("s_or_b32", &operands![second, second, low]);
     }
 
-    /// Sets a descriptor's byte count to zero unless SCC is set.
-    pub(crate) fn empty_buffer_unless_scc(&mut self, descriptor: VirtualRegister) {
+    /// If SCC is set, a descriptor's byte count becomes `size` or stays. Otherwise it becomes what
+    /// `last` holds, which is then cleared, or zero. Either of those needs a count that has
+    /// [a dword to itself](Self::has_whole_buffer_sizes).
+    pub(crate) fn resize_buffer(
+        &mut self,
+        descriptor: VirtualRegister,
+        size: Option<Operand>,
+        last: Option<VirtualRegister>,
+    ) {
         let (second, third) = (descriptor.part(1, 1), descriptor.part(2, 1));
-        self.op("s_cselect_b32", &operands![third, third, 0]);
+        let otherwise = last.map_or(0.into(), Operand::from);
+        self.op("s_cselect_b32", &operands![third, size.unwrap_or(third.into()), otherwise]);
+        if let Some(last) = last {
+            self.op("s_cselect_b32", &operands![last, last, 0]);
+        }
         if self.count_bits_beside_base() > 0 {
             let kept = self.register(RegisterFile::Scalar, 1);
             self.op("s_cselect_b32", &operands![kept, -1, self.base_mask()]);
@@ -223,18 +234,6 @@ impl Context {
     /// The bits of a descriptor's second dword that belong to the base.
     fn base_mask(&self) -> u32 {
         (1 << (self.processor().buffer_descriptor().base.bits - 32)) - 1
-    }
-
-    /// Unless SCC is set, gives the buffer the size that `next` holds, and clears that. The size must
-    /// [have a dword to itself](Self::has_whole_buffer_sizes).
-    pub(crate) fn resize_buffer_unless_scc(
-        &mut self,
-        descriptor: VirtualRegister,
-        next: VirtualRegister,
-    ) {
-        let third = descriptor.part(2, 1);
-        self.op("s_cselect_b32", &operands![third, third, next]);
-        self.op("s_cselect_b32", &operands![next, next, 0]);
     }
 
     /// Whether a buffer's size has a dword of its descriptor to itself.

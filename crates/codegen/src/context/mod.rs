@@ -273,6 +273,16 @@ impl Context {
         self.instructions.len()
     }
 
+    /// The emitted instructions from `index` on.
+    pub(crate) fn emitted_from(&self, index: usize) -> &[Instruction] {
+        &self.instructions[index..]
+    }
+
+    /// Takes the last instruction back.
+    pub(crate) fn retract(&mut self) {
+        self.instructions.pop();
+    }
+
     /// Puts `code` before the emitted instruction at `index`.
     pub(crate) fn insert(&mut self, index: usize, code: Vec<Instruction>) {
         self.instructions.splice(index..index, code);

@@ -77,6 +77,11 @@ impl Context {
         self.emit(instruction);
     }
 
+    /// Waits for every load and LDS access, in place of a wait at each register that they write.
+    pub(crate) fn finish_loads(&mut self) {
+        self.emit(Instruction::wait(WaitCount::of(Counter::Load, 0).with(Counter::Ds, 0)));
+    }
+
     /// Waits for every load, store and LDS access.
     pub(super) fn finish_accesses(&mut self) {
         let wait = WaitCount::of(Counter::Load, 0).with(Counter::Store, 0).with(Counter::Ds, 0);

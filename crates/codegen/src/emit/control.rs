@@ -60,10 +60,15 @@ impl Emitter<'_> {
         if self.code.exprs.as_int(condition) == Some(0) {
             return Ok(());
         }
+        if self.holding.last() == Some(&condition) && self.code.exprs.as_int(condition).is_none() {
+            return emit(self);
+        }
         let end = self.code.ctx.label(name);
         self.code.branch_unless(condition, end);
         self.code.open_scope(false);
+        self.holding.push(condition);
         emit(self)?;
+        self.holding.pop();
         self.code.close_scope();
         self.code.ctx.place(end);
         Ok(())
@@ -82,9 +87,13 @@ impl Emitter<'_> {
         conditions.dedup();
         let (exprs, end) = (&mut self.code.exprs, self.code.ctx.label("unchanged"));
         let any = conditions.into_iter().reduce(|any, one| exprs.binary(Op::Or, any, one));
-        self.code.branch_unless_any(any.expect("a tile has elements"), end);
+        let any = any.expect("a tile has elements");
+        // The second of two uniform conditions is tested only when the first holds.
+        let both = exprs.matches(any, Op::And).filter(|_| exprs.facts(any).is_uniform());
+        self.code.branch_unless_any(both.map_or(any, |[first, ..]| first), end);
         let was_paced = self.pace(false);
         self.code.open_scope(false);
+        both.into_iter().for_each(|[_, second, _]| self.code.branch_unless(second, end));
         maps.iter().for_each(|&map| self.whole_map(map));
         self.code.close_scope();
         self.pace(was_paced);
@@ -179,11 +188,7 @@ impl Emitter<'_> {
             !self.uses.within(op).iter().any(|&inside| kernel[inside].as_loop().is_some());
         let is_hot = inner.pipeline.is_none() && is_innermost && !kernel.is_frugal;
         let is_tail = inner.pipeline.as_ref().is_some_and(|pipeline| pipeline.is_counted());
-        // A graph that nests loops of products and lets none be pipelined is not after speed there.
-        let within = || self.uses.within(op).iter().map(|&inside| &kernel[inside]);
-        let is_slow_path = !is_innermost
-            && within().any(tile::Op::is_product)
-            && within().filter_map(tile::Op::as_loop).chain([inner]).all(|it| it.is_unpipelined);
+        let is_slow_path = self.uses.is_slow_path(kernel, op);
         let runs = self.code.exprs.binary(Op::Lt, start, end);
         self.only_if("loop_end", runs, |this| {
             let counter = this.code.ctx.named_register("loop index", RegisterFile::Scalar, 1);
@@ -251,6 +256,9 @@ impl Emitter<'_> {
         for (initial, &carried) in
             kernel[op].operands.iter().zip(&kernel[self.body_of(op)].arguments)
         {
+            if self.zero_sums(carried, initial) {
+                continue;
+            }
             let storage = self.storage_for(carried);
             if kernel[carried].reuses.is_none() || kernel[carried].reuses != kernel.plain(initial) {
                 self.fill(initial, &storage);

@@ -152,11 +152,19 @@ impl Emitter<'_> {
         self.when("regular", is_irregular, |this| {
             this.code.ctx.keep_order(true);
             this.when("buffered", any_misfit, |this| {
+                let is_load = matches!(transfer, Transfer::Load);
+                if is_load && this.code.exprs.as_int(any_misfit).is_none() {
+                    this.code.ctx.finish_loads();
+                }
                 for (passage, &misfit) in passages.iter().zip(&misfits) {
-                    if this.code.exprs.as_int(misfit) != Some(0) {
-                        for &held in &passage.held {
-                            this.move_vector(passage, &passage.cursor, held, transfer);
-                        }
+                    let transfer = match this.code.exprs.as_int(misfit) {
+                        Some(0) => continue,
+                        // An empty buffer has given zeros.
+                        None if is_load => Transfer::LoadOverZeros,
+                        _ => transfer,
+                    };
+                    for &held in &passage.held {
+                        this.move_vector(passage, &passage.cursor, held, transfer);
                     }
                 }
             });
@@ -244,9 +252,10 @@ impl Emitter<'_> {
         cursor: &Cursor,
         offset: Point,
     ) -> Words {
-        let mut load = |byte, bytes, piece| {
+        let mut load = |byte, bytes: u32, piece: u32| {
             let (cursor, mut packed) = (Cursor { byte, ..*cursor }, Packed::default());
-            self.code.load_pieces(&cursor, offset, bytes, piece, word_of(Type::I32), &mut packed);
+            let places = (0..bytes / piece).map(|index| (offset, index * piece));
+            self.code.load_pieces(&cursor, places, piece, word_of(Type::I32), &mut packed);
             packed.words
         };
         let &CutVector { bytes, piece, .. } = cut;
@@ -316,9 +325,12 @@ impl Emitter<'_> {
         bytes: u32,
         piece: u32,
     ) {
-        for skip in (0..bytes).step_by(piece as usize) {
+        let prepare = |skip| {
             let word = self.code.exprs.field(dwords[skip as usize / 4], skip % 4 * 8, Type::I32);
-            let data = self.code.vector(word);
+            (skip, self.code.vector(word))
+        };
+        let pieces: Vec<_> = (0..bytes).step_by(piece as usize).map(prepare).collect();
+        for (skip, data) in pieces {
             self.code.transfer(cursor, offset, skip, piece, data, Transfer::Store);
         }
     }

@@ -21,7 +21,7 @@ use crate::{
     expr::{ExprId, Op, Type},
     layout::{LANE, Layout, Vectors},
     select::{Cursor, Gathered, region},
-    tile::{Copy, Destination, Motion, OpId, Pipeline, Recurrence, Stream},
+    tile::{Copy, Destination, Motion, OpId, Pipeline, Recurrence, Skipped, Stream},
 };
 
 /// A stream on its way from memory.
@@ -45,6 +45,8 @@ pub(super) struct Feed<'k> {
     step: Option<ExprId>,
     /// If its last tile may be cut short: the size of the buffer for that, until that is set, and then zero.
     last_size: Option<VirtualRegister>,
+    /// If its first tile is skipped, so that its buffer starts empty: the size of that for the others.
+    full_size: Option<ExprId>,
     /// Its tiles less the loop's iterations: zero, unless the loop outlasts it.
     shortfall: ExprId,
     /// For each set of registers, those of each load.
@@ -85,7 +87,7 @@ impl<'k> Emitter<'k> {
         owner: OpId,
         pipeline: &Pipeline,
         stream: &'k Stream,
-        Reach { window, spill, lines, tiles, .. }: Reach,
+        Reach { mut window, spill, lines, tiles, .. }: Reach,
         trips: ExprId,
     ) -> Feed<'k> {
         let (kernel, op) = (self.kernel, &self.kernel[stream.load]);
@@ -101,9 +103,10 @@ impl<'k> Emitter<'k> {
         );
         let batch = direct.map_or(1, |copy| copy.batch);
         let (trips, shortfall) = self.own_trips(trips, tiles);
-        let last = lines.zip(stream.motion).map(|(lines, Motion { axis, distance })| {
+        let skips_first = stream.motion.is_some_and(|it| it.skipped == Some(Skipped::First));
+        let last = lines.zip(stream.motion).map(|(lines, Motion { axis, distance, .. })| {
             let (exprs, mut last) = (&mut self.code.exprs, window);
-            let before = exprs.with_int(Op::Add, trips, -1);
+            let before = exprs.with_int(Op::Add, trips, -1 - i32::from(skips_first));
             let passed = exprs.with_int(Op::Mul, before, distance);
             let left = exprs.binary(Op::Sub, lines, passed);
             let left = exprs.with_int(Op::Max, left, 0);
@@ -118,6 +121,7 @@ impl<'k> Emitter<'k> {
             self.code.write(bytes, register);
             register
         });
+        let mut full_size = None;
         let unstarted = stream.motion.map(|_| {
             let (span, none) = (self.code.span(window), self.code.exprs.int(0));
             let bytes = if batch == 1 {
@@ -125,6 +129,10 @@ impl<'k> Emitter<'k> {
             } else {
                 self.code.exact_span(window)
             };
+            if skips_first {
+                full_size = Some(bytes);
+                return none;
+            }
             let exprs = &mut self.code.exprs;
             let (runs, is_last) =
                 (exprs.binary(Op::Lt, none, trips), exprs.with_int(Op::Eq, trips, 1));
@@ -141,6 +149,9 @@ impl<'k> Emitter<'k> {
             let elements = self.code.exprs.with_int(Op::Mul, stride, motion.distance * batch);
             self.code.exprs.bytes_of(elements, access.ty)
         });
+        if let Some(step) = step.filter(|_| skips_first) {
+            window.base = self.code.exprs.binary(Op::Sub, window.base, step);
+        }
         let sets = match stream.destination {
             _ if direct.is_some() => 0,
             Destination::Lds(_) => pipeline.register_sets,
@@ -186,6 +197,7 @@ impl<'k> Emitter<'k> {
             unstarted,
             step,
             last_size,
+            full_size,
             shortfall,
             data,
             carried,
@@ -477,19 +489,16 @@ impl<'k> Emitter<'k> {
         }
         let step = self.code.exprs.as_int(step).map_or_else(|| self.code.scalar(step), Into::into);
         self.code.ctx.advance_buffer(feed.source, step);
-        if let Some(last_size) = feed.last_size {
-            let last = self.code.exprs.with_int(Op::Add, feed.shortfall, -2 - turn.ahead as i32);
-            let last = self.code.scalar(last);
-            self.code.ctx.op("s_cmp_lt_i32", &operands![counter, last]);
-            return self.code.ctx.resize_buffer_unless_scc(feed.source, last_size);
-        }
-        let ctx = &mut self.code.ctx;
         if feed.batch() > 1 {
             // A batch can reach past the loop's last tile, so its buffer ends with the tensor.
-            return ctx.shrink_buffer(feed.source, step);
+            return self.code.ctx.shrink_buffer(feed.source, step);
         }
-        ctx.op("s_cmp_lt_i32", &is_wanted);
-        ctx.empty_buffer_unless_scc(feed.source);
+        let before = 1 + turn.ahead + u32::from(feed.last_size.is_some());
+        let limit = self.code.exprs.with_int(Op::Sub, feed.shortfall, before);
+        let (limit, size) =
+            (self.code.scalar(limit), feed.full_size.map(|it| self.code.scalar(it)));
+        self.code.ctx.op("s_cmp_lt_i32", &operands![counter, limit]);
+        self.code.ctx.resize_buffer(feed.source, size, feed.last_size);
     }
 
     /// Gives the body a stream's `tile`. Unless its registers rotate, that takes a copy.

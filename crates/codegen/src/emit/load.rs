@@ -22,6 +22,13 @@ const LOADS_TOGETHER: usize = 4;
 /// The indices along each gathered axis of an access.
 pub(super) type Indices = [Option<Formula>; 2];
 
+/// A load whose first vectors have been issued.
+pub(super) struct Loading {
+    passage: Passage,
+    buffered: Option<Cursor>,
+    issued: usize,
+}
+
 impl Emitter<'_> {
     /// Emits `ops`. Loads that follow one another go together, so that none waits for another.
     pub(super) fn in_order(&mut self, mut ops: &[OpId]) -> Result<()> {
@@ -51,26 +58,41 @@ impl Emitter<'_> {
 
     pub(super) fn load(&mut self, ops: &[OpId]) {
         let begin = |&op: &OpId| {
-            let (result, vectors) = (self.kernel[op].result(), self.kernel.loads(op));
-            let data = self.bind_vectors(result, &vectors, "loaded");
-            self.load_whole_vectors(op, &vectors, &data)
+            let started = self.loading.take();
+            // The scheduler would move the other half ahead of the work in between.
+            if started.is_some() {
+                self.code.ctx.fence();
+            }
+            let mut loading = started.unwrap_or_else(|| self.loading_result(op));
+            self.issue_until(&mut loading, usize::MAX);
+            loading.passage
         };
         let passages: Vec<_> = ops.iter().map(begin).collect();
         self.complete(&passages, Transfer::Load);
     }
 
-    /// Loads each of `vectors` into its `data`, with zeros outside the tensor.
-    pub(super) fn load_into(&mut self, op: OpId, vectors: &Vectors, data: &[VirtualRegister]) {
-        let passage = self.load_whole_vectors(op, vectors, data);
-        self.complete(&[passage], Transfer::Load);
+    /// Issues half of the loads of `op`, ahead of the arithmetic before it.
+    pub(super) fn start_load(&mut self, op: OpId) {
+        let mut loading = self.loading_result(op);
+        let half = loading.passage.held.len() / 2;
+        self.issue_until(&mut loading, half);
+        self.loading = Some(loading);
     }
 
-    fn load_whole_vectors(
-        &mut self,
-        op: OpId,
-        vectors: &Vectors,
-        data: &[VirtualRegister],
-    ) -> Passage {
+    /// Loads each of `vectors` into its `data`, with zeros outside the tensor.
+    pub(super) fn load_into(&mut self, op: OpId, vectors: &Vectors, data: &[VirtualRegister]) {
+        let mut loading = self.loading(op, vectors, data);
+        self.issue_until(&mut loading, usize::MAX);
+        self.complete(&[loading.passage], Transfer::Load);
+    }
+
+    fn loading_result(&mut self, op: OpId) -> Loading {
+        let (result, vectors) = (self.kernel[op].result(), self.kernel.loads(op));
+        let data = self.bind_vectors(result, &vectors, "loaded");
+        self.loading(op, &vectors, &data)
+    }
+
+    fn loading(&mut self, op: OpId, vectors: &Vectors, data: &[VirtualRegister]) -> Loading {
         let access = self.resolve(self.kernel[op].access().expect("it loads"));
         let window = self.code.window(access);
         let held =
@@ -82,12 +104,15 @@ impl Emitter<'_> {
             fits_buffer: self.code.fits_buffer(window, &vectors.layout),
             held: held.collect(),
         };
-        if let Some(cursor) = self.buffered(&passage) {
-            for &held in &passage.held {
-                self.move_vector(&passage, &cursor, held, Transfer::Load);
-            }
+        Loading { buffered: self.buffered(&passage), passage, issued: 0 }
+    }
+
+    /// Loads whole vectors through the buffer, up to number `end`.
+    fn issue_until(&mut self, Loading { passage, buffered, issued }: &mut Loading, end: usize) {
+        let Some(cursor) = buffered else { return };
+        for &held in passage.held.iter().take(end).skip(std::mem::replace(issued, end)) {
+            self.move_vector(passage, cursor, held, Transfer::Load);
         }
-        passage
     }
 
     pub(super) fn indices(&mut self, op: OpId) -> Indices {

@@ -3,6 +3,7 @@
 //! A tile becomes one expression for each element that a thread holds. An operand therefore emits
 //! nothing until its operation needs an element, and the [`Selector`] then emits each once.
 
+mod alternation;
 mod control;
 mod convert;
 mod edges;
@@ -63,10 +64,12 @@ pub(crate) fn emit(kernel: &Kernel, launch: Launch, options: &Options) -> Result
         buffers: FxHashMap::default(),
         underway: Vec::new(),
         lds_was_used: false,
+        holding: Vec::new(),
         is_paced: false,
         is_brief: kernel.is_brief(&uses),
         started: None,
         fetched: None,
+        loading: None,
     };
     emitter.describe_launch(launch);
     emitter.block(BlockId::ENTRY)?;
@@ -93,6 +96,10 @@ struct Emitter<'k> {
     started: Option<pipeline::Started<'k>>,
     /// Likewise the next copies to LDS.
     fetched: Option<stage::Fetched<'k>>,
+    /// Likewise the next load into registers.
+    loading: Option<load::Loading>,
+    /// The conditions of the branches around the code being emitted.
+    holding: Vec<ExprId>,
     /// The code being emitted is a steady state that keeps its order.
     is_paced: bool,
     /// SGPRs may be spent on making the kernel shorter.
@@ -168,11 +175,12 @@ impl Emitter<'_> {
         self.check_size()
     }
 
-    /// Issues the first loads of a copy or a pipelined loop ahead of the operations before it.
+    /// Issues the first loads of `op` ahead of the operations before it.
     fn start_early(&mut self, op: OpId) -> Result<()> {
-        match self.kernel[op].as_loop() {
-            Some(inner) => self.start_loop(op, inner)?,
-            None => self.fetched = Some(self.fetch_fills(op)),
+        match &self.kernel[op].kind {
+            Kind::Loop(inner) => self.start_loop(op, inner)?,
+            Kind::Load { .. } => self.start_load(op),
+            _ => self.fetched = Some(self.fetch_fills(op)),
         }
         Ok(())
     }

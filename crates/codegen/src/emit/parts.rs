@@ -15,7 +15,7 @@ use crate::{
     Error, Result,
     expr::ValueId,
     select::{Words, pack},
-    tile::{Kind, OpId},
+    tile::{Kind, OpId, Operand},
 };
 
 /// The registers of the parts of products' factors: by value, tile and part. The tile tells a
@@ -70,6 +70,14 @@ impl Emitter<'_> {
             self.read_fragment(op, part, tile, None);
             return Ok(());
         }
+        let own = &self.kernel[op];
+        if matches!(own.kind, Kind::Map { packed: false, .. })
+            && self.kernel.is_zero(&own.operands[0])
+            && self.kernel.parts(op) == 1
+        {
+            self.whole_map(op);
+            return Ok(());
+        }
         let mut underway = match entry(&mut self.underway, op.index()).take() {
             Some(underway) => underway,
             None => {
@@ -94,9 +102,25 @@ impl Emitter<'_> {
 
     /// Emits a map of one part.
     pub(super) fn whole_map(&mut self, op: OpId) {
+        if self.zero_sums(self.kernel[op].result(), &self.kernel[op].operands[0]) {
+            return;
+        }
         let storage = self.storage_for(self.kernel[op].result());
         self.fill(&self.kernel[op].operands[0], &storage);
         self.bind_held(self.kernel[op].result(), &storage);
+    }
+
+    /// If `operand` is zero and `value` is a product's sums, puts those in new registers, which lie
+    /// in blocks that one instruction clears. Says whether it has.
+    pub(super) fn zero_sums(&mut self, value: ValueId, operand: &Operand) -> bool {
+        let (kernel, layout, ty) = (self.kernel, self.kernel.layout(value), self.kernel[value].ty);
+        let is_sums = layout.tuple > 1 && ty == ty.widened() && kernel[value].reuses.is_none();
+        if !is_sums || !kernel.is_zero(operand) {
+            return false;
+        }
+        let (dwords, count) = (layout.tuple * ty.bits() / 32, layout.len() / layout.tuple);
+        let storage = self.code.zeroed_blocks("tile", kernel.accumulator_file, dwords, count);
+        storage.map(|storage| self.bind_held(value, &storage.into())).is_some()
     }
 
     fn begin(&mut self, op: OpId) -> Result<State> {

@@ -18,13 +18,17 @@ use gpu_arch::RegisterFile;
 use isa::{VirtualRegister, operands};
 use rustc_hash::FxHashMap;
 
-use super::{Emitter, feed::Feed, stage::Contents};
+use super::{
+    Emitter,
+    feed::Feed,
+    stage::{Contents, Spare},
+};
 use crate::{
     Condition, Result,
     expr::{ExprId, Facts, Op, Type, Variance},
     pipeline::is_paced,
     select::region,
-    tile::{Action, Destination, Kind, Loop, OpId, Pipeline, Step},
+    tile::{Action, Destination, Kind, Loop, Motion, OpId, Pipeline, Skipped, Step},
 };
 
 /// A pipelined loop being emitted.
@@ -121,8 +125,21 @@ impl<'k> Emitter<'k> {
         let is_sure = exprs.as_int(is_possible) == Some(1);
         let takes_all = is_sure && (ends_ragged || reaches.iter().all(|it| it.tiles.is_none()));
         // Streams that end ragged give zeros beyond their tensors, so the loop may outlast them.
-        for tiles in reaches.iter_mut().filter(|_| !takes_all).filter_map(|it| it.tiles.take()) {
-            trips = exprs.binary(Op::Min, trips, tiles);
+        let all = trips;
+        for (stream, reach) in pipeline.streams.iter().zip(&mut reaches) {
+            let limit = reach.tiles.take_if(|_| !takes_all);
+            let Some(Motion { skipped: Some(Skipped::Last), .. }) = stream.motion else {
+                trips = limit.map_or(trips, |tiles| exprs.binary(Op::Min, trips, tiles));
+                continue;
+            };
+            let needed = exprs.with_int(Op::Add, all, -1);
+            reach.tiles =
+                Some(reach.tiles.map_or(needed, |own| exprs.binary(Op::Min, own, needed)));
+            if let Some(tiles) = limit {
+                let is_short = exprs.binary(Op::Lt, tiles, needed);
+                let served = exprs.select(is_short, tiles, all);
+                trips = exprs.binary(Op::Min, trips, served);
+            }
         }
         let (none, some) = (exprs.int(0), exprs.with_int(Op::Max, trips, 0));
         let trips = exprs.select(is_possible, some, none);
@@ -193,6 +210,7 @@ impl<'k> Emitter<'k> {
         bounds: [ExprId; 2],
         held: Option<VirtualRegister>,
     ) -> Result<Option<ExprId>> {
+        let is_early = self.started.is_some();
         let started = match self.started.take() {
             Some(started) => started,
             None => self.start_run(op, bounds, held, false)?,
@@ -203,7 +221,9 @@ impl<'k> Emitter<'k> {
             self.claim_buffers(&run.fills, run.pipeline.buffers)?;
         }
         // The carried values are set up while the first loads are on their way.
-        if held.is_none() {
+        if held.is_none() && is_early {
+            self.enter(op);
+        } else if held.is_none() {
             self.code.ctx.keep_order(true);
             self.enter(op);
             self.code.ctx.keep_order(false);
@@ -223,9 +243,9 @@ impl<'k> Emitter<'k> {
                 // The very first tile may have turned out to need guards.
                 let remaining = this.remaining(&run);
                 let is_left = this.code.exprs.with_int(Op::Lt, remaining, 0);
-                this.only_if("main_loop_end", is_left, |this| this.steady_state(&mut run))?;
+                this.only_if("main_loop_end", is_left, |this| this.steady_state(&mut run, false))?;
             } else {
-                this.steady_state(&mut run)?;
+                this.steady_state(&mut run, true)?;
             }
             if run.feeds.iter().any(|feed| !feed.has_descriptor) {
                 // The last loads name only slices, which a later barrier on part of a buffer could miss.
@@ -264,9 +284,13 @@ impl<'k> Emitter<'k> {
             this.bind_scalar(this.index_of(run.op), index);
             let registers = |fill| {
                 let feed = run.feeds.iter().find(|feed| feed.stream.load == fill)?;
-                feed.direct.is_none().then(|| feed.registers(0))
+                // The only set was last loaded from an empty buffer.
+                let are_zero = run.pipeline.register_sets == 1;
+                feed.direct.is_none().then(|| Spare { data: feed.registers(0), are_zero })
             };
+            this.code.ctx.finish_loads();
             let fetched = this.fetch_into(run.fills.clone(), registers);
+            this.code.ctx.finish_loads();
             this.synchronise(&run.fills);
             this.fill_buffers(&fetched)?;
             // M0 may have been set for a load that is yet to come.
@@ -283,20 +307,33 @@ impl<'k> Emitter<'k> {
         let facts = Facts::new(Type::I32, Variance::Uniform).within(facts.min, i32::MAX.into());
         run.index = Index::Before(self.code.leaf(next, facts));
         after.iter().try_for_each(|&(action, turn)| self.act(run, action, turn))?;
-        self.steady_state(run)?;
+        self.steady_state(run, false)?;
         self.branch_back(next, end, resume);
         Ok(())
     }
 
-    fn steady_state(&mut self, run: &mut Run<'k>) -> Result<()> {
+    /// Addresses alternate only in a loop that `runs_once`, as others need their first values again.
+    fn steady_state(&mut self, run: &mut Run<'k>, runs_once: bool) -> Result<()> {
         let (again, done) =
             (self.code.ctx.label("main_loop"), self.code.ctx.label("main_loop_exit"));
-        let (Pipeline { schedule, unroll, .. }, counter) = (run.pipeline, run.counter);
+        let (Pipeline { schedule, alternates, .. }, counter) = (run.pipeline, run.counter);
+        let is_near = |&fill: &OpId| self.buffers_of(fill).holding(0).is_near();
+        let alternates = *alternates && runs_once && run.fills.iter().all(is_near);
+        let copies = if alternates { 1 } else { run.pipeline.unroll };
+        let is_paced = is_paced(self.kernel, self.body_of(run.op));
+        // Its constant part would take an instruction of its own at each use.
+        if let Index::Before(after) = run.index
+            && let (Some(_), 1..) = self.code.exprs.split_constant(after)
+            && is_paced
+        {
+            run.index = Index::Before(self.code.settle(after));
+        }
         self.code.open_scope(true);
+        let mut alternation = alternates.then(|| self.begin_alternation(&run.fills));
         self.code.is_mostly_arithmetic = run.pipeline.usage.vector >= 3 * run.pipeline.usage.matrix;
-        let was_paced = self.pace(is_paced(self.kernel, self.body_of(run.op)));
+        let was_paced = self.pace(is_paced);
         self.code.ctx.place(again);
-        for copy in 0..*unroll {
+        for copy in 0..copies {
             // Each time round, the registers hold other tiles, and the counter another index.
             run.contents.clear();
             run.count = None;
@@ -305,21 +342,23 @@ impl<'k> Emitter<'k> {
             self.refresh_carried(run.op);
             for &Step { action, ahead } in schedule {
                 self.act(run, action, Turn { tile: copy + ahead, ahead })?;
+                alternation.iter_mut().for_each(|it| it.note(self.code.ctx.emitted(), ahead));
             }
             if let Index::Held(index) = run.index {
                 self.code.ctx.op("s_add_i32", &operands![index, index, 1]);
             }
             // The carry says that the counter has reached zero.
             self.code.ctx.op("s_add_u32", &operands![counter, counter, 1]);
-            if copy + 1 < *unroll {
+            if copy + 1 < copies {
                 self.code.ctx.branch_if(Condition::Scc, done);
             }
         }
         self.code.ctx.branch_if(Condition::NotScc, again);
         self.pace(was_paced);
+        alternation.into_iter().for_each(|it| self.end_alternation(it));
         self.code.is_mostly_arithmetic = false;
         self.code.close_scope();
-        if *unroll > 1 {
+        if copies > 1 {
             self.code.ctx.place(done);
         }
         Ok(())

@@ -6,18 +6,18 @@ use crate::{
     graph::{Access, whole_byte_elements},
     layout::Vectors,
     select::Window,
-    tile::{Motion, OpId, Stream},
+    tile::{Motion, OpId, Skipped, Stream},
 };
 
 /// How far a stream can go without guards.
 pub(super) struct Reach {
-    /// Its tiles, as far as they are alike.
+    /// Its tiles, as far as they are alike, placed at the first that it does not skip.
     pub(super) window: Window,
     /// The bytes that its vectors may run past its lines.
     pub(super) spill: ExprId,
     /// If the tensor's end may cut its last tile short: the lines from its first tile's first on.
     pub(super) lines: Option<ExprId>,
-    /// How many there are, if that is known beforehand.
+    /// How many there are, if that is known beforehand. A skipped first one counts.
     pub(super) tiles: Option<ExprId>,
     /// Whether there can be any.
     pub(super) is_possible: ExprId,
@@ -45,7 +45,14 @@ impl Emitter<'_> {
         let (kernel, loads) = (self.kernel, self.kernel.loads(stream.load));
         let mut access = *kernel[stream.load].access().expect("a stream loads");
         if let Some(motion) = stream.motion {
-            let access = self.resolve(&access);
+            let (strided, extent) = (access.strided(), &mut access.extent);
+            let lines = &mut extent[strided];
+            *lines = kernel.switched_off(*lines, owner).map_or(*lines, |(_, lines)| lines);
+            let mut access = self.resolve(&access);
+            if motion.skipped == Some(Skipped::First) {
+                let origin = &mut access.origin[motion.axis];
+                *origin = self.code.exprs.with_int(Op::Add, *origin, motion.distance);
+            }
             let mut reach = self.steady_reach(stream.load, access, motion, &loads);
             if ends_ragged {
                 let exprs = &mut self.code.exprs;
@@ -55,6 +62,13 @@ impl Emitter<'_> {
                 let before_last = exprs.with_int(Op::Add, lines, -1);
                 let whole = exprs.with_int(Op::Div, before_last, motion.distance);
                 (reach.lines, reach.tiles) = (Some(lines), Some(exprs.with_int(Op::Add, whole, 1)));
+            }
+            if motion.skipped == Some(Skipped::First) {
+                let exprs = &mut self.code.exprs;
+                reach.tiles = reach.tiles.map(|tiles| {
+                    let tiles = exprs.with_int(Op::Min, tiles, i32::MAX - 1);
+                    exprs.with_int(Op::Add, tiles, 1)
+                });
             }
             return reach;
         }
@@ -95,7 +109,7 @@ impl Emitter<'_> {
         &mut self,
         load: OpId,
         access: Access,
-        Motion { axis, distance }: Motion,
+        Motion { axis, distance, .. }: Motion,
         loads: &Vectors,
     ) -> Reach {
         let mut window = self.code.window(access);

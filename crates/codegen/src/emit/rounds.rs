@@ -1,17 +1,28 @@
 //! Runs the same code on one part of a thread's elements after another, to keep a kernel short.
 //!
-//! Registers cannot be indexed, so each round first copies its share of every tile.
+//! Registers cannot be indexed, so each round first copies its share of every tile. Where each share is
+//! whole blocks of a product's sums, one matrix instruction copies a block. It cannot take them from
+//! AGPRs to VGPRs, though. So if nothing needs such sums later, every round reads the first share's
+//! AGPRs, and then moves the next share there.
 
 use gpu_arch::RegisterFile;
 use isa::{VirtualRegister, operands};
 
-use super::{Emitter, tile::Formula};
+use std::rc::Rc;
+
+use super::{
+    Emitter,
+    tile::{Formula, Tile, element_register},
+};
 use crate::{
     Condition,
     expr::{ExprId, Facts, Op, Type, Variance},
-    layout::{Digit, Digits, Layout, REGISTER, bits, count},
+    layout::{Digit, Digits, Layout, Point, REGISTER, bits, count},
     select::Words,
 };
+
+/// A matrix instruction's result takes some nops, so it is not worth moving fewer registers.
+const LEAST_BLOCK: u32 = 16;
 
 /// Some of each thread's elements of a term.
 pub(super) struct Share {
@@ -19,6 +30,17 @@ pub(super) struct Share {
     pub(super) layout: Layout,
     /// How far its first element is from that of the whole.
     pub(super) shift: [ExprId; 2],
+    /// Nothing reads its tiles afterwards.
+    pub(super) is_last_use: bool,
+}
+
+/// One tile's share in a round.
+struct Copy {
+    layout: Layout,
+    ty: Type,
+    storage: Rc<[VirtualRegister]>,
+    /// By round: the blocks that it is, if all rounds have theirs in the same order.
+    blocks: Option<Vec<Vec<VirtualRegister>>>,
 }
 
 /// While `condition` holds, the only elements that matter are those at `position` along `axis`.
@@ -57,7 +79,9 @@ impl Emitter<'_> {
         let end = self.code.scalar(end);
         self.code.open_scope(false);
         self.code.ctx.place(again);
-        let share = self.copy_share(whole, inner, &rounds, round);
+        // Shares that take one another's place cannot be skipped.
+        let may_move = whole.is_last_use && focus.is_none();
+        let share = self.copy_share(whole, inner, &rounds, round, may_move);
         body(self, &share);
         let ctx = &mut self.code.ctx;
         ctx.op("s_add_i32", &operands![round, round, 1]);
@@ -86,17 +110,19 @@ impl Emitter<'_> {
         [0, 1].map(|bound| self.code.exprs.select(condition, focused[bound], all[bound]))
     }
 
-    /// Copies of the elements of `round`, which is an index into the registers of `rounds`.
+    /// Copies of the elements of `round`, which is an index into the registers of `rounds`. If it
+    /// `may_move` the later shares, it can overwrite the first.
     fn copy_share(
         &mut self,
         whole: &Share,
         layout: Layout,
         rounds: &Layout,
         round: VirtualRegister,
+        may_move: bool,
     ) -> Share {
         let mut formula = whole.formula.clone();
         let mut copies = Vec::new();
-        for (value, _) in &formula.tiles {
+        for (value, tile) in &formula.tiles {
             let info = &self.kernel[*value];
             let mut layout = layout.map(|digit| {
                 if info.shape[digit.axis] == 1 { Digit::replicas(digit.size) } else { digit }
@@ -104,40 +130,120 @@ impl Emitter<'_> {
             // Pairs can be moved and multiplied by one instruction.
             layout.tuple =
                 if info.ty == Type::F32 && layout.len().is_multiple_of(2) { 2 } else { 1 };
-            let storage = self.allocate_in(RegisterFile::Vector, &layout, info.ty);
-            copies.push((storage, layout, info.ty));
+            let blocks = self
+                .blocks_of(tile, &layout, rounds)
+                .filter(|blocks| blocks[0][0].file() == RegisterFile::Vector || may_move);
+            let mut storage = self.allocate_in(RegisterFile::Vector, &layout, info.ty);
+            let blocks = match blocks {
+                Some(blocks) if blocks[0][0].file() == RegisterFile::Accumulator => {
+                    self.copy_elements(tile, &layout, &storage, [0, 0]);
+                    Some(blocks)
+                }
+                Some(blocks) => {
+                    layout.tuple = blocks[0][0].count();
+                    storage = self.allocate_in(RegisterFile::Vector, &layout, info.ty);
+                    Some(blocks)
+                }
+                None => None,
+            };
+            copies.push(Copy { layout, ty: info.ty, storage, blocks });
         }
-        let shift = [(); 2].map(|()| self.code.ctx.register(RegisterFile::Scalar, 1));
+        if copies.iter().any(|copy| copy.blocks.is_some()) {
+            let zero = self.code.exprs.int(0);
+            self.code.vector(zero);
+        }
+        let shift = [0, 1].map(|axis| {
+            let moves = rounds.registers().iter().any(|digit| digit.moves_along(axis));
+            moves.then(|| self.code.ctx.register(RegisterFile::Scalar, 1))
+        });
         let index = self.code.leaf(round, Facts::new(Type::I32, Variance::Uniform));
         let is_case = |case| self.code.exprs.with_int(Op::Eq, index, case);
         // An edge mostly cuts the end of a line, so the last round is looked for first.
         let conditions: Vec<_> = (1..rounds.len()).rev().map(is_case).collect();
         self.either("next_share", &conditions, |this, case| {
-            let by = rounds.offset(rounds.len() - 1 - case as u32);
-            for ((_, tile), (storage, layout, _)) in formula.tiles.iter().zip(&copies) {
-                for (&copy, first) in storage.iter().zip((0..).step_by(layout.tuple as usize)) {
-                    let offsets = (first..first + layout.tuple).map(|index| layout.offset(index));
-                    let words: Words = offsets
-                        .map(|[row, column]| tile.at([row + by[0], column + by[1]]))
-                        .collect();
-                    this.code.write_all(&words, copy);
-                }
+            let number = rounds.len() as usize - 1 - case;
+            let by = rounds.offset(number as u32);
+            for ((_, tile), Copy { layout, storage, blocks, .. }) in
+                formula.tiles.iter().zip(&copies)
+            {
+                let (to, from) = match blocks {
+                    None => {
+                        this.copy_elements(tile, layout, storage, by);
+                        continue;
+                    }
+                    Some(blocks) if blocks[0][0].file() == RegisterFile::Accumulator => {
+                        (&blocks[0][..], blocks.get(number + 1).map_or(&[][..], Vec::as_slice))
+                    }
+                    Some(blocks) => (&storage[..], &blocks[number][..]),
+                };
+                to.iter().zip(from).for_each(|(&to, &from)| this.code.move_block(to, from.into()));
             }
-            (0..2).for_each(|axis| this.code.ctx.copy(shift[axis], by[axis]));
+            for (shift, by) in shift.into_iter().zip(by) {
+                shift.into_iter().for_each(|shift| this.code.ctx.copy(shift, by));
+            }
         });
-        for ((_, tile), (storage, layout, ty)) in formula.tiles.iter_mut().zip(&copies) {
+        for ((_, tile), Copy { storage, layout, ty, .. }) in formula.tiles.iter_mut().zip(&copies) {
             *tile = self.held(layout, storage, Facts::new(*ty, Variance::Lane), self.code.depth());
         }
 
         let cover = rounds.cover();
         let shift = [0, 1].map(|axis| {
             let facts = Facts::new(Type::I32, Variance::Uniform).within(0, cover[axis].into());
-            self.code.leaf(shift[axis], facts)
+            match shift[axis] {
+                Some(shift) => self.code.leaf(shift, facts),
+                None => self.code.exprs.int(0),
+            }
         });
         let mut shifted = |from: [ExprId; 2]| {
             [0, 1].map(|axis| self.code.exprs.binary(Op::Add, from[axis], shift[axis]))
         };
         formula.origin = shifted(formula.origin);
-        Share { formula, layout, shift: shifted(whole.shift) }
+        Share { formula, layout, shift: shifted(whole.shift), is_last_use: false }
+    }
+
+    /// Copies the elements of `tile` that are `by` further on than those of `layout` to `storage`.
+    fn copy_elements(
+        &mut self,
+        tile: &Tile,
+        layout: &Layout,
+        storage: &[VirtualRegister],
+        by: Point,
+    ) {
+        for (&copy, first) in storage.iter().zip((0..).step_by(layout.tuple as usize)) {
+            let offsets = (first..first + layout.tuple).map(|index| layout.offset(index));
+            let words: Words =
+                offsets.map(|[row, column]| tile.at([row + by[0], column + by[1]])).collect();
+            self.code.write_all(&words, copy);
+        }
+    }
+
+    /// For each of `rounds`, the blocks of registers that hold its share of `tile` in the order of
+    /// `layout`, if there are such.
+    fn blocks_of(
+        &self,
+        tile: &Tile,
+        layout: &Layout,
+        rounds: &Layout,
+    ) -> Option<Vec<Vec<VirtualRegister>>> {
+        let is_whole = tile.layout.len() == layout.len() * rounds.len();
+        let storage = tile.storage.as_ref().filter(|_| is_whole)?;
+        let size = self
+            .code
+            .block_size(storage[0].file(), layout.len())
+            .filter(|&it| it >= LEAST_BLOCK)?;
+        let block = |by: Point, first: u32| {
+            let register = |index: u32| {
+                let [row, column] = layout.offset(first + index);
+                let own = tile.layout.index_of([row + by[0], column + by[1]]);
+                element_register(storage, &tile.layout, own)
+            };
+            let start = register(0);
+            let is_block = start.offset().is_multiple_of(size)
+                && (0..size).all(|index| register(index) == start.part(index, 1));
+            is_block.then(|| start.part(0, size))
+        };
+        let firsts = || (0..layout.len()).step_by(size as usize);
+        let share = |round| firsts().map(|first| block(rounds.offset(round), first)).collect();
+        (0..rounds.len()).map(share).collect()
     }
 }

@@ -24,6 +24,7 @@ use crate::{
 };
 
 /// The LDS of one value: one or more buffers side by side.
+#[derive(Clone)]
 pub(super) struct Buffers {
     pub(super) block: LdsAllocation,
     count: u32,
@@ -34,6 +35,11 @@ pub(super) struct Buffers {
 }
 
 impl Buffers {
+    /// These as one buffer, for accesses whose registers say which they mean.
+    pub(super) fn as_one(&self) -> Self {
+        Self { count: 1, ..self.clone() }
+    }
+
     /// The buffer that holds `tile`.
     pub(super) fn holding(&self, tile: u32) -> LdsPlace {
         let (mut buffer, bytes) = (self.block, self.block.bytes / self.count);
@@ -47,6 +53,13 @@ impl Buffers {
 pub(super) enum Contents {
     Loaded(Packed),
     Computed(Formula),
+}
+
+/// Registers for each vector of a copy, which nothing needs any more.
+#[derive(Clone, Copy)]
+pub(super) struct Spare<'r> {
+    pub(super) data: &'r [VirtualRegister],
+    pub(super) are_zero: bool,
 }
 
 /// Fills whose loads have been issued.
@@ -134,7 +147,7 @@ impl<'k> Emitter<'k> {
     pub(super) fn fetch_into<'r>(
         &mut self,
         fills: Vec<OpId>,
-        registers: impl Fn(OpId) -> Option<&'r [VirtualRegister]>,
+        registers: impl Fn(OpId) -> Option<Spare<'r>>,
     ) -> Fetched<'k> {
         self.code.ctx.comment("Copy the operands to LDS, with zeros beyond their edges.");
         let mut cuts = Vec::new();
@@ -168,7 +181,12 @@ impl<'k> Emitter<'k> {
         self.only_if("whole_vectors", any_cut, |this| {
             this.code.ctx.keep_order(true);
             this.synchronise(fills);
-            cuts.iter().for_each(|cut| this.when("patched", cut.is_cut, |this| this.patch(cut)));
+            let mut cuts: Vec<_> = cuts.iter().collect();
+            cuts.sort_by_key(|cut| (cut.edge == Edge::Start, cut.is_cut));
+            for alike in cuts.chunk_by(|a, b| a.is_cut == b.is_cut) {
+                let patch = |this: &mut Self| alike.iter().for_each(|cut| this.patch(cut));
+                this.when("patched", alike[0].is_cut, patch);
+            }
             this.code.ctx.keep_order(false);
             Ok(())
         })
@@ -178,18 +196,20 @@ impl<'k> Emitter<'k> {
     fn contents(
         &mut self,
         fill: OpId,
-        registers: Option<&[VirtualRegister]>,
+        registers: Option<Spare<'_>>,
         cuts: &mut Vec<Cut<'k>>,
     ) -> Contents {
         let (op, value) = (&self.kernel[fill], self.kernel[fill].result());
         let Some(copy @ Copy { access, loads, .. }) = op.as_copy() else {
             return Contents::Computed(self.formula(&op.operands[0]));
         };
-        let data =
-            registers.map_or_else(|| self.vector_registers(value, loads, "loaded"), <[_]>::to_vec);
         let bytes = loads.bytes(access.ty.bits());
         // The second pass would need the indices in a layout of its own.
         if access.gathered.contains(&true) {
+            let data = registers.map_or_else(
+                || self.vector_registers(value, loads, "loaded"),
+                |it| it.data.to_vec(),
+            );
             self.load_into(fill, loads, &data);
             return Contents::Loaded(self.dwords_in(&data, bytes));
         }
@@ -202,8 +222,19 @@ impl<'k> Emitter<'k> {
         } else {
             self.code.cursor(window, &loads.layout)
         };
+        // A masked load leaves the lanes outside as they are.
+        let is_cleared = cursor.buffer.is_none() && registers.is_none() && !self.kernel.is_frugal;
+        let (file, dwords) = (RegisterFile::Vector, bytes.div_ceil(4));
+        let cleared =
+            is_cleared.then(|| self.code.zeroed_blocks("loaded", file, dwords, loads.count()));
+        let (data, are_zero) = match (registers, cleared.flatten()) {
+            (Some(Spare { data, are_zero }), _) => (data.to_vec(), are_zero),
+            (None, Some(cleared)) => (cleared, true),
+            (None, None) => (self.vector_registers(value, loads, "loaded"), false),
+        };
+        let transfer = if are_zero { Transfer::LoadOverZeros } else { Transfer::Load };
         for (&data, vector) in data.iter().zip(0..) {
-            self.code.transfer(&cursor, loads.offset(vector), 0, bytes, data, Transfer::Load);
+            self.code.transfer(&cursor, loads.offset(vector), 0, bytes, data, transfer);
         }
         for edge in Edge::BOTH {
             let is_cut = self.code.cuts_vector(edge.position(&window), loads.length);

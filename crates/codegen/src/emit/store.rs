@@ -126,60 +126,121 @@ impl Emitter<'_> {
                 self.code.value(offset);
             }
         }
-        let whole = Share { formula, layout, shift: [self.code.exprs.int(0); 2] };
+        let is_last_use = formula.tiles.iter().all(|&(value, _)| self.ends_with(value, op));
+        let whole = Share { formula, layout, shift: [self.code.exprs.int(0); 2], is_last_use };
         // The copy of one tile takes no more registers than the loads ahead of it would have.
         let is_large = self.is_brief
             && dwords.is_none()
             && whole.formula.tiles.len() == 1
             && whole.layout.len() > ACCUMULATOR_ROUND
             && !access.gathered.contains(&true);
-        match conditions {
-            Some(it) if is_large && self.code.exprs.as_int(it.nothing_to_fetch).is_none() => {
-                self.store_mostly_unfetched(&whole, &ends, it);
-            }
-            _ => self.in_rounds(&whole, limit, None, |this, share| match conditions {
-                None => this.store_computed(share, &ends),
-                Some(conditions) => this.store_fetching(share, &ends, conditions),
-            }),
+        // What a pipelined loop has fetched beyond its end is still on the way to the copies' registers.
+        if whole.layout.len() > limit && self.follows_pipeline(op) {
+            self.code.ctx.finish_loads();
         }
+        self.in_rounds(&whole, limit, None, |this, share| match conditions {
+            None => this.store_computed(share, &ends),
+            Some(it) => {
+                let may_not_fetch = this.code.exprs.as_int(it.nothing_to_fetch).is_none();
+                let limit = if is_large && may_not_fetch { FETCHING_ROUND } else { u32::MAX };
+                this.store_fetching(share, &ends, it, limit)
+            }
+        });
         self.code.ctx.keep_order(false);
     }
 
+    /// Whether nothing reads the registers of `value` once `op` has.
+    fn ends_with(&self, value: ValueId, op: OpId) -> bool {
+        let (kernel, uses) = (self.kernel, self.uses);
+        // Any other result may stand for its operand's registers.
+        let definition = &kernel[uses.definition(value)];
+        (definition.is_product() || definition.body().is_some())
+            && uses.scope(value) == uses.block(op)
+            && !uses.is_argument(value)
+            && uses.users(value).iter().all(|&user| user == op)
+    }
+
+    /// Whether only loads that are left to `op` part it from a pipelined loop.
+    fn follows_pipeline(&self, op: OpId) -> bool {
+        let kernel = self.kernel;
+        let earlier = kernel.ops(self.uses.block(op)).rev().skip_while(|&(id, _)| id != op).skip(1);
+        let mut emitted = earlier.filter(|&(id, _)| !kernel.is_view(id));
+        emitted.next().and_then(|(_, op)| op.as_loop()).is_some_and(|it| it.pipeline.is_some())
+    }
+
     /// A store that loads nothing computes each vector once, whatever the tile's edges.
-    fn store_computed(&mut self, Share { formula, layout, shift }: &Share, ends: &Ends) {
+    fn store_computed(&mut self, Share { formula, layout, shift, .. }: &Share, ends: &Ends) {
         // What it computes for many elements would take too many registers to hoist or to keep.
         let is_scoped = layout.len() > 1;
         if is_scoped {
             self.code.open_scope(false);
         }
-        let (access, cursor) = (ends.target.access, self.code.cursor(ends.target, layout));
+        let (access, vectors) = (ends.target.access, ends.target.access.vectors(layout));
+        let (length, is_ragged) =
+            (vectors.length, self.code.is_ragged(ends.target, vectors.length));
+        // Swapped, a thread has twice the lines, each of which would take code for a cut vector.
+        let is_whole = self.code.exprs.as_int(is_ragged) == Some(0);
+        let swapped = is_whole.then(|| self.code.in_sectors(&access, &vectors)).flatten();
+        let (together, vectors) = swapped.map_or((1, vectors), |swapped| (2, swapped));
+        let cursor = self.code.cursor(ends.target, &vectors.layout);
         let is_active = self.code.is_first_replica(layout);
         let mut passage = Passage {
             cursor: Cursor { is_active, ..self.shifted(cursor, *shift) },
             indices: ends.indices.clone(),
-            vectors: access.vectors(layout),
+            vectors,
             fits_buffer: ends.fits_buffer,
             held: Vec::new(),
         };
-        let (buffered, length) = (self.buffered(&passage), passage.vectors.length);
+        let (buffered, count) = (self.buffered(&passage), passage.vectors.count());
         // Short vectors take as many registers as a few long ones.
         let shorter = 16 / passage.vectors.bytes(access.ty.bits()).max(4) as usize;
         let kept = (KEPT_VECTORS * shorter) >> u32::from(self.kernel.is_frugal);
-        for first in (0..layout.len()).step_by(length as usize) {
-            let elements = self.elements(formula, layout, first..first + length);
-            let words = pack(&mut self.code.exprs, &elements, access.ty.bits());
-            let held = Held { offset: layout.offset(first), data: self.code.tuple(&words) };
-            if let Some(cursor) = &buffered {
-                self.move_vector(&passage, cursor, held, Transfer::Store);
+        for first in (0..count).step_by(together as usize) {
+            let known = passage.held.len();
+            for vector in first..first + together {
+                let indices = vector * length..(vector + 1) * length;
+                self.pair_sums(formula, layout, indices.clone());
+                let elements = self.elements(formula, layout, indices);
+                let words = pack(&mut self.code.exprs, &elements, access.ty.bits());
+                let data = match together {
+                    1 => self.code.tuple(&words),
+                    _ => self.code.new_tuple(&words),
+                };
+                passage.held.push(Held { offset: passage.vectors.offset(vector), data });
             }
-            passage.held.push(held);
-            if passage.held.len() == kept || first + length == layout.len() {
+            if let [first, second] = passage.held[known..] {
+                self.code.swap_vectors(first.data, second.data);
+            }
+            if let Some(cursor) = &buffered {
+                for &held in &passage.held[known..] {
+                    self.move_vector(&passage, cursor, held, Transfer::Store);
+                }
+            }
+            if passage.held.len() == kept || first + together == count {
+                passage.held.sort_by_key(|held| held.offset[access.strided()]);
                 self.complete(std::slice::from_ref(&passage), Transfer::Store);
                 passage.held.clear();
             }
         }
         if is_scoped {
             self.code.close_scope();
+        }
+    }
+
+    /// Computes the elements at `indices` of `layout` two by two as a product's sums lie in their
+    /// registers, if it takes those in another order.
+    fn pair_sums(&mut self, formula: &Formula, layout: &Layout, indices: Range<u32>) {
+        let mut orders = formula.tiles.iter().map(|(_, tile)| &tile.layout);
+        let is_reordered = |own: &&Layout| {
+            own.tuple > 1 && own.len() == layout.len() && own.offset(1) != layout.offset(1)
+        };
+        let Some(own) = orders.find(is_reordered) else { return };
+        for first in indices.clone().map(|index| own.index_of(layout.offset(index))) {
+            if first.is_multiple_of(2) && indices.contains(&layout.index_of(own.offset(first + 1)))
+            {
+                let pair = [first, first + 1].map(|at| self.element(formula, own.offset(at), &[]));
+                self.code.prepare_wide(pair);
+            }
         }
     }
 
@@ -211,19 +272,9 @@ impl Emitter<'_> {
         Conditions { nothing_to_fetch, has_vectors }
     }
 
-    /// Whole vectors go first if they can. The rest is computed again, element by element.
-    fn store_fetching(&mut self, share: &Share, ends: &Ends, conditions: Conditions) {
-        let Conditions { nothing_to_fetch, has_vectors } = conditions;
-        self.when("no_vectors", has_vectors, |this| {
-            this.either("store", &[nothing_to_fetch], |this, case| {
-                this.store_share(share, ends, [Way::WithoutLoads, Way::Vectors][case]);
-            })
-        });
-        self.store_rest(share, ends, has_vectors);
-    }
-
-    /// Like [`Self::store_fetching`], with only the way that loads nothing written out in full.
-    fn store_mostly_unfetched(&mut self, whole: &Share, ends: &Ends, conditions: Conditions) {
+    /// Whole vectors go first if they can. The rest is computed again, element by element. Only the way
+    /// that loads nothing is written out in full; the others take `limit` elements at a time.
+    fn store_fetching(&mut self, whole: &Share, ends: &Ends, conditions: Conditions, limit: u32) {
         let Conditions { nothing_to_fetch, has_vectors } = conditions;
         self.when("store", nothing_to_fetch, |this| {
             this.store_share(whole, ends, Way::WithoutLoads);
@@ -235,13 +286,27 @@ impl Emitter<'_> {
         let (is_left, fetches_vectors) =
             (exprs.binary(Op::Or, fetches, has_cut), exprs.binary(Op::And, fetches, has_vectors));
         self.when("stored", is_left, |this| {
-            this.in_rounds(whole, FETCHING_ROUND, None, |this, share| {
+            if whole.layout.len() > limit {
+                this.code.ctx.finish_loads();
+            }
+            this.prepare_ends(ends);
+            this.in_rounds(whole, limit, None, |this, share| {
                 this.when("no_vectors", fetches_vectors, |this| {
                     this.store_share(share, ends, Way::Vectors);
                 });
                 this.store_rest(share, ends, has_vectors);
             });
         });
+    }
+
+    /// Computes the scalars that both ways of fetching need, if there are SGPRs to spare.
+    fn prepare_ends(&mut self, Ends { target, sources, .. }: &Ends) {
+        if let ([(_, source)], true) = (&sources[..], self.is_brief) {
+            for Window { access, base, inside, .. } in [source, target] {
+                self.code.scalar_register(*base);
+                self.code.scalar(inside[access.strided()]);
+            }
+        }
     }
 
     fn last_vector(&mut self, ends: &Ends, layout: &Layout) -> LastVector {
@@ -388,18 +453,11 @@ impl Emitter<'_> {
             };
             let (index, bytes) =
                 (fetch.layout.index_of(offset), fetch.vector * fetch.ty.bits() / 8);
-            while fetch.fetched <= (index + fetch.lead).min(fetch.layout.len() - 1) {
-                let word = word_of(fetch.ty);
-                self.code.load_pieces(
-                    &cursor,
-                    fetch.layout.offset(fetch.fetched),
-                    bytes,
-                    bytes,
-                    word,
-                    &mut fetch.data,
-                );
-                fetch.fetched += fetch.vector;
-            }
+            let last = (index + fetch.lead).min(fetch.layout.len() - 1);
+            let firsts = (fetch.fetched..last + 1).step_by(fetch.vector as usize);
+            fetch.fetched += firsts.len() as u32 * fetch.vector;
+            let places = firsts.map(|first| (fetch.layout.offset(first), 0));
+            self.code.load_pieces(&cursor, places, bytes, word_of(fetch.ty), &mut fetch.data);
             loaded.push((fetch.value, fetch.data.element(&mut self.code.exprs, index, fetch.ty)));
         }
         self.element(formula, offset, &loaded)
@@ -413,7 +471,7 @@ impl Emitter<'_> {
         Cursor { line, byte: exprs.binary(Op::Add, cursor.byte, bytes), ..cursor }
     }
 
-    fn store_share(&mut self, Share { formula, layout, shift }: &Share, ends: &Ends, way: Way) {
+    fn store_share(&mut self, Share { formula, layout, shift, .. }: &Share, ends: &Ends, way: Way) {
         self.code.ctx.comment(match way {
             Way::WithoutLoads => "Store whole vectors; there is nothing to load.",
             Way::Vectors => "Store whole vectors.",
@@ -436,6 +494,8 @@ impl Emitter<'_> {
         let (access, bits) = (ends.target.access, ends.target.access.ty.bits());
         // Packed elements are stored byte by byte instead.
         let vector = if has_vectors || bits < 8 { access.vectors(layout).length } else { 1 };
+        // Masked stores are shortest right after one another.
+        let (together, mut pending) = (if has_vectors { 1 } else { IRREGULAR_ROUND }, Vec::new());
         for first in (0..layout.len()).step_by(vector as usize) {
             let elements =
                 self.fetched_elements(formula, layout, first..first + vector, &mut fetches);
@@ -452,10 +512,14 @@ impl Emitter<'_> {
                 cursor.is_active = exprs.binary(Op::And, cursor.is_active, is_left);
             }
             if has_vectors || bits >= 8 {
-                let data = self.code.tuple(&words);
-                self.code.transfer(&cursor, offset, 0, vector * bits / 8, data, ends.transfer);
+                pending.push((cursor, Held { offset, data: self.code.tuple(&words) }));
             } else {
                 self.store_pieces(&cursor, offset, &words, vector * bits / 8, 1);
+            }
+            if pending.len() as u32 == together || first + vector == layout.len() {
+                for (cursor, Held { offset, data }) in pending.drain(..) {
+                    self.code.transfer(&cursor, offset, 0, vector * bits / 8, data, ends.transfer);
+                }
             }
         }
     }

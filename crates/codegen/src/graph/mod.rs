@@ -52,6 +52,7 @@ pub use control::Loop;
 use std::sync::Arc;
 
 use gpu_arch::DataType;
+pub(crate) use interpret::apply;
 pub use interpret::{Arguments, Buffer, InterpretError, Interpretation, Number};
 use isa::{Parameter, ScratchPolicy};
 pub(crate) use node::{Access, Body, Edge, Node, Reduction, Region, Reindexing, Shape, Term};

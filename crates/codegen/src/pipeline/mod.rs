@@ -133,7 +133,7 @@ pub(crate) fn schedule(kernel: &mut Kernel, settings: &Settings) -> Result<()> {
                 inner.pipeline = scheduled;
             }
         }
-        if !resumes && (has_products || start::follows_gathered_row(kernel, block)) {
+        if !resumes && (has_products || start::follows_load(kernel, &uses, block)) {
             kernel[block].schedule = plain_schedule(kernel, &uses, block);
         }
     }
@@ -161,7 +161,7 @@ fn plain_schedule(kernel: &Kernel, uses: &Uses, block: BlockId) -> Vec<Step> {
 }
 
 /// `pipeline` with the schedule of its steady state.
-fn scheduled(kernel: &Kernel, uses: &Uses, body: BlockId, pipeline: Pipeline) -> Pipeline {
+fn scheduled(kernel: &Kernel, uses: &Uses, body: BlockId, mut pipeline: Pipeline) -> Pipeline {
     let (products, tasks) =
         (products(kernel, body), Tasks::new(kernel, uses, body, Some(&pipeline)));
     let (clock, placement) = (Clock::new(kernel, &products), shadow::Placement::new(&tasks, true));
@@ -177,6 +177,7 @@ fn scheduled(kernel: &Kernel, uses: &Uses, body: BlockId, pipeline: Pipeline) ->
     if fills::is_rushed(kernel, &pipeline, body, clock) {
         reads.hurry();
     }
+    pipeline.alternates = can_alternate(kernel, body, &pipeline) && tasks.has_spare_shadows();
     reads.spend(registers::spare(kernel, uses, body), &pipeline);
     let other_reads = placement.last_read_slot().map(|slot| slot * clock.slot_cycles);
     let fragment_reads = reads.in_loop(other_reads);
@@ -193,6 +194,16 @@ fn scheduled(kernel: &Kernel, uses: &Uses, body: BlockId, pipeline: Pipeline) ->
     let steps = placement.merged_with(&placed, tasks.has_idle_turn);
     let schedule = rotation::with_loads(kernel, &pipeline, clock, steps);
     Pipeline { schedule, usage, ..pipeline }
+}
+
+/// Whether the two copies of a paced `body` differ in nothing but one bit of each address in LDS.
+fn can_alternate(kernel: &Kernel, body: BlockId, pipeline: &Pipeline) -> bool {
+    let has_one_bit = |&fill: &OpId| kernel.image(kernel[fill].result()).bytes().is_power_of_two();
+    let Pipeline { buffers, unroll, register_sets, rotation, .. } = *pipeline;
+    (buffers, unroll, register_sets, rotation) == (2, 2, 1, 1)
+        && is_paced(kernel, body)
+        && !fills::has_direct(kernel, body)
+        && kernel.fills(body).iter().all(has_one_bit)
 }
 
 /// The order of one tile's actions within a slot. Equals keep the order in which they were timed.

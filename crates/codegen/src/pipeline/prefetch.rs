@@ -31,7 +31,13 @@ pub(crate) fn prefetch(kernel: &mut Kernel, settings: &Settings) -> Result<()> {
         let pipeline = owner.and_then(|owner| {
             let rotates =
                 settings.backoff < Backoff::Overlap && rotation::applies(kernel, &uses, owner);
-            let streams = streams(kernel, &uses, owner, &fills, settings.backoff, rotates)?;
+            let mut streams = streams(kernel, &uses, owner, &fills, settings.backoff, rotates)?;
+            // A loop that may start again cannot tell its first tile by counting.
+            if !streams.iter().all(Stream::is_counted) {
+                for stream in &mut streams {
+                    stream.motion.take_if(|motion| motion.skipped.is_some());
+                }
+            }
             (!streams.is_empty()).then(|| buffered(kernel, block, streams, settings, rotates))
         });
         check_room(kernel, &fills, pipeline.as_ref().map_or(1, |pipeline| pipeline.buffers))?;

@@ -146,7 +146,7 @@ impl Reads {
         });
         for ring in &mut self.rings {
             // The sets must come round with every second tile, and with the unrolled body.
-            let turns = ring.fragments.len() as u32 * (2 - pipeline.unroll % 2);
+            let turns = ring.fragments.len() as u32 * (2 - pipeline.least_copies() % 2);
             if turns.is_multiple_of(2 * ring.sets) && ring.sets * ring.registers <= spare {
                 spare -= ring.sets * ring.registers;
                 ring.sets *= 2;

@@ -11,7 +11,7 @@ use crate::{
 /// VGPRs left for LDS addresses, the thread's id and passing values.
 const RESERVE: u32 = 16;
 /// A loop that keeps its order needs more, as its passing values cannot wait for a register.
-const PACED_RESERVE: u32 = 8;
+const PACED_RESERVE: u32 = 6;
 /// The tuples of a product that is used up, and the vectors of a read for arithmetic, that are live.
 const IN_FLIGHT: u32 = 2;
 

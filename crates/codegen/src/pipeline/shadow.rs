@@ -31,13 +31,27 @@ pub(super) struct Placement<'t> {
     times: Vec<Option<u32>>,
 }
 
+/// A floating task that is yet to be placed.
+#[derive(Clone, Copy)]
+struct Pending {
+    task: NodeIndex,
+    cycles: u32,
+    deadline: u32,
+}
+
 impl<'t> Placement<'t> {
     pub(super) fn new(tasks: &'t Tasks, spreads: bool) -> Self {
         let (graph, deadlines) = (&tasks.graph, deadlines(tasks, spreads));
-        let mut pending: Vec<_> =
-            graph.node_indices().filter(|&task| !is_anchor(&graph[task])).collect();
-        pending.sort_by_key(|task| deadlines[task.index()]);
-        let mut pending = std::collections::VecDeque::from(pending);
+        let floating = graph.node_indices().filter(|&task| !is_anchor(&graph[task]));
+        let mut waiting: Vec<_> = floating
+            .map(|task| Pending {
+                task,
+                cycles: graph[task].cycles,
+                deadline: deadlines[task.index()],
+            })
+            .collect();
+        waiting.sort_by_key(|each| each.deadline);
+        let mut pending = &mut waiting[..];
         let mut placement =
             Self { tasks, order: Vec::new(), times: vec![None; graph.node_count()] };
         let mut credit = 0;
@@ -46,44 +60,41 @@ impl<'t> Placement<'t> {
                 spreads && now > 0 && graph[tasks.anchors[now as usize - 1]].role == Role::Matrix;
             let mut room = i64::MAX;
             if is_shadowed {
-                let mut cycles = 0;
-                let shares = pending.iter().map(|&task| {
-                    cycles += graph[task].cycles;
-                    cycles.div_ceil(deadlines[task.index()] + 1 - now)
-                });
-                let share = shares.max().unwrap_or(0);
+                let share = least_share(pending, now);
                 credit = credit.min(0) + i64::from(share);
                 if share <= tasks.shadow {
                     room = tasks.shadow.into();
                 }
             }
-            while let Some(task) = pending.pop_front_if(|task| deadlines[task.index()] <= now) {
-                credit -= i64::from(graph[task].cycles);
-                room -= i64::from(graph[task].cycles);
+            let due = pending.partition_point(|each| each.deadline <= now);
+            for &Pending { task, cycles, .. } in &pending[..due] {
+                (credit, room) = (credit - i64::from(cycles), room - i64::from(cycles));
                 placement.push(task, now);
             }
+            pending = &mut pending[due..];
             if is_shadowed {
                 // A branch ends the shadow, so that only another wave's work comes while it is taken.
-                let mut branch = None;
-                pending.retain(|&task| {
-                    let cycles = i64::from(graph[task].cycles);
-                    let fits = cycles <= room || cycles > tasks.shadow.into();
+                let (mut branch, mut gone) = (None, 0);
+                for at in 0..pending.len() {
+                    let Pending { task, cycles, deadline } = pending[at];
+                    let fits = i64::from(cycles) <= room || cycles > tasks.shadow;
+                    if credit <= 0 && cycles > 0 || !fits {
+                        continue;
+                    }
                     let is_due = graph[task].role != Role::Branching
                         || graph.neighbors_directed(task, Direction::Incoming).next().is_some()
-                        || deadlines[task.index()] <= now + BRANCH_LEAD;
-                    let goes = (credit > 0 || cycles == 0)
-                        && fits
-                        && is_due
-                        && placement.is_ready(task, now);
-                    if goes {
-                        (credit, room) = (credit - cycles, room - cycles);
+                        || deadline <= now + BRANCH_LEAD;
+                    if is_due && placement.is_ready(task, now) {
+                        (credit, room) = (credit - i64::from(cycles), room - i64::from(cycles));
                         match graph[task].role {
                             Role::Branching if branch.is_none() => branch = Some(task),
                             _ => placement.push(task, now),
                         }
+                        pending.copy_within(gone..at, gone + 1);
+                        gone += 1;
                     }
-                    !goes
-                });
+                }
+                pending = &mut pending[gone..];
                 branch.into_iter().for_each(|task| placement.push(task, now));
             }
             tasks
@@ -155,6 +166,19 @@ impl<'t> Placement<'t> {
         }
         schedule
     }
+}
+
+/// The fewest cycles for each matrix instruction from `now` on that let all of `pending` finish in time.
+fn least_share(pending: &[Pending], now: u32) -> u32 {
+    let (mut share, mut total) = (0, 0);
+    for &Pending { cycles, deadline, .. } in pending {
+        let slots = deadline + 1 - now;
+        total += cycles;
+        if u64::from(total) > u64::from(share) * u64::from(slots) {
+            share = total.div_ceil(slots);
+        }
+    }
+    share
 }
 
 fn is_anchor(task: &Task) -> bool {

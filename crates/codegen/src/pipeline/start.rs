@@ -4,7 +4,9 @@
 //! |---|---|
 //! | A pipelined loop's first | Most of the product that precedes it, as in a skewed loop |
 //! | A pipelined loop's first | The gathered rows that precede it, which must wait for their indices |
+//! | A pipelined loop's first | A factor that stays in registers throughout the loop |
 //! | Those of a copy to LDS | The loads into registers that precede it, since its way is longer |
+//! | Half of those of such a factor | The arithmetic that follows it, which the other half then follow |
 //! | Those of a copy to LDS after a loop | The arithmetic on the other operands of its product |
 
 use crate::tile::{Action, BlockId, Kernel, Kind, OpId, ReductionParts, SCALAR, Step, Uses};
@@ -24,13 +26,13 @@ pub(super) fn insert(kernel: &Kernel, uses: &Uses, block: BlockId, schedule: &mu
         };
         let passed = match kernel[op].kind {
             Kind::Loop(_) => {
-                Some(before(&|op| needs_only_registers(kernel, op) || is_gathered_row(kernel, op)))
-                    .filter(|passed| {
-                        passed
-                            .iter()
-                            .any(|&op| kernel[op].is_product() || is_gathered_row(kernel, op))
+                let is_slow = |op| is_gathered_row(kernel, op) || is_factor(kernel, uses, op);
+                Some(before(&|op| needs_only_registers(kernel, op) || is_slow(op))).filter(
+                    |passed| {
+                        passed.iter().any(|&op| kernel[op].is_product() || is_slow(op))
                             && can_start(kernel, uses, op, passed)
-                    })
+                    },
+                )
             }
             Kind::Copy(_) => {
                 let is_tile_load = |op: OpId| {
@@ -59,13 +61,44 @@ pub(super) fn insert(kernel: &Kernel, uses: &Uses, block: BlockId, schedule: &mu
             schedule.insert(first, Step { action: Action::Start { op }, ahead: 0 });
         }
     }
+    for &op in ops.iter().filter(|&&op| is_factor(kernel, uses, op) && !kernel.is_frugal) {
+        compute_while_loading(kernel, op, schedule);
+    }
 }
 
-/// Whether a loop of `block` follows a gathered row, which is reason enough to give that a schedule.
-pub(super) fn follows_gathered_row(kernel: &Kernel, block: BlockId) -> bool {
-    let follows =
-        |pair: &[OpId]| is_gathered_row(kernel, pair[0]) && kernel[pair[1]].as_loop().is_some();
-    kernel[block].ops.windows(2).any(follows)
+/// Puts the arithmetic that follows `load` between the halves of its vectors. The waves queue for the
+/// L1, so the last one would otherwise keep all the others waiting for that.
+fn compute_while_loading(kernel: &Kernel, load: OpId, schedule: &mut Vec<Step>) {
+    let is_apart = |step: &&Step| {
+        matches!(step.action, Action::Whole { op } | Action::Part { op, .. }
+            if matches!(kernel[op].kind, Kind::Map { .. })
+                && kernel.reads(op).all(|value| value != kernel[load].result()))
+    };
+    let Some(own) = schedule.iter().position(|step| step.action == Action::Whole { op: load })
+    else {
+        return;
+    };
+    let count = schedule[own + 1..].iter().take_while(is_apart).count();
+    if count > 0 {
+        schedule[own..=own + count].rotate_left(1);
+        schedule.insert(own, Step { action: Action::Start { op: load }, ahead: 0 });
+    }
+}
+
+/// Whether a loop of `block` follows a gathered row or a factor, which is reason enough to give that
+/// a schedule.
+pub(super) fn follows_load(kernel: &Kernel, uses: &Uses, block: BlockId) -> bool {
+    let mut ops = kernel[block].ops.iter().copied();
+    let is_loop = |op: OpId| kernel[op].as_loop().is_some_and(|inner| inner.pipeline.is_some());
+    ops.any(|op| is_gathered_row(kernel, op) || is_factor(kernel, uses, op)) && ops.any(is_loop)
+}
+
+/// Whether `op` loads a tile into registers, where it is packed for products.
+fn is_factor(kernel: &Kernel, uses: &Uses, op: OpId) -> bool {
+    let packs = |&user: &OpId| matches!(kernel[user].kind, Kind::Map { packed: true, .. });
+    matches!(kernel[op].kind, Kind::Load { .. })
+        && !kernel.is_deferred(kernel[op].result())
+        && uses.users(kernel[op].result()).iter().any(packs)
 }
 
 fn is_gathered_row(kernel: &Kernel, op: OpId) -> bool {

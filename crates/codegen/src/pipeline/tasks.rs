@@ -20,7 +20,7 @@ use crate::{
     layout::Layout,
     tile::{
         Action, BlockId, Destination, Kernel, Kind, OpId, Operand, Order, Pipeline, ReductionParts,
-        Tiling, Uses,
+        SCALAR, Tiling, Uses,
     },
 };
 
@@ -137,6 +137,14 @@ impl Tasks {
         builder.tasks
     }
 
+    /// Whether a fifth of the matrix instructions' shadows is left over by the arithmetic.
+    pub(super) fn has_spare_shadows(&self) -> bool {
+        let tasks = || self.graph.node_weights();
+        let slots = tasks().filter(|task| task.role == Role::Matrix).count() as u32;
+        let arithmetic = tasks().filter(|task| task.role != Role::Branching).map(|it| it.cycles);
+        5 * arithmetic.sum::<u32>() <= 4 * slots * self.shadow
+    }
+
     /// While the arithmetic fits in the shadows, a branch gets one to itself: with its stall,
     /// that is as long as the wave may take before its turn comes again.
     fn fit_to_shadows(&mut self, kernel: &Kernel, slots: u32) {
@@ -197,7 +205,9 @@ impl Builder<'_> {
             Kind::Map { part: length, packed } if !loads() => {
                 let (operand, role) =
                     (&op.operands[0], if packed { Role::Packing } else { Role::Floating });
-                let cycles = length * arithmetic_cycles(kernel, operand);
+                let is_copy = !packed && kernel.plain(operand).is_some() && operand.shape != SCALAR;
+                let least = if is_copy { kernel.processor().timings().vector } else { 0 };
+                let cycles = length * arithmetic_cycles(kernel, operand).max(least);
                 for part in 0..kernel.parts(id) {
                     let (task, elements) = (
                         self.push(Action::Part { op: id, part }, role, cycles),

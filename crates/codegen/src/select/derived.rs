@@ -50,8 +50,7 @@ impl Selector {
 
     /// The argument in which the host passes `id`, which it knows, if it is to compute that.
     pub(super) fn derived_at_launch(&mut self, id: ExprId) -> Option<VirtualRegister> {
-        let is_passed = self.position_of(id).is_some_and(|at| self.derived.arguments[at].is_passed);
-        if !is_passed {
+        if !self.is_passed(id) {
             self.is_derived(id).then_some(())?;
             for &operand in self.exprs.get(id).operands() {
                 let facts = self.exprs.facts(operand);
@@ -64,6 +63,11 @@ impl Selector {
         let argument = &mut self.derived.arguments[position];
         self.derived.passed += usize::from(!std::mem::replace(&mut argument.is_passed, true));
         Some(self.ctx.argument(&argument.name, argument.ty))
+    }
+
+    /// Whether the kernel has an argument for `id` already.
+    pub(super) fn is_passed(&self, id: ExprId) -> bool {
+        self.position_of(id).is_some_and(|at| self.derived.arguments[at].is_passed)
     }
 
     fn position_of(&self, id: ExprId) -> Option<usize> {

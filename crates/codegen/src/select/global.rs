@@ -8,12 +8,13 @@
 use std::ops::Range;
 
 use gpu_arch::RegisterFile;
-use isa::VirtualRegister;
+use isa::{VirtualRegister, operands};
+use smallvec::SmallVec;
 
 use super::{Selector, packing::Packed};
 use crate::{
     BufferAccess, GlobalAccess,
-    expr::{ExprId, Facts, MachineOp, Op, Type, Variance},
+    expr::{Expr, ExprId, Facts, MachineOp, Op, Type, Variance},
     graph::Access,
     layout::{Layout, Point},
 };
@@ -77,6 +78,8 @@ impl Cursor {
 #[derive(Clone, Copy)]
 pub(crate) enum Transfer {
     Load,
+    /// A load into registers that hold zeros already where the tensor has nothing.
+    LoadOverZeros,
     Store,
     /// It combines the data with memory by this instruction, which takes no buffer.
     Atomic(&'static str),
@@ -354,8 +357,10 @@ impl Selector {
                 self.ctx.fill(data, 0);
                 self.masked(is_inside, |ctx| ctx.global_atomic_add(data, amount, at.masked()));
             }
-            Transfer::Load => {
-                self.ctx.fill(data, 0);
+            Transfer::Load | Transfer::LoadOverZeros => {
+                if matches!(transfer, Transfer::Load) {
+                    self.ctx.fill(data, 0);
+                }
                 self.masked(is_inside, |ctx| {
                     ctx.global_load(data, bytes, at.memory(memory).masked())
                 });
@@ -365,21 +370,52 @@ impl Selector {
 
     fn address(&mut self, cursor: &Cursor, lines: u32, bytes: u32) -> ExprId {
         let (exprs, Window { access, base, .. }) = (&mut self.exprs, cursor.window);
-        let (line, lines) =
+        let (line, mut lines) =
             cursor.indices[access.strided()].map_or((cursor.line, lines), |index| (index, 0));
-        let [stride, line, mut byte] =
-            [access.stride, line, cursor.byte].map(|index| exprs.convert(index, Type::I64));
+        let mut byte = exprs.convert(cursor.byte, Type::I64);
         if let Some(index) = cursor.indices[access.contiguous] {
             let index = exprs.convert(index, Type::I64);
             byte = exprs.bytes_of(index, access.ty);
         }
+        let stride = exprs.convert(access.stride, Type::I64);
         let pitch = exprs.bytes_of(stride, access.ty);
-        let (line_start, further) =
-            (exprs.binary(Op::Mul, line, pitch), exprs.with_int(Op::Mul, pitch, lines));
+        // One instruction multiplies two dwords and adds, so the element's size goes where it fits.
+        let factors = match access.ty.bits() {
+            ..8 => [line, exprs.bytes_of(access.stride, access.ty)],
+            _ if exprs.facts(line).fits_unsigned(24) => {
+                [exprs.bytes_of(line, access.ty), access.stride]
+            }
+            _ => [line, pitch],
+        };
+        let [line, factor] = factors.map(|factor| exprs.convert(factor, Type::I64));
+        let line_start = exprs.binary(Op::Mul, line, factor);
         let within = exprs.binary(Op::Add, line_start, byte);
-        let first = exprs.binary(Op::Add, within, base);
-        let further = exprs.with_int(Op::Add, further, bytes);
-        exprs.binary(Op::Add, first, further)
+        let mut address = exprs.binary(Op::Add, within, base);
+        // Bit by bit, so that a thread's lines share their steps and each takes one addition.
+        while let Some(bit) = lines.checked_ilog2() {
+            let step = exprs.with_int(Op::Mul, pitch, 1_u32 << bit);
+            (address, lines) = (exprs.binary(Op::Add, address, step), lines - (1 << bit));
+        }
+        exprs.with_int(Op::Add, address, bytes)
+    }
+
+    /// Adds `addend` to `product` in one instruction, if that is of two widened i32. Says whether it is.
+    pub(super) fn add_wide_product(
+        &mut self,
+        product: ExprId,
+        addend: ExprId,
+        dst: VirtualRegister,
+    ) -> bool {
+        let narrow = |wide| match self.exprs.get(wide) {
+            Expr::Apply(Op::Convert, [own, ..]) => Some(own),
+            _ => None,
+        };
+        let factors = self.fusable(product, Op::Mul).and_then(|[a, b, _]| narrow(a).zip(narrow(b)));
+        let Some((a, b)) = factors.filter(|_| self.has("v_mad_i64_i32")) else { return false };
+        let carry = self.ctx.register(RegisterFile::Scalar, self.ctx.wave_size() / 32);
+        let sum = self.instruction("v_mad_i64_i32", &operands![dst, carry], &[a, b, addend], None);
+        self.ctx.emit(sum);
+        true
     }
 
     /// Whether the thread takes part, the line that is `lines` on comes before the window's end, and
@@ -433,24 +469,39 @@ impl Selector {
                 has_line = exprs.binary(Op::And, has_line, has_begun);
             }
         }
+        let has_bytes = exprs.binary(Op::Le, needed, room);
+        if exprs.as_int(has_bytes) == Some(1) {
+            return has_line;
+        }
         let room = exprs.select(has_line, room, none);
         exprs.binary(Op::Le, needed, room)
     }
 
-    /// Loads the `bytes` bytes at `offset`, `piece` bytes at a time, onto the end of `packed`.
+    /// Loads `bytes` bytes from each of `places` onto the end of `packed`. A place is some bytes past
+    /// the element at an offset.
     pub(crate) fn load_pieces(
         &mut self,
         cursor: &Cursor,
-        offset: Point,
+        places: impl ExactSizeIterator<Item = (Point, u32)>,
         bytes: u32,
-        piece: u32,
         word: Facts,
         packed: &mut Packed,
     ) {
-        for skip in (0..bytes).step_by(piece as usize) {
-            let data = self.ctx.named_register("loaded", RegisterFile::Vector, piece.div_ceil(4));
-            self.transfer(cursor, offset, skip, piece, data, Transfer::Load);
-            self.append_words(data, piece, word, packed);
+        let (dwords, is_masked) = (bytes.div_ceil(4), cursor.buffer.is_none());
+        // Masked loads follow one another, into registers that are cleared in pairs beforehand.
+        let together = if is_masked && dwords == 1 { 2 } else { 1 };
+        let mut pieces = SmallVec::<[_; 16]>::new();
+        while pieces.len() < places.len() {
+            let count = together.min(places.len() - pieces.len()) as u32;
+            let data = self.ctx.named_register("loaded", RegisterFile::Vector, count * dwords);
+            pieces.extend((0..count).map(|index| data.part(index * dwords, dwords)));
+            if is_masked {
+                self.ctx.fill(data, 0);
+            }
+        }
+        for ((offset, skip), data) in places.zip(pieces) {
+            self.transfer(cursor, offset, skip, bytes, data, Transfer::LoadOverZeros);
+            self.append_words(data, bytes, word, packed);
         }
     }
 

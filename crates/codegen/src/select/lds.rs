@@ -16,7 +16,7 @@ use crate::{
 const MAX_IMMEDIATE: u32 = (1 << 16) - 1;
 
 /// The addresses of a thread's accesses to an image, as a few registers and many constants.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Addresses {
     /// Each per-thread part, with its values in the first wave.
     bases: Vec<(ExprId, Arc<AddressPattern>)>,
@@ -24,6 +24,13 @@ pub(crate) struct Addresses {
     accesses: Vec<(usize, u32)>,
     /// What each access moves.
     pub(crate) bytes: u32,
+}
+
+impl Addresses {
+    /// Their per-thread parts, to put others in place of.
+    pub(crate) fn bases_mut(&mut self) -> impl Iterator<Item = &mut ExprId> {
+        self.bases.iter_mut().map(|(base, _)| base)
+    }
 }
 
 /// A buffer, and the block that holds it and its fellows.
@@ -40,10 +47,15 @@ impl From<LdsAllocation> for LdsPlace {
 }
 
 impl LdsPlace {
+    /// Whether immediate offsets reach all of its block.
+    pub(crate) fn is_near(self) -> bool {
+        self.block.offset + self.block.bytes <= MAX_IMMEDIATE + 1
+    }
+
     /// The address of `byte` of the buffer, as a part for a register and an immediate offset.
     fn split(self, byte: u32) -> (u32, u32) {
         let Self { buffer, block } = self;
-        let start = if block.offset + block.bytes > MAX_IMMEDIATE + 1 { block.offset } else { 0 };
+        let start = if self.is_near() { 0 } else { block.offset };
         let rest = buffer.offset + byte - start;
         (start + (rest & !MAX_IMMEDIATE), rest & MAX_IMMEDIATE)
     }

@@ -1,6 +1,7 @@
 //! Turns expressions into instructions: each once, in scalar registers if it is uniform, before the
 //! loop if it is invariant, and on the host if only arguments are involved.
 
+mod blocks;
 mod bytes;
 mod convert;
 mod derived;
@@ -10,18 +11,20 @@ mod global;
 mod halves;
 mod known;
 mod lds;
+mod masks;
 mod narrow;
 mod packing;
 mod paired;
 mod scalar;
+mod sectors;
 mod threads;
 mod vector;
 mod widen;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use gpu_arch::{DataType, RegisterFile};
-use isa::{Instruction, Operand, Parameter, VirtualRegister, operands};
+use gpu_arch::RegisterFile;
+use isa::{Instruction, Operand, Parameter, VirtualRegister};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -85,10 +88,10 @@ pub(crate) struct Selector {
     /// The sums of a thread's digits so far, by each digit's size and weight.
     digit_sums: FxHashMap<threads::Weights, ExprId>,
     has_packed_f32: bool,
+    last_masked: Option<masks::Masked>,
     /// The loop being emitted has so little matrix work that packed f32 seldom waits for it.
     pub(crate) is_mostly_arithmetic: bool,
-    /// The matrix instructions that multiply one f32 by another, by the dwords of their results.
-    outer_products: Vec<(u32, &'static str)>,
+    movers: Vec<blocks::Mover>,
 }
 
 impl Selector {
@@ -96,11 +99,7 @@ impl Selector {
         let mut exprs = exprs.with_room(EXPRESSION_ROOM);
         ctx.reserve(INSTRUCTION_ROOM);
         let has_packed_f32 = ctx.processor().opcode("v_pk_fma_f32").is_some();
-        let takes_zero = ctx.processor().matrix_unit().constant_addend;
-        let outer_products = (ctx.processor().matrix_instructions())
-            .filter(|each| takes_zero && each.k == 1 && each.a_types == [DataType::F32])
-            .map(|each| (each.m * each.n * each.blocks / ctx.wave_size(), each.mnemonic))
-            .collect();
+        let movers = blocks::movers(ctx.processor());
         let threads = i64::from(ctx.waves() * ctx.wave_size());
         let thread = exprs
             .leaf(Expr::Register(0), Facts::new(Type::I32, Variance::Lane).within(0, threads - 1));
@@ -120,8 +119,9 @@ impl Selector {
             derived: derived::Derived::default(),
             digit_sums: FxHashMap::default(),
             has_packed_f32,
+            last_masked: None,
             is_mostly_arithmetic: false,
-            outer_products,
+            movers,
         };
         selector.wave = selector.wave_index();
         selector
@@ -295,15 +295,21 @@ impl Selector {
         }
         let innermost = words.iter().copied().max_by_key(|&word| self.exprs.facts(word).scope);
         self.hoisted(innermost.expect("a tuple has words"), |this| {
-            let dwords = words.iter().map(|&word| this.dwords(word)).sum();
-            let tuple = this.ctx.register(RegisterFile::Vector, dwords);
-            if words.len() == 4 {
-                this.prepare_sources(words);
-            }
-            this.write_all(words, tuple);
+            let tuple = this.new_tuple(words);
             this.scopes[this.current].tuples.insert(words.into(), tuple);
             tuple
         })
+    }
+
+    /// `words` side by side in VGPRs that nothing else stands for.
+    pub(crate) fn new_tuple(&mut self, words: &[ExprId]) -> VirtualRegister {
+        let dwords = words.iter().map(|&word| self.dwords(word)).sum();
+        let tuple = self.ctx.register(RegisterFile::Vector, dwords);
+        if words.len() == 4 {
+            self.prepare_sources(words);
+        }
+        self.write_all(words, tuple);
+        tuple
     }
 
     /// Computes `words` into consecutive parts of `dst`.
@@ -328,19 +334,6 @@ impl Selector {
         }
     }
 
-    /// Sets `dst` to zero. AGPRs are written one at a time, unless a product of zeros fills them all.
-    pub(crate) fn clear(&mut self, dst: VirtualRegister) {
-        let clears = |&(dwords, _): &(u32, _)| {
-            dst.file() == RegisterFile::Accumulator && dst.offset() == 0 && dst.count() == dwords
-        };
-        let Some((_, mnemonic)) = self.outer_products.iter().copied().find(clears) else {
-            return self.ctx.fill(dst, 0);
-        };
-        let zero = self.exprs.int(0);
-        let zero = self.vector(zero);
-        self.ctx.op(mnemonic, &operands![dst, zero, zero, 0]);
-    }
-
     /// The uniform or per-lane boolean `id` as a lane mask.
     pub(crate) fn mask(&mut self, id: ExprId) -> VirtualRegister {
         self.lookup(id, Form::Mask).unwrap_or_else(|| {
@@ -350,21 +343,6 @@ impl Selector {
                 mask
             })
         })
-    }
-
-    /// Runs `emit` with only those lanes on for which `condition` holds.
-    pub(crate) fn masked(&mut self, condition: ExprId, emit: impl FnOnce(&mut Context)) {
-        match self.exprs.as_int(condition) {
-            Some(0) => {}
-            Some(_) => emit(&mut self.ctx),
-            None => {
-                // Masks are many and take two SGPRs each, so this one is not kept.
-                let (exec, mask) = (self.ctx.exec(), self.compute_mask(condition));
-                self.ctx.copy(exec, mask);
-                emit(&mut self.ctx);
-                self.ctx.copy(exec, -1);
-            }
-        }
     }
 
     #[inline]

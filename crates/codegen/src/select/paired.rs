@@ -41,14 +41,19 @@ impl Selector {
         }
     }
 
+    /// Likewise for what a `pair` of narrow elements is rounded from.
+    pub(crate) fn prepare_wide(&mut self, pair: [ExprId; 2]) {
+        if let [Some([low, ..]), Some([high, ..])] = pair.map(|id| self.fusable(id, Op::Convert)) {
+            self.prepare_paired([low, high]);
+        }
+    }
+
     /// Computes the packed results that a few `words` read, so that none is read by the very next
     /// instruction, which would take a nop.
     pub(super) fn prepare_sources(&mut self, words: &[ExprId]) {
         for &word in words {
-            let halves = self.fusable(word, Op::Machine(MachineOp::Join(16)));
-            let widened = |half| self.fusable(half, Op::Convert).map(|[wide, ..]| wide);
-            if let Some((low, high)) = halves.and_then(|[a, b, _]| widened(a).zip(widened(b))) {
-                self.prepare_paired([low, high]);
+            if let Some([low, high, _]) = self.fusable(word, Op::Machine(MachineOp::Join(16))) {
+                self.prepare_wide([low, high]);
             }
         }
         for &pair in words.as_chunks().0 {

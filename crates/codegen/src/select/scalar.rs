@@ -40,6 +40,14 @@ impl Selector {
             {
                 self.compare(op, a, b);
             }
+            // These set SCC themselves.
+            Expr::Apply(op @ (Op::And | Op::Or | Op::Xor), operands)
+                if !is_held && !self.would_hoist(condition) && !self.is_passed(condition) =>
+            {
+                let held = self.ctx.register(RegisterFile::Scalar, 1);
+                self.compute_scalar(condition, op, operands, held);
+                self.remember(condition, Form::Scalar, held);
+            }
             _ => {
                 let held = self.scalar(condition);
                 self.ctx.op("s_cmp_lg_u32", &operands![held, 0]);

@@ -116,6 +116,9 @@ impl Selector {
     }
 
     fn add_pairs(&mut self, a: ExprId, b: ExprId, dst: VirtualRegister) {
+        if self.add_wide_product(a, b, dst) {
+            return;
+        }
         if self.has("v_lshl_add_u64") {
             let no_shift = self.exprs.int(0);
             return self.emit("v_lshl_add_u64", dst, &[a, no_shift, b]);

@@ -26,7 +26,9 @@ use gpu_arch::{Processor, RegisterFile, Target};
 use isa::Parameter;
 pub(crate) use lds::{has_tensor_loads, is_read_singly, transposing_read};
 pub(crate) use op::{Copy, Kind, Loop, Op, Operand, Read, ReductionParts};
-pub(crate) use schedule::{Action, Destination, Motion, Pipeline, Recurrence, Step, Stream, Usage};
+pub(crate) use schedule::{
+    Action, Destination, Motion, Pipeline, Recurrence, Skipped, Step, Stream, Usage,
+};
 pub(crate) use streams::{Lookahead, MAX_STREAMS};
 pub(crate) use tiling::{Order, Slot, Tiling};
 pub(crate) use uses::Uses;

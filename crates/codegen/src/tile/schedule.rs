@@ -19,6 +19,8 @@ pub(crate) struct Pipeline {
     pub(crate) rotation: u32,
     /// Copies of the body: a multiple of all three, so that constants name buffers and registers.
     pub(crate) unroll: u32,
+    /// One copy can serve for the two, if its addresses in LDS alternate between the buffers.
+    pub(crate) alternates: bool,
     pub(crate) usage: Usage,
     /// The steady state. Unless the loop [resumes](Kernel::resumes), the body's own schedule
     /// serves the iterations whose tiles need guards.
@@ -55,6 +57,15 @@ pub(crate) enum Destination {
 pub(crate) struct Motion {
     pub(crate) axis: usize,
     pub(crate) distance: u32,
+    pub(crate) skipped: Option<Skipped>,
+}
+
+/// The one iteration of a loop in which a load's tensor is switched off.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Skipped {
+    #[default]
+    First,
+    Last,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -93,7 +104,7 @@ pub(crate) enum Action {
         op: OpId,
         part: u32,
     },
-    /// Issues the first loads of a copy or a pipelined loop that comes later in the block.
+    /// Issues the first loads of a load, a copy or a pipelined loop that comes later in the block.
     Start {
         op: OpId,
     },
@@ -147,6 +158,13 @@ pub(crate) enum Action {
     },
 }
 
+impl Stream {
+    /// Whether its tiles that need no guards can be counted before the loop.
+    pub(crate) fn is_counted(&self) -> bool {
+        self.motion.is_some() || self.is_paged
+    }
+}
+
 impl Action {
     pub(crate) fn is_ready(self) -> bool {
         matches!(self, Self::Ready { .. })
@@ -156,6 +174,11 @@ impl Action {
 impl Pipeline {
     pub(crate) fn stages(&self) -> u32 {
         self.buffers + self.register_sets - 1
+    }
+
+    /// The fewest copies of the body that the loop may get.
+    pub(crate) fn least_copies(&self) -> u32 {
+        if self.alternates { 1 } else { self.unroll }
     }
 
     /// The steps that the iterations before the first would have taken, each `ahead` by its tile.
@@ -170,7 +193,7 @@ impl Pipeline {
 
     /// Whether the tiles that need no guards can be counted before the loop.
     pub(crate) fn is_counted(&self) -> bool {
-        self.streams.iter().all(|stream| stream.motion.is_some() || stream.is_paged)
+        self.streams.iter().all(Stream::is_counted)
     }
 
     /// Whether the stream at `position` is loaded into rotating registers for the body, or locates

@@ -13,8 +13,11 @@
 //!
 //! A load that depends on itself, as in a linked list, cannot run ahead.
 
-use super::{Destination, Kernel, Kind, Motion, OpId, Recurrence, SCALAR, Stream, Uses};
-use crate::graph::Access;
+use super::{Destination, Kernel, Kind, Motion, OpId, Recurrence, SCALAR, Skipped, Stream, Uses};
+use crate::{
+    expr::{ExprId, Op},
+    graph::Access,
+};
 
 /// The most streams in a loop. Each takes a buffer descriptor's four SGPRs.
 pub(crate) const MAX_STREAMS: usize = 12;
@@ -109,7 +112,7 @@ impl<'k> Lookahead<'k> {
             }
         }
         let position = self.streams.len();
-        let motion = self.motion(load);
+        let motion = uses.motion(kernel, load, owner);
         self.streams.push(Stream { load, destination, motion, is_paged: false, recurrences });
         inputs.into_iter().try_for_each(|input| self.add(input, Destination::Address(position)))
     }
@@ -125,7 +128,8 @@ impl<'k> Lookahead<'k> {
     /// iteration has loaded, which no later one loads again.
     fn is_only_replaced(&self, load: OpId) -> bool {
         let Self { kernel, uses, owner, .. } = *self;
-        let (Some(own), Some(motion)) = (kernel[load].access(), self.motion(load)) else {
+        let (Some(own), Some(motion)) = (kernel[load].access(), uses.motion(kernel, load, owner))
+        else {
             return false;
         };
         let place =
@@ -143,21 +147,53 @@ impl<'k> Lookahead<'k> {
             && (!own.unpadded[own.contiguous] || own.shape[own.strided()] == 1)
             && uses.within(owner).iter().all(is_harmless)
     }
+}
 
-    fn motion(&self, load: OpId) -> Option<Motion> {
-        let (op, slope) =
-            (&self.kernel[load], |expr| self.uses.slope(self.kernel, expr, self.owner));
+impl Uses {
+    /// How the tiles of `load` move in the loop `owner`, if they do so steadily.
+    pub(crate) fn motion(&self, kernel: &Kernel, load: OpId, owner: OpId) -> Option<Motion> {
+        let (op, slope) = (&kernel[load], |expr| self.slope(kernel, expr, owner));
         let access = op.access()?;
+        let mut extent = access.extent;
+        let switched = kernel.switched_off(extent[access.strided()], owner);
+        if let Some((_, lines)) = switched {
+            extent[access.strided()] = lines;
+        }
         let indices = op.operands.iter().map(|operand| operand.expr);
-        let mut fixed =
-            [access.address, access.extent[0], access.extent[1]].into_iter().chain(indices);
-        if fixed.any(|expr| self.uses.varies_in(self.kernel, expr, self.owner)) {
+        let mut fixed = [access.address, extent[0], extent[1]].into_iter().chain(indices);
+        if fixed.any(|expr| self.varies_in(kernel, expr, owner)) {
             return None;
         }
-        match [slope(access.origin[0])?, slope(access.origin[1])?] {
-            [distance @ 1..0x100_0000, 0] => Some(Motion { axis: 0, distance: distance as u32 }),
-            [0, distance @ 1..0x100_0000] => Some(Motion { axis: 1, distance: distance as u32 }),
-            _ => None,
-        }
+        let (axis, distance) = match [slope(access.origin[0])?, slope(access.origin[1])?] {
+            [distance @ 1..0x100_0000, 0] => (0, distance as u32),
+            [0, distance @ 1..0x100_0000] => (1, distance as u32),
+            _ => return None,
+        };
+        Some(Motion { axis, distance, skipped: switched.map(|(skipped, _)| skipped) })
+    }
+}
+
+impl Kernel {
+    /// Whether a stream can skip a tile, which takes a buffer descriptor that can be emptied.
+    pub(crate) fn can_skip_tiles(&self) -> bool {
+        self.processor().direct_to_lds().is_none_or(|route| !route.per_lane_address)
+    }
+
+    /// If a tensor's `lines` are none in just the first or the last iteration of the loop `owner`:
+    /// which that is, and how many they are in the others.
+    pub(crate) fn switched_off(&self, lines: ExprId, owner: OpId) -> Option<(Skipped, ExprId)> {
+        let (exprs, inner) = (&self.exprs, self[owner].as_loop()?);
+        let [condition, lines, none] = exprs.matches(lines, Op::Select)?;
+        let [low, high, _] = exprs.matches(condition, Op::Lt)?;
+        let index = self[*self[inner.body].arguments.last()?].expr;
+        let (variable, constant) = exprs.split_constant(high);
+        let skipped = if (low, high) == (inner.start, index) {
+            Skipped::First
+        } else if low == index && exprs.split_constant(inner.end) == (variable, constant + 1) {
+            Skipped::Last
+        } else {
+            return None;
+        };
+        (exprs.as_int(none) == Some(0) && self.can_skip_tiles()).then_some((skipped, lines))
     }
 }

@@ -138,6 +138,16 @@ impl Uses {
         kernel.exprs.values(expr).any(|value| self.is_inside(value, owner))
     }
 
+    /// Whether `op` nests loops of products and lets none be pipelined. Its graph is not after speed there.
+    pub(crate) fn is_slow_path(&self, kernel: &Kernel, op: OpId) -> bool {
+        let within = || self.within(op).iter().map(|&inside| &kernel[inside]);
+        let mut loops = within().filter_map(|op| op.as_loop()).peekable();
+        kernel[op].as_loop().is_some_and(|outer| outer.is_unpipelined)
+            && loops.peek().is_some()
+            && loops.all(|inner| inner.is_unpipelined)
+            && within().any(|op| op.is_product())
+    }
+
     /// Whether `op` could as well happen at `later`: nothing between them changes memory.
     pub(crate) fn can_defer(&self, kernel: &Kernel, op: OpId, later: OpId) -> bool {
         let between = &self.order[self.position(op) as usize..self.position(later) as usize];

@@ -11,7 +11,7 @@ const PROBE_BITS: u32 = 8;
 /// The most packed sequences: those that three rounds tell apart.
 pub(super) const MAX_SEQUENCES: u32 = 1 << (3 * PROBE_BITS);
 
-/// The most elements that a tile of K or V spans on the quick path.
+/// The most elements that a tile of K, V or O spans on the quick path.
 const MAX_TILE_SPAN: u32 = 1 << 29;
 
 /// One head of one sequence, and the tile of its queries that a workgroup takes.
@@ -19,7 +19,7 @@ pub(super) struct Share<'g> {
     pub(super) q: Tensor<'g>,
     pub(super) k: Matrix<'g>,
     pub(super) v: Matrix<'g>,
-    pub(super) o: Tensor<'g>,
+    pub(super) o: Matrix<'g>,
     /// A column.
     pub(super) lse: Option<Tensor<'g>>,
     pub(super) sink: Option<Pointer<'g>>,
@@ -44,6 +44,11 @@ impl<'g> Matrix<'g> {
     /// Its first `count` rows.
     pub(super) fn rows(self, count: Value<'g>) -> Tensor<'g> {
         self.start.row_major(count, self.width, self.stride)
+    }
+
+    /// Its rows from `row` on.
+    pub(super) fn after(self, row: Value<'g>) -> Self {
+        Self { start: self.start.offset(row.cast(DataType::I64) * self.stride), ..self }
     }
 
     /// This with a stride for which a tile of `rows` plainly fits a buffer, which spares the generator
@@ -133,7 +138,7 @@ impl AttentionSpec {
             q: q.rows(of_q.length),
             k,
             v,
-            o: o.rows(of_q.length),
+            o,
             lse,
             sink: self.sinks.then(|| kernel.pointer("sinks", DataType::F32).offset(head)),
             scale,

@@ -2,7 +2,7 @@
 //! see, with an online softmax.
 //!
 //! That is the quick, lagging kind. It fails on scores in the millions, on a negative scale, on NaN
-//! or infinity in a masked value, and on keys or values that overlap or lie megabytes apart.
+//! or infinity in a masked value, on keys or values that overlap, and on tokens that lie megabytes apart.
 //! A workgroup that finds it may have met those does its work again.
 
 use codegen::{
@@ -48,18 +48,20 @@ impl AttentionSpec {
             let exact = OnlineSoftmax::new(kernel, scoring, share.scale, self.data_type);
             let lagging = LaggingSoftmax::new(exact, self.target.processor(), tiling.rescaling);
             let sink = share.sink.map(|sink| sink.read());
-            let store = |attended: Attended<'g>, column| {
+            let store = |o: Tensor<'g>, attended: Attended<'g>, column| {
                 let attended = sink.map_or(attended, |sink| attended.with_sink(sink));
-                share.o.store((first, column), attended.output());
+                o.store((0, column), attended.output());
                 share.lse.into_iter().for_each(|lse| lse.store((first, 0), attended.lse));
             };
             let [(k, is_k_regular), (v, is_v_regular)] =
                 [share.k, share.v].map(|it| it.regular(keys));
+            let (o, left) = (share.o.after(first), seq_q - first);
+            let (near, is_o_regular) = o.regular(queries);
             let is_regular = is_k_regular & is_v_regular;
             let rows = is_regular.select(bottom.end, 0);
             let regular = Walk { k: k.rows(rows).transpose(), v: v.rows(rows), ..walk };
             let state @ [.., sums] = regular.quickly(lagging, column, [keys, width]);
-            store(lagging.finish(state), column);
+            store(near.rows(is_o_regular.select(left, 0)), lagging.finish(state), column);
 
             let mut is_sound = lagging.is_sound(state) | walk.each.end.le(walk.each.start);
             // A mask hides a value by a weight of zero, which does not hide NaN or infinity.
@@ -67,11 +69,12 @@ impl AttentionSpec {
                 is_sound = is_sound & is_finite(sums.sum_along(Axis::Columns));
             }
             // This seldom runs, so it takes the smallest tiles, which make the shortest code.
-            kernel.when(any(!is_sound) | !is_regular, || {
+            kernel.when(any(!is_sound) | !(is_regular & is_o_regular), || {
                 let least @ [_, strip] = tiling.least_tile();
                 kernel.range(0, width / strip).unpipelined().for_each(|index| {
                     let column = column + index * strip;
-                    store(walk.carefully(exact, column, least, scoring.is_masked()), column)
+                    let attended = walk.carefully(exact, column, least, scoring.is_masked());
+                    store(o.rows(left), attended, column)
                 })
             });
         };

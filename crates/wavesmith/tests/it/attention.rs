@@ -189,3 +189,21 @@ fn every_key_may_be_the_same_token() {
     let sizes = ArgValues::new().with("heads", 1).with("seq_q", 1).with("seq_k", 70);
     assert_eq!(run(&kernel, &sizes.with("k_token_stride", 0), &arrays).unwrap()[0], 34.5);
 }
+
+#[test]
+fn every_query_may_be_the_same_token_and_outputs_may_lie_far_apart() {
+    const FAR: usize = (1 << 24) + 8;
+    let kernel = Kernel::generate(small(Gfx942)).unwrap();
+    let mut gpu = wavesmith::Simulator::new();
+    let half = |value: f64| (F16.format(Gfx942).encode(value) as u16).to_le_bytes();
+    let mut values = ArgValues::new().with("heads", 1).with("seq_q", 2).with("seq_k", 1);
+    for (name, value) in [("q", 1.0), ("k", 3.0), ("v", 5.0)] {
+        values = values.with_pointer(name, gpu.upload(&half(value).repeat(8)).unwrap());
+    }
+    let o = gpu.upload(&vec![0; 2 * (FAR + 8)]).unwrap();
+    let strides = values.with("q_token_stride", 0).with("o_token_stride", FAR as i32);
+    gpu.launch(&kernel, &strides.with_pointer("o", o)).unwrap();
+    for row in [0, FAR as u64] {
+        assert_eq!(gpu.download(o + 2 * row, 16).unwrap(), half(5.0).repeat(8));
+    }
+}

@@ -4,10 +4,14 @@ use wavesmith::{
     ArgValues,
     DataType::{self, F16, F32, F64, Fp6, I8, U4, U8},
     Kernel, Processor,
-    graph::{Axis, Builder, Graph},
+    codegen::Mapping,
+    graph::{Arguments, Axis, Builder, Graph},
 };
 
-use crate::host::{Array, graph, run};
+use crate::{
+    host::{Array, graph, run},
+    streaming::verified,
+};
 
 const PROCESSORS: [Processor; 2] = [Processor::Gfx942, Processor::Gfx1201];
 const ROWS: i32 = 3;
@@ -84,5 +88,50 @@ fn an_update_in_place_takes_each_element_once() {
             let got = run(&kernel, &ArgValues::new().with("cols", cols), &arrays).unwrap();
             assert!(got == each(&|at| at + at % 100 + at % cols), "{cols} on {processor}");
         }
+    }
+}
+
+/// The first store must leave the sums where they are, and the last may move them.
+#[test]
+fn large_sums_can_be_stored_twice() {
+    let graph = graph(|kernel| {
+        let [a, b] = ["a", "b"].map(|name| kernel.pointer(name, F16).row_major(256, 16, 16));
+        let [sums] = kernel.range(0, 2).fold([kernel.zeros([256, 256], F32)], |_, [sums]| {
+            [sums.add_product(a.load((0, 0), [256, 16]), b.transpose().load((0, 0), [16, 256]))]
+        });
+        let rows = kernel.size("rows");
+        for name in ["x", "y"] {
+            kernel.pointer(name, F32).column_major(rows, 256, rows).store((0, 0), sums);
+        }
+    });
+    let buffers = [("a", 256 * 16), ("b", 256 * 16), ("x", 255 * 256), ("y", 255 * 256)];
+    let arguments = Arguments::new().with("rows", 255);
+    let arguments =
+        buffers.iter().fold(arguments, |all, &(name, size)| all.with_random(name, size));
+    verified(&graph, Processor::Gfx942, Mapping::new(4), &[arguments]);
+}
+
+/// Lines that overlap fit no buffer, so they are loaded by 64-bit addresses.
+#[test]
+fn a_product_takes_lines_that_overlap() {
+    for (processor, ty) in [(Processor::Gfx942, F16), (Processor::Gfx950, F16), (PROCESSORS[1], I8)]
+    {
+        let graph = graph(|kernel| {
+            let [rows, k, stride] = ["rows", "k", "stride"].map(|name| kernel.size(name));
+            let [a, b] = ["a", "b"].map(|name| kernel.pointer(name, ty).row_major(rows, k, stride));
+            let start = [kernel.zeros([128, 128], ty.accumulator())];
+            let [sums] = kernel.range(0, k.div_ceil(64)).fold(start, |step, [sums]| {
+                let b = b.transpose().load((step * 64, 0), [64, 128]);
+                [sums.add_product(a.load((0, step * 64), [128, 64]), b)]
+            });
+            kernel.pointer("d", ty.accumulator()).row_major(128, 128, 128).store((0, 0), sums);
+        });
+        let launches = [[101, 171, 3], [128, 128, 0]].map(|sizes @ [rows, k, stride]| {
+            let named = ["rows", "k", "stride"].into_iter().zip(sizes);
+            let all = named.fold(Arguments::new(), |all, (name, size)| all.with(name, size));
+            let length = ((rows - 1) * stride + k) as usize;
+            all.with_random("a", length).with_random("b", length).with_random("d", 128 * 128)
+        });
+        verified(&graph, processor, Mapping::new(4), &launches);
     }
 }

@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod attention;
+mod chained;
 mod decode;
 mod device;
 mod edges;

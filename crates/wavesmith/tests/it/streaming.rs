@@ -9,7 +9,7 @@ use wavesmith::{
 };
 
 /// Holds the kernel of `graph` against the interpreter, and returns its plan as text.
-fn verified(
+pub(crate) fn verified(
     graph: &Graph,
     processor: Processor,
     mapping: Mapping,

@@ -13,6 +13,7 @@ use gpu_arch::{Processor, Target};
 use isa::{ArgType, ArgValue, ArgValues, LaunchError, Parameter, ScratchPolicy};
 use memory::Memory;
 pub use number::Number;
+pub(crate) use number::apply;
 use workgroup::Machine;
 
 use super::Graph;

@@ -64,12 +64,12 @@ impl Number {
         }
     }
 
-    pub(super) fn exactly(value: f64) -> Self {
+    pub(crate) fn exactly(value: f64) -> Self {
         Float { value, low: value, high: value }
     }
 
     /// The element of type `ty` that `bits` encode.
-    pub(super) fn decode(bits: u64, ty: DataType, processor: Processor) -> Self {
+    pub(crate) fn decode(bits: u64, ty: DataType, processor: Processor) -> Self {
         if ty.is_integer() {
             return wrapped(bits as i64, Type::Data(ty));
         }
@@ -135,7 +135,7 @@ pub(super) fn held_format(ty: DataType, processor: Processor) -> NumberFormat {
 }
 
 /// `op` on its operands, giving a value of type `ty`. Booleans are the integers 0 and 1.
-pub(super) fn apply(op: Op, ty: Type, [a, b, c]: [Number; 3], processor: Processor) -> Number {
+pub(crate) fn apply(op: Op, ty: Type, [a, b, c]: [Number; 3], processor: Processor) -> Number {
     let single = ty == Type::F32;
     match (op, a, b) {
         (Op::Select, Integer(0), _) => c,

@@ -6,6 +6,7 @@ mod convert;
 mod fences;
 mod guards;
 mod hoist;
+mod idling;
 mod layouts;
 mod products;
 mod renumbering;

@@ -37,13 +37,17 @@ pub(super) fn run(kernel: &mut Kernel, settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-/// If a product comes before the loop `owner`, computes the addresses of the accesses after that loop
-/// while the product's operands are on their way.
+/// If a product comes before the loop `owner`, or a load before its several products, computes the
+/// addresses of the accesses after that loop while those operands are on their way.
 fn share_addresses(kernel: &mut Kernel, uses: &Uses, owner: OpId) {
     let block = uses.block(owner);
     let (before, after) = kernel[block].ops.split_at(kernel.index_in(block, owner));
     let is_start = |op: &&OpId| kernel[**op].is_product() || kernel[**op].fills_lds();
-    let Some(&start) = before.iter().find(is_start) else { return };
+    let is_chained = uses.within(owner).iter().filter(|&&op| kernel[op].is_product()).count() > 1
+        && before.iter().any(|&op| matches!(kernel[op].kind, Kind::Load { .. }));
+    let Some(&start) = before.iter().find(is_start).or(is_chained.then_some(&owner)) else {
+        return;
+    };
     let later = after[1..].iter().flat_map(|op| std::iter::once(op).chain(uses.within(*op)));
     let later: Vec<_> = later.copied().collect();
     let mut held: Vec<(ExprId, ExprId)> = Vec::new();

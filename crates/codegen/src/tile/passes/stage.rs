@@ -383,7 +383,7 @@ impl Stager<'_> {
             return None;
         }
         let is_paired = may_batch
-            && motion == Some(Motion { axis, distance: access.shape[axis] })
+            && motion == Some(Motion { axis, distance: access.shape[axis], skipped: None })
             && !route.per_lane_address
             && !is_gathered
             && SHORT_LINES.contains(&(access.shape[axis] * bits / 8));
@@ -407,7 +407,7 @@ impl Stager<'_> {
     fn tensor_copy(&self, mut access: Access, motion: Motion, may_batch: bool) -> Option<Copy> {
         let (kernel, axis, bits) = (self.kernel, access.contiguous, access.ty.bits());
         let is_batched = may_batch
-            && motion == Motion { axis, distance: access.shape[axis] }
+            && motion == Motion { axis, distance: access.shape[axis], skipped: None }
             && SHORT_LINES.contains(&(access.shape[axis] * bits / 8));
         let batch = if is_batched { TENSOR_BATCH } else { 1 };
         access.shape[axis] *= batch;

@@ -10,6 +10,9 @@ use crate::{
     tile::{Kernel, Kind, OpId, Space, Stream, Uses},
 };
 
+/// The bytes after each line where speed does not matter.
+const SLOW_PADDING: u32 = 16;
+
 pub(super) fn run(kernel: &mut Kernel, _: &Settings) -> Result<()> {
     let (uses, room) = (Uses::new(kernel), u64::from(kernel.target.limits().lds_bytes));
     for block in uses.blocks(kernel) {
@@ -76,6 +79,17 @@ fn reads<'k>(kernel: &'k Kernel, uses: &Uses, value: ValueId) -> Result<Vec<LdsP
 fn arrange(kernel: &mut Kernel, uses: &Uses, fill: OpId, slack: u32) -> Result<()> {
     let (value, processor, writes) =
         (kernel[fill].result(), kernel.processor(), kernel.writes(fill));
+    // Padded lines take no search, and the fewest instructions to address.
+    let mut padded = *kernel.image(value);
+    let line = padded.arrangement.row_bytes;
+    if line.is_multiple_of(SLOW_PADDING)
+        && padded.lines * SLOW_PADDING <= slack
+        && uses.ancestors(fill).any(|op| uses.is_slow_path(kernel, op))
+    {
+        padded.arrangement.row_bytes += SLOW_PADDING;
+        kernel[value].space = Space::Lds(padded);
+        return Ok(());
+    }
     let (image, mut patterns) = (*kernel.image(value), reads(kernel, uses, value)?);
     patterns.push(LdsPattern::new(&writes, image.bits, LdsOp::write)?);
     let in_lane_order = kernel[fill].as_copy().is_some_and(|copy| copy.is_direct)

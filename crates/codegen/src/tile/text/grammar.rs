@@ -11,7 +11,7 @@ use crate::{
     layout::{Image, Vectors},
     tile::{
         Action, BlockId, Copy, Destination, Kind, Loop, Op, OpId, Operand, Order, Pipeline, Read,
-        Space, Step, Stream, Tiling, Usage, Value,
+        Skipped, Space, Step, Stream, Tiling, Usage, Value,
     },
 };
 
@@ -338,6 +338,7 @@ fn describe_pipeline(s: &mut impl Syntax, body: BlockId, pipeline: &mut Pipeline
         s.atom(&mut pipeline.rotation);
     }
     s.field(" unroll ", &mut pipeline.unroll);
+    s.flag(" alternating", &mut pipeline.alternates);
     s.text(" streams [");
     s.list(&mut pipeline.streams, "]", |s, each| stream(s, body, each));
     if starts_line(s, "steady_state", !pipeline.schedule.is_empty()) {
@@ -370,6 +371,10 @@ fn stream(
     s.optional(" moves ", motion, |s, motion| {
         s.atom(&mut motion.distance);
         axis(s, "", &mut motion.axis);
+        s.optional(" skipping ", &mut motion.skipped, |s, skipped| {
+            let ends = [("first", Skipped::First), ("last", Skipped::Last)];
+            s.choice(skipped, &ends, is_same_variant);
+        });
     });
     s.flag(" paged", is_paged);
     if s.is(" carries (", !recurrences.is_empty()) {
