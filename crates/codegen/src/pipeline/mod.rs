@@ -177,7 +177,9 @@ fn scheduled(kernel: &Kernel, uses: &Uses, body: BlockId, mut pipeline: Pipeline
     if fills::is_rushed(kernel, &pipeline, body, clock) {
         reads.hurry();
     }
-    pipeline.alternates = can_alternate(kernel, body, &pipeline) && tasks.has_spare_shadows();
+    pipeline.alternates = can_alternate(kernel, body, &pipeline)
+        && tasks.has_spare_shadows()
+        && clock.period() >= prefetch::BRANCH_INTERVAL.into();
     reads.spend(registers::spare(kernel, uses, body), &pipeline);
     let other_reads = placement.last_read_slot().map(|slot| slot * clock.slot_cycles);
     let fragment_reads = reads.in_loop(other_reads);

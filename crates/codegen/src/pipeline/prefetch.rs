@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Cycles of matrix work that make the branch back cost about one percent.
-const BRANCH_INTERVAL: u32 = 4096;
+pub(super) const BRANCH_INTERVAL: u32 = 4096;
 /// Cycles of matrix work below which one iteration cannot hide a global load.
 const SHORT_ITERATION: u32 = 1024;
 /// The most buffers that are taken unasked. Each makes another copy of the body.

@@ -10,8 +10,10 @@ use wavesmith::{
 use crate::{host::graph, streaming::verified};
 
 const PROCESSORS: [Processor; 4] = [Gfx942, Gfx950, Gfx90a, Gfx1201];
-const QUERIES: u32 = 256;
+const QUERIES: u32 = 64;
 const SIDE: u32 = 32;
+/// Enough for the products to outlast the arithmetic.
+const HEAD: u32 = 128;
 
 #[derive(Clone, Copy)]
 struct Chain {
@@ -27,24 +29,24 @@ impl Chain {
     /// Tiles `first..last` of `keys` keys. Both halves of the skewed loop carry a result.
     fn graph(self) -> Graph {
         graph(|kernel| {
-            let ([keys, first, last], side) = (sizes(kernel), kernel.constant(SIDE));
-            let stride = if self.is_dense { side } else { kernel.size("stride") };
+            let ([keys, first, last], head) = (sizes(kernel), kernel.constant(HEAD));
+            let stride = if self.is_dense { head } else { kernel.size("stride") };
             let [q, k, v] = ["q", "k", "v"].map(|name| kernel.pointer(name, F16));
-            let q = q.row_major(QUERIES, SIDE, SIDE).load((0, 0), [QUERIES, SIDE]);
+            let q = q.row_major(QUERIES, HEAD, HEAD).load((0, 0), [QUERIES, HEAD]);
             let v = match self.is_turned {
-                true => v.column_major(keys, SIDE, keys),
-                false => v.row_major(keys, SIDE, stride),
+                true => v.column_major(keys, HEAD, keys),
+                false => v.row_major(keys, HEAD, stride),
             };
             let zeros = |width| kernel.zeros([QUERIES, width], F32);
-            let start = [zeros(1) - 100.0, zeros(1), zeros(SIDE)];
+            let start = [zeros(1) - 100.0, zeros(1), zeros(HEAD)];
             let state = kernel.range(first, last).fold(start, |tile, [highest, total, sums]| {
-                let k = k.column_major(SIDE, keys, stride).load((0, tile * SIDE), [SIDE; 2]);
+                let k = k.column_major(HEAD, keys, stride).load((0, tile * SIDE), [HEAD, SIDE]);
                 // Zeros would raise the maximum.
-                let scores = -q.matmul(k).abs().fmin(8.0);
+                let scores = -q.matmul(k).abs();
                 let highest = scores.fmax_along(Axis::Columns).fmax(highest);
                 let weights = (scores - highest).exp2();
                 let total = total + weights.sum_along(Axis::Columns);
-                let v = v.load((tile * SIDE, 0), [SIDE; 2]);
+                let v = v.load((tile * SIDE, 0), [SIDE, HEAD]);
                 let total = if self.counts { total + 1.0 } else { total };
                 [highest, total, sums.add_product(weights.cast(F16), v)]
             });
@@ -67,7 +69,7 @@ fn launches(stride: Option<usize>, outputs: &[(&str, u32)]) -> Vec<Arguments> {
         let all = sizes
             .chain(stride.map(|stride| ("stride", stride)))
             .fold(Arguments::new(), |all, (name, size)| all.with(name, size as i32));
-        let length = keys * stride.unwrap_or(0).max(SIDE as usize);
+        let length = keys * stride.unwrap_or(0).max(HEAD as usize);
         let outputs = outputs.iter().map(|&(name, width)| (name, (QUERIES * width) as usize));
         let buffers = [("k", length), ("v", length)].into_iter().chain(outputs);
         buffers.fold(all, |all, (name, length)| all.with_random(name, length))
@@ -77,14 +79,15 @@ fn launches(stride: Option<usize>, outputs: &[(&str, u32)]) -> Vec<Arguments> {
 
 #[test]
 fn a_skewed_loop_takes_its_half_iterations_only_where_that_changes_nothing() {
-    let buffers = [("q", SIDE), ("highest", 1), ("total", 1), ("sums", SIDE)];
+    let buffers = [("q", HEAD), ("highest", 1), ("total", 1), ("sums", HEAD)];
     let cases =
         [(true, false, false), (false, false, false), (true, true, false), (true, false, true)];
     for (index, (is_dense, is_turned, counts)) in cases.into_iter().enumerate() {
         let graph = Chain { is_dense, is_turned, counts }.graph();
-        for (processor, stride) in [(PROCESSORS[index], 40), (PROCESSORS[1 - index % 2], 8)] {
+        for (processor, stride) in [(PROCESSORS[index], 136), (PROCESSORS[1 - index % 2], 8)] {
             let launches = launches((!is_dense).then_some(stride), &buffers);
-            let plan = verified(&graph, processor, Mapping::new(8), &launches);
+            let plan =
+                verified(&graph, processor, Mapping::new(2).with_wave_grid([2, 1]), &launches);
             assert!(plan.contains("skipping last"), "{plan}");
             assert_eq!(plan.contains("skipping first"), !counts, "{plan}");
         }
@@ -110,7 +113,7 @@ fn a_tensor_that_one_iteration_switches_off_gives_zeros_there() {
                 kernel.pointer("sums", F32).row_major(SIDE, SIDE, SIDE).store((0, 0), sums);
             });
             let plan =
-                verified(&graph, processor, Mapping::new(4), &launches(None, &[("sums", 4)]));
+                verified(&graph, processor, Mapping::new(4), &launches(None, &[("sums", 16)]));
             assert_eq!(plan.contains("skipping"), is_steady, "{plan}");
         }
     }

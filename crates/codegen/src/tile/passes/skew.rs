@@ -38,6 +38,7 @@ use super::{
 use crate::{
     Result,
     expr::{Expr, ExprId, Facts, Op as Arithmetic, Type, ValueId},
+    pipeline::arithmetic_cycles,
     tile::{
         Block, BlockId, Kernel, Kind, Loop, Op, OpId, Operand, SCALAR, Uses, rewrite::Substitution,
     },
@@ -174,14 +175,18 @@ impl Halves {
         if is_early { &mut self.early } else { &mut self.late }
     }
 
-    /// Whether the loop `owner` can have one more iteration, in which its loads fetch nothing.
+    /// Whether the loop `owner` can afford one more iteration, in which its loads fetch nothing.
     fn can_stretch(&self, kernel: &Kernel, uses: &Uses, owner: OpId) -> bool {
         let is_steady = |(id, op): (OpId, &Op)| {
             op.access().is_none()
                 || op.operands.is_empty()
                     && uses.motion(kernel, id, owner).is_some_and(|it| it.skipped.is_none())
         };
-        kernel.can_skip_tiles() && kernel.ops(self.body).all(is_steady)
+        // Where arithmetic bounds the loop, that of an idle half would take as long as a real one's.
+        let matrix = self.early.matrix_cycles(kernel) + self.late.matrix_cycles(kernel);
+        kernel.can_skip_tiles()
+            && kernel.ops(self.body).all(is_steady)
+            && 4 * vector_cycles(kernel, self.body) <= 3 * matrix
     }
 
     /// What is to cross into the first iteration, if the late half can idle in that.
@@ -333,6 +338,22 @@ impl Halves {
         }
         self.crossing.iter().map(|crossing| substitution.operand(kernel, crossing)).collect()
     }
+}
+
+/// About how long a SIMD takes to prepare the operands of the products of `body`, and to reduce.
+fn vector_cycles(kernel: &Kernel, body: BlockId) -> u64 {
+    let limits = kernel.target.limits();
+    let total = |operand: &Operand, each: u32| {
+        [operand.shape[0], operand.shape[1], each].map(u64::from).iter().product::<u64>()
+    };
+    let cycles = kernel.ops(body).map(|(_, op)| match op.kind {
+        Kind::Product(_) => {
+            op.operands.iter().map(|it| total(it, arithmetic_cycles(kernel, it))).sum()
+        }
+        Kind::Reduce { .. } => total(&op.operands[0], kernel.processor().timings().vector),
+        _ => 0,
+    });
+    cycles.sum::<u64>() / u64::from(limits.wave_size * kernel.waves.min(limits.simds))
 }
 
 /// An iteration of the loop as it was written.
