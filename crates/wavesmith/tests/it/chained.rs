@@ -87,7 +87,7 @@ fn a_skewed_loop_takes_its_half_iterations_only_where_that_changes_nothing() {
         for (processor, stride) in [(PROCESSORS[index], 136), (PROCESSORS[1 - index % 2], 8)] {
             let launches = launches((!is_dense).then_some(stride), &buffers);
             let plan =
-                verified(&graph, processor, Mapping::new(2).with_wave_grid([2, 1]), &launches);
+                verified(&graph, processor, Mapping::new(4).with_wave_grid([4, 1]), &launches);
             assert!(plan.contains("skipping last"), "{plan}");
             assert_eq!(plan.contains("skipping first"), !counts, "{plan}");
         }
