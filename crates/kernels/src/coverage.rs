@@ -2,7 +2,7 @@
 
 use crate::{
     AttentionLayout, AttentionProblem, AttentionSpec, DecodeProblem, DecodeSpec, GemmProblem,
-    GemmSpec, MoeProblem, MoeSpec, Problem, Routing, Spec, Split,
+    GemmSpec, MoeProblem, MoeSpec, Problem, Routing, Scales, Spec, Split,
 };
 
 /// More iterations than a loop has unrolled copies, as a rule.
@@ -52,6 +52,8 @@ fn gemm(spec: &GemmSpec) -> Vec<GemmProblem> {
         // Columns of D this far apart do not fit a buffer.
         sized([m - 1, 2, k]).with_leading([None, None, None, Some(1 << 30)]),
     ];
+    // Row-major MX scales may be fetched eight steps at a time, into two buffers.
+    problems.extend((spec.scales == Scales::Mx).then(|| sized([7, 5, (2 * ITERATIONS + 1) * k])));
     // Shared among many workgroups, the first problem leaves each too few steps for its whole loop.
     problems.extend(
         (sharers > 1).then(|| sized([7, 5, sharers.min(MAX_SHARERS) * ITERATIONS * k + 1])),

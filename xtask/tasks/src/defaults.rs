@@ -2,30 +2,27 @@
 
 use anyhow::{Context, Result};
 use wavesmith::{
-    DataType::{self, Bf8, Bf16, F16, F32, F64, Fp4, Fp6, Fp8, I8, Xf32},
+    Capabilities,
+    DataType::{self, Bf6, Bf8, Fp4, Fp6, Fp8},
     GemmProblem, GemmSpec, Kernel, Processor,
+    isa::Modifier,
     kernels::{Layout, Scales},
+    ldsmodel::{Lds, Op},
     wavesim::timing::{MainLoop, Unit},
 };
 
 use crate::bench::heading;
 
-/// The types of A and B, and their scales.
-const INPUTS: [(DataType, DataType, Scales); 14] = [
-    (F64, F64, Scales::None),
-    (F32, F32, Scales::None),
-    (Xf32, Xf32, Scales::None),
-    (F16, F16, Scales::None),
-    (Bf16, Bf16, Scales::None),
-    (I8, I8, Scales::None),
-    (Fp8, Fp8, Scales::None),
-    (Fp8, Bf8, Scales::None),
-    (Fp8, Fp4, Scales::None),
-    (Fp6, Fp6, Scales::None),
-    (Fp4, Fp4, Scales::None),
-    (Fp8, Fp8, Scales::Mx),
-    (Fp4, Fp4, Scales::Mx),
-    (Fp4, Fp4, Scales::MxSwizzled),
+/// The types of A and B that are timed besides each with itself: every pair of widths.
+const MIXED: [[DataType; 2]; 8] = [
+    [Fp8, Bf8],
+    [Fp8, Fp6],
+    [Fp6, Fp8],
+    [Fp8, Fp4],
+    [Fp4, Fp8],
+    [Fp6, Bf6],
+    [Fp6, Fp4],
+    [Fp4, Fp6],
 ];
 
 /// A limit below this is shown.
@@ -35,7 +32,12 @@ pub(crate) fn table() -> Result<()> {
     let title = "Default kernels, simulated at 4096x4096x8192: percent busy, and any lower limit";
     heading(title, &["Kernel", "Tile for TN", "NN", "NT", "TN", "TT"]);
     for &processor in Processor::REPRESENTATIVES {
-        for (a, b, scales) in INPUTS {
+        let alike = Capabilities::of(processor).gemm_types.into_iter().map(|ty| [ty; 2]);
+        let pairs: Vec<_> = alike.chain(MIXED).collect();
+        let inputs = [Scales::None, Scales::Mx, Scales::MxSwizzled]
+            .into_iter()
+            .flat_map(|scales| pairs.iter().map(move |&pair| (pair, scales)));
+        for ([a, b], scales) in inputs {
             let spec = GemmSpec::new(processor, a).with_type_b(b).with_scales(scales);
             if !spec.is_supported() {
                 continue;
@@ -52,11 +54,11 @@ pub(crate) fn table() -> Result<()> {
 }
 
 fn cell(spec: GemmSpec) -> Result<String> {
-    let processor = spec.target.processor();
-    let timing = Kernel::generate(spec)?.time(GemmProblem::new(4096, 4096, 8192))?;
+    let kernel = Kernel::generate(spec)?;
+    let timing = kernel.time(GemmProblem::new(4096, 4096, 8192))?;
     let main = timing.main_loop.context("no loop ran twice")?;
     let busy = format!("{:.0}", 100.0 * main.mfma_busy);
-    let (unit, limit) = limit(processor, &main);
+    let (unit, limit) = limit(&kernel, &main, timing.waves);
     if main.mfma_busy.max(limit) >= GOAL {
         return Ok(busy);
     }
@@ -64,7 +66,8 @@ fn cell(spec: GemmSpec) -> Result<String> {
 }
 
 /// The unit that an iteration needs longest, and the most that this lets the matrix unit be busy.
-fn limit(processor: Processor, main: &MainLoop) -> (&'static str, f64) {
+fn limit(kernel: &Kernel, main: &MainLoop, waves: u32) -> (&'static str, f64) {
+    let processor = kernel.program().processor();
     let cycles = |unit| -> f64 {
         let spans = main.timeline.iter().filter(|span| span.unit == unit);
         spans.map(|span| f64::from(span.end - span.start)).sum()
@@ -74,6 +77,27 @@ fn limit(processor: Processor, main: &MainLoop) -> (&'static str, f64) {
     let vector = cycles(Unit::Vector) + if shares_pipe { matrix } else { 0.0 };
     // The timeline is that of one SIMD, and all of them share the L1.
     let l1 = cycles(Unit::Memory) * f64::from(processor.limits().simds);
-    let (unit, longest) = if vector > l1 { ("VALU", vector) } else { ("L1", l1) };
+    let lds = bank_cycles(kernel, main) * f64::from(waves);
+    let units = [("VALU", vector), ("LDS", lds), ("L1", l1)];
+    let (unit, longest) = units.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
     (unit, matrix / longest.max(matrix))
+}
+
+/// The cycles for which an iteration of one wave needs the LDS's banks, even without conflicts. They
+/// are counted only where all waves share one set of banks.
+fn bank_cycles(kernel: &Kernel, main: &MainLoop) -> f64 {
+    let (program, processor) = (kernel.program().expanded(), kernel.program().processor());
+    let (lds, lanes) = (Lds::new(processor), processor.limits().wave_size);
+    if processor.direct_to_lds().is_none_or(|route| route.per_lane_address) {
+        return 0.0;
+    }
+    let cycles = program.instructions[main.first..=main.last].iter().filter_map(|instruction| {
+        let mnemonic = instruction.opcode()?.mnemonic();
+        if instruction.has(Modifier::Lds) {
+            let dwords = mnemonic.split_once("dwordx").map_or(Ok(1), |(_, count)| count.parse());
+            return Some(4 * dwords.ok()? * lanes / processor.timings().lds_fill_rate);
+        }
+        Some(lds.ideal_cost(mnemonic.parse::<Op>().ok()?).phase_cycles.into())
+    });
+    cycles.sum::<u32>().into()
 }

@@ -7,7 +7,7 @@
 use std::rc::Rc;
 
 use gpu_arch::RegisterFile;
-use isa::{VirtualRegister, operands};
+use isa::{Operand, VirtualRegister, operands};
 
 use super::{
     Emitter,
@@ -73,9 +73,19 @@ impl Feed<'_> {
         self.direct.map_or(1, |copy| copy.batch)
     }
 
-    /// The loads of a batch that are issued with the tile before it.
+    /// The loads of the first batch that would have been issued with earlier tiles.
     fn early_loads(&self) -> u32 {
-        self.direct.map_or(0, |copy| copy.transfers() - copy.transfers().div_ceil(copy.batch))
+        self.direct.map_or(0, |copy| copy.transfers() - copy.loads_per_tile())
+    }
+
+    /// What is issued as load `vector` of `tile`, if anything: the first tile of its batch, and its
+    /// number in that. The last loads of a batch go with its first tile.
+    fn load_of(&self, tile: u32, vector: u32) -> Option<(u32, u32)> {
+        let Some(copy) = self.direct else { return Some((tile, vector)) };
+        let (first, share) = (tile.next_multiple_of(copy.batch), copy.loads_per_tile());
+        let end = copy.transfers().saturating_sub((first - tile) * share);
+        let load = end.saturating_sub(share) + vector;
+        (load < end).then_some((first, load))
     }
 }
 
@@ -347,11 +357,7 @@ impl<'k> Emitter<'k> {
     /// Issues a stream's load for `tile`, or only `aims` it.
     pub(super) fn fetch(&mut self, feed: &mut Feed<'k>, vector: u32, tile: u32, aims: bool) {
         self.start(feed);
-        let (tile, vector) = match (tile % feed.batch(), feed.early_loads()) {
-            (0, early) => (tile, early + vector),
-            (_, early) if vector < early => (tile + 1, vector),
-            _ => return,
-        };
+        let Some((tile, vector)) = feed.load_of(tile, vector) else { return };
         match (&feed.tensor, aims) {
             (Some(tensor), true) => self.aim_tensor(tensor, tile),
             (Some(tensor), false) => self.issue_tensor(tensor, tile),
@@ -359,6 +365,12 @@ impl<'k> Emitter<'k> {
             (None, true) => {}
             (None, false) => self.issue(feed, vector, tile),
         }
+    }
+
+    /// The region that names what load `vector` of `tile` writes, if there is such a load.
+    pub(super) fn piece_of(&self, feed: &Feed<'k>, vector: u32, tile: u32) -> Option<Operand> {
+        let (tile, load) = feed.load_of(tile, vector)?;
+        Some(region(self.buffers_of(feed.stream.load).naming(tile, &[load])))
     }
 
     /// Sets a feed's source up at its first load, so that earlier feeds need not wait for that.
@@ -396,8 +408,8 @@ impl<'k> Emitter<'k> {
         };
         let at = BufferAccess::new(feed.source).voffset(voffset).offset(immediate).memory(memory);
         if feed.direct.is_some() {
-            let buffer = self.buffers_of(feed.stream.load).holding(tile).buffer;
-            self.code.ctx.buffer_load_to_lds(bytes, at, region(buffer));
+            let named = self.buffers_of(feed.stream.load).naming(tile, &[vector]);
+            self.code.ctx.buffer_load_to_lds(bytes, at, region(named));
         } else {
             self.code.ctx.buffer_load(feed.registers(tile)[vector as usize], bytes, at);
         }
@@ -414,7 +426,15 @@ impl<'k> Emitter<'k> {
             let image = self.kernel.image(self.kernel[feed.stream.load].result());
             let line = self.code.exprs.with_int(Op::Add, feed.cursor.line, lines % image.period());
             let swizzle = self.code.swizzle(image, line);
-            byte = self.code.exprs.binary(Op::Xor, byte, swizzle);
+            if image.pitch == image.bits {
+                byte = self.code.exprs.binary(Op::Xor, byte, swizzle);
+            } else {
+                // Such an image has a byte for each element.
+                let own = self.code.thread_offset(&feed.loads.layout, image.axis, image.pitch);
+                let element = self.code.exprs.with_int(Op::Add, own, offset[image.axis]);
+                let element = self.code.exprs.binary(Op::Xor, element, swizzle);
+                byte = self.code.exprs.bytes_of(element, access.ty);
+            }
         }
         let cursor = self.gathering(&feed.cursor, indices, offset);
         self.code.buffer_offset(&cursor, lines, byte, 0)
@@ -444,11 +464,11 @@ impl<'k> Emitter<'k> {
 
     fn targets(&mut self, feed: &Feed<'k>) -> Vec<(Option<ExprId>, i32)> {
         let (access, image) =
-            (feed.cursor.window.access, self.kernel.image(self.kernel[feed.stream.load].result()));
+            (feed.cursor.window.access, &self.kernel.written_image(feed.stream.load));
         let waves = feed.loads.layout.with(LANE, []);
         let (first_line, first_byte) = (
             self.code.thread_offset(&waves, access.strided(), 8),
-            self.code.thread_offset(&waves, access.contiguous, image.bits),
+            self.code.thread_offset(&waves, access.contiguous, image.pitch),
         );
         let target = |vector| {
             let (lines, along) = image.locate(feed.loads.offset(vector));
@@ -457,7 +477,7 @@ impl<'k> Emitter<'k> {
             let start = self.code.line_start(image, first_line);
             let start = self.code.exprs.binary(Op::Add, start, first_byte);
             let (start, constant) = self.code.exprs.split_constant(start);
-            (start, (image.line_start(lines - low) + along) as i32 + constant as i32)
+            (start, (image.line_start(lines - low) + image.along(along)) as i32 + constant as i32)
         };
         (0..feed.loads.count()).map(target).collect()
     }

@@ -15,7 +15,7 @@
 //! ```
 
 use gpu_arch::RegisterFile;
-use isa::{VirtualRegister, operands};
+use isa::{Operand, VirtualRegister, operands};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -49,6 +49,8 @@ pub(super) struct Run<'k> {
     kept: FxHashMap<u32, VirtualRegister>,
     /// What is being written, by the copy or write and its set of registers.
     contents: FxHashMap<(OpId, u32), Contents>,
+    /// The pieces that the next barrier is for.
+    marked: Vec<Operand>,
 }
 
 /// A pipelined loop that has issued its first loads.
@@ -180,6 +182,7 @@ impl<'k> Emitter<'k> {
             shares_m0: self.uses.within(op).iter().any(is_pipelined),
             kept: FxHashMap::default(),
             contents: FxHashMap::default(),
+            marked: Vec::new(),
         };
 
         // The first loads go before the loop's test, unless they could fault without a tile to fetch.
@@ -189,7 +192,10 @@ impl<'k> Emitter<'k> {
             is_safe
                 && matches!(
                     action,
-                    Action::Aim { .. } | Action::Load { .. } | Action::Advance { .. }
+                    Action::Aim { .. }
+                        | Action::Load { .. }
+                        | Action::Advance { .. }
+                        | Action::Barrier
                 )
         };
         let mut taken = 0;
@@ -254,7 +260,9 @@ impl<'k> Emitter<'k> {
             Ok(())
         })?;
         // Null tensor loads write nothing, but `check` could not tell that they miss the guarded tiles.
-        if !resumes && run.feeds.iter().any(|feed| feed.direct.is_some_and(|copy| copy.is_tensor)) {
+        // A later barrier on part of a buffer could miss the loads that name only their pieces.
+        let has_tensors = run.feeds.iter().any(|feed| feed.direct.is_some_and(|it| it.is_tensor));
+        if !resumes && has_tensors || run.pipeline.is_rolling() {
             self.synchronise(&run.fills);
         }
         run.fills.iter().for_each(|&fill| self.return_buffers(kernel[fill].result()));
@@ -331,7 +339,7 @@ impl<'k> Emitter<'k> {
         self.code.open_scope(true);
         let mut alternation = alternates.then(|| self.begin_alternation(&run.fills));
         self.code.is_mostly_arithmetic = run.pipeline.usage.vector >= 3 * run.pipeline.usage.matrix;
-        let was_paced = self.pace(is_paced);
+        let was_paced = self.pace(is_paced || run.pipeline.overloads_l1());
         self.code.ctx.place(again);
         for copy in 0..copies {
             // Each time round, the registers hold other tiles, and the counter another index.
@@ -461,6 +469,11 @@ impl<'k> Emitter<'k> {
                 self.barrier_for(run, &[tile, tile + unroll - 1])
             }
             Action::Ready { .. } | Action::Free => self.barrier_for(run, &[tile]),
+            Action::Release { stream, vector } | Action::Await { stream, vector } => {
+                run.marked.extend(self.piece_of(&run.feeds[stream], vector, tile))
+            }
+            Action::Barrier if run.marked.is_empty() => {}
+            Action::Barrier => self.code.ctx.barrier(&std::mem::take(&mut run.marked)),
             Action::Priority { level } => self.code.ctx.set_priority(level),
         }
         Ok(())

@@ -91,6 +91,14 @@ impl Emitter<'_> {
         }
         let mut instruction = Instruction::new(state.opcode, &operands);
         state.modifiers.iter().for_each(|&(key, value)| instruction.set_modifier(key, value));
+        // Each of these has one bit of both scales' bytes.
+        let selectors = [Modifier::OpSel, Modifier::OpSelHi].into_iter().enumerate();
+        for (bit, key) in selectors.filter(|_| state.factors.len() > 2) {
+            let [a, b] = sides.map(|side| tiling.scale_byte(side, slot) >> bit & 1);
+            if a + b > 0 {
+                instruction.set_modifier(key, (a + 2 * b) as i32);
+            }
+        }
         self.code.ctx.emit(instruction);
     }
 }

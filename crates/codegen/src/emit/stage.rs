@@ -20,7 +20,7 @@ use crate::{
     graph::whole_byte_elements,
     layout::{Digit, Layout, Vectors},
     select::{Addresses, LdsPlace, Packed, Transfer, Window, Words, pack, region, word_of},
-    tile::{Copy, Kind, OpId, transposing_read},
+    tile::{Copy, Kind, OpId, Pieces, transposing_read},
 };
 
 /// The LDS of one value: one or more buffers side by side.
@@ -32,6 +32,8 @@ pub(super) struct Buffers {
     pub(super) vectors: Vectors,
     pub(super) writes: Addresses,
     pub(super) reads: Vec<(OpId, Addresses)>,
+    /// If its loop refills it piece by piece.
+    pieces: Option<Pieces>,
 }
 
 impl Buffers {
@@ -46,6 +48,17 @@ impl Buffers {
         (buffer.offset, buffer.bytes) =
             (buffer.offset + tile / self.batch % self.count * bytes, bytes);
         LdsPlace { buffer, block: self.block }
+    }
+
+    /// The part of that buffer which names the pieces of `loads`, or all if it has no pieces.
+    pub(super) fn naming(&self, tile: u32, loads: &[u32]) -> LdsAllocation {
+        let mut buffer = self.holding(tile).buffer;
+        if let Some(pieces) = &self.pieces {
+            let (slices, bytes) = (pieces.slices(loads), buffer.bytes / pieces.count());
+            buffer.offset += slices.start * bytes;
+            buffer.bytes = (slices.end - slices.start) * bytes;
+        }
+        buffer
     }
 }
 
@@ -72,7 +85,7 @@ pub(super) struct Fetched<'k> {
 /// An edge of a tensor that may fall within the vectors of a copied tile.
 struct Cut<'k> {
     copy: &'k Copy,
-    value: ValueId,
+    fill: OpId,
     window: Window,
     edge: Edge,
     is_cut: ExprId,
@@ -109,9 +122,15 @@ impl<'k> Emitter<'k> {
                     }
                     _ => None,
                 });
-            let (reads, writes) = (reads.collect(), self.code.addresses(image, &vectors, None));
-            self.buffers
-                .insert(value, Rc::new(Buffers { block, count, batch, vectors, writes, reads }));
+            let (reads, writes) =
+                (reads.collect(), self.code.addresses(&kernel.written_image(fill), &vectors, None));
+            let owner = self.uses.owner(self.uses.block(fill));
+            let pipeline = owner.and_then(|owner| kernel[owner].as_loop()?.pipeline.as_ref());
+            let pieces = pipeline
+                .filter(|pipeline| pipeline.is_rolling())
+                .map(|_| Pieces::new(kernel, self.uses, fill));
+            let buffers = Buffers { block, count, batch, vectors, writes, reads, pieces };
+            self.buffers.insert(value, Rc::new(buffers));
         }
         if self.lds_was_used && !fills.is_empty() {
             self.synchronise(fills);
@@ -199,17 +218,20 @@ impl<'k> Emitter<'k> {
         registers: Option<Spare<'_>>,
         cuts: &mut Vec<Cut<'k>>,
     ) -> Contents {
-        let (op, value) = (&self.kernel[fill], self.kernel[fill].result());
+        let op = &self.kernel[fill];
         let Some(copy @ Copy { access, loads, .. }) = op.as_copy() else {
             return Contents::Computed(self.formula(&op.operands[0]));
         };
         let bytes = loads.bytes(access.ty.bits());
+        let (file, dwords) = (RegisterFile::Vector, bytes.div_ceil(4));
+        let fresh = |this: &mut Self| -> Vec<_> {
+            (0..loads.count())
+                .map(|_| this.code.ctx.named_register("loaded", file, dwords))
+                .collect()
+        };
         // The second pass would need the indices in a layout of its own.
         if access.gathered.contains(&true) {
-            let data = registers.map_or_else(
-                || self.vector_registers(value, loads, "loaded"),
-                |it| it.data.to_vec(),
-            );
+            let data = registers.map_or_else(|| fresh(self), |it| it.data.to_vec());
             self.load_into(fill, loads, &data);
             return Contents::Loaded(self.dwords_in(&data, bytes));
         }
@@ -224,13 +246,12 @@ impl<'k> Emitter<'k> {
         };
         // A masked load leaves the lanes outside as they are.
         let is_cleared = cursor.buffer.is_none() && registers.is_none() && !self.kernel.is_frugal;
-        let (file, dwords) = (RegisterFile::Vector, bytes.div_ceil(4));
         let cleared =
             is_cleared.then(|| self.code.zeroed_blocks("loaded", file, dwords, loads.count()));
         let (data, are_zero) = match (registers, cleared.flatten()) {
             (Some(Spare { data, are_zero }), _) => (data.to_vec(), are_zero),
             (None, Some(cleared)) => (cleared, true),
-            (None, None) => (self.vector_registers(value, loads, "loaded"), false),
+            (None, None) => (fresh(self), false),
         };
         let transfer = if are_zero { Transfer::LoadOverZeros } else { Transfer::Load };
         for (&data, vector) in data.iter().zip(0..) {
@@ -238,7 +259,7 @@ impl<'k> Emitter<'k> {
         }
         for edge in Edge::BOTH {
             let is_cut = self.code.cuts_vector(edge.position(&window), loads.length);
-            cuts.push(Cut { copy, value, window, edge, is_cut });
+            cuts.push(Cut { copy, fill, window, edge, is_cut });
         }
         Contents::Loaded(self.dwords_in(&data, bytes))
     }
@@ -259,8 +280,7 @@ impl<'k> Emitter<'k> {
         vector: u32,
         tile: u32,
     ) {
-        let (buffers, bits) =
-            (self.buffers_of(fill), self.kernel[self.kernel[fill].result()].ty.bits());
+        let (buffers, bits) = (self.buffers_of(fill), self.kernel.written_image(fill).bits);
         let words = match (contents, self.kernel[fill].as_copy()) {
             (Contents::Loaded(packed), Some(copy)) => {
                 self.regrouped(packed, &copy.loads.layout, &copy.writes, vector, bits)
@@ -297,8 +317,9 @@ impl<'k> Emitter<'k> {
     }
 
     /// Rewrites the vector of each line that the tensor's edge cuts, with a thread for each line.
-    fn patch(&mut self, &Cut { copy, value, window, edge, .. }: &Cut<'_>) {
-        let (access, image, vector) = (window.access, self.kernel.image(value), copy.loads.length);
+    fn patch(&mut self, &Cut { copy, fill, window, edge, .. }: &Cut<'_>) {
+        let (access, image, vector) =
+            (window.access, &self.kernel.written_image(fill), copy.loads.length);
         let (along, across, whole) =
             (access.contiguous, access.strided(), whole_byte_elements(access.ty));
         // Turned round, packed elements fill whole bytes only if a thread takes several lines.
@@ -322,15 +343,18 @@ impl<'k> Emitter<'k> {
         let (cursor, exprs) = (self.code.cursor(window, &loads.layout), &mut self.code.exprs);
         let cut = CutVector::new(exprs, &window, &loads, edge);
         let first = exprs.with_int(Op::And, edge.position(&window), -i64::from(vector));
-        let shift =
-            if image.axis == along { [exprs.int(0), cut.start] } else { [first, exprs.int(0)] };
+        let shift = match image.axis == along {
+            true if image.pitch == image.bits => [exprs.int(0), cut.start],
+            true => [exprs.int(0), exprs.with_int(Op::Mul, first, image.pitch / 8)],
+            false => [first, exprs.int(0)],
+        };
         let mut packed =
             Packed { words: Vec::new(), word_bits: loads.bytes(image.bits).min(4) * 8 };
         for index in 0..loads.count() {
             packed.words.extend(self.load_cut_vector(&cut, &cursor, loads.offset(index)));
         }
         let (addresses, place) =
-            (self.code.addresses(image, &writes, Some(shift)), self.buffers[&value].holding(0));
+            (self.code.addresses(image, &writes, Some(shift)), self.buffers_of(fill).holding(0));
         for index in 0..writes.count() {
             let line = self.code.exprs.with_int(Op::Add, cursor.line, writes.offset(index)[across]);
             let is_in_tile = self.code.exprs.with_int(Op::Lt, line, access.shape[across]);
@@ -370,12 +394,11 @@ impl<'k> Emitter<'k> {
             (read.fragment.unwrap_or(read.fetches.length) * bits / 8 / bytes, bytes.div_ceil(4));
         // Bytes that lie apart in LDS, like pre-swizzled scales, are read singly and then packed.
         let (is_scattered, mut scattered) = (bytes < 4 && accesses > 1, Packed::default());
+        let needed = buffers.pieces.as_ref().map_or(&[][..], |pieces| pieces.needed(op, part));
+        let (place, named) = (buffers.holding(tile), buffers.naming(tile, needed));
         for access in 0..accesses {
-            let at = self.code.lds_access(
-                addresses,
-                position * accesses + access,
-                buffers.holding(tile),
-            );
+            let at = self.code.lds_access(addresses, position * accesses + access, place);
+            let at = at.region(named.offset, named.bytes);
             let piece = if is_scattered {
                 self.code.ctx.register(RegisterFile::Vector, 1)
             } else {

@@ -76,7 +76,13 @@ impl<'a> LdsPattern<'a> {
 pub(crate) struct Image {
     pub(crate) axis: usize,
     pub(crate) bits: u32,
+    /// The bits that it allows for each element. If those are more, it is accessed only in vectors
+    /// that fill [`WIDEST`] bytes so, and their spare bytes come last.
+    pub(crate) pitch: u32,
     pub(crate) lines: u32,
+    /// Each line is cut into this many equal parts. The first parts of all lines make the first
+    /// plane, and so on. `arrangement` is that of one plane, and has no padding if there are more.
+    pub(crate) planes: u32,
     pub(crate) arrangement: ldsmodel::Layout,
     /// They take the place of a padding or swizzle, where no such arrangement is as good.
     pub(crate) flips: Flips,
@@ -85,12 +91,29 @@ pub(crate) struct Image {
 impl Image {
     /// A tile of `shape`, line after line.
     pub(crate) fn plain(shape: Shape, axis: usize, bits: u32) -> Self {
-        let arrangement = ldsmodel::Layout::plain(shape[axis] * bits / 8);
-        Self { axis, bits, lines: shape[1 - axis], arrangement, flips: Flips::default() }
+        Self::spaced(shape, axis, bits, bits)
+    }
+
+    /// The same, with a [`Self::pitch`] of its own.
+    pub(crate) fn spaced(shape: Shape, axis: usize, bits: u32, pitch: u32) -> Self {
+        let arrangement = ldsmodel::Layout::plain(shape[axis] * pitch / 8);
+        let (lines, flips) = (shape[1 - axis], Flips::default());
+        Self { axis, bits, pitch, lines, planes: 1, arrangement, flips }
     }
 
     pub(crate) fn bytes(&self) -> u32 {
-        self.arrangement.bytes(self.lines).next_multiple_of(WIDEST)
+        self.arrangement.bytes(self.lines * self.planes).next_multiple_of(WIDEST)
+    }
+
+    /// How far `byte` of a line is from the line's start, before any swizzle.
+    pub(crate) fn along(&self, byte: u32) -> u32 {
+        let width = self.arrangement.row_bytes;
+        if self.planes == 1 { byte } else { byte / width * self.lines * width + byte % width }
+    }
+
+    /// The bytes that each access moves for `vectors`.
+    pub(crate) fn access_bytes(&self, vectors: &Vectors) -> u32 {
+        vectors.lds_bytes(self.pitch) * self.bits / self.pitch
     }
 
     pub(crate) fn line_start(&self, line: u32) -> u32 {
@@ -105,6 +128,11 @@ impl Image {
         (unpadded.pad, unpadded.pad_every) = (0, 1);
         let address = |&(line, byte): &(u32, u32)| unpadded.address(line + lines, byte + bytes);
         let mut addresses: Vec<_> = places.iter().map(address).collect();
+        if self.planes > 1 {
+            for (address, (_, byte)) in addresses.iter_mut().zip(places) {
+                *address += self.along(byte + bytes) - (byte + bytes);
+            }
+        }
         if pad > 0 {
             for (address, (line, _)) in addresses.iter_mut().zip(places) {
                 *address += (line + lines) / pad_every * pad;
@@ -125,20 +153,23 @@ impl Image {
 
     /// So do the bytes of a line that lie a multiple of this apart.
     pub(crate) fn span(&self) -> u32 {
+        if self.planes > 1 {
+            return self.planes * self.arrangement.row_bytes;
+        }
         ((self.arrangement.mask + 1) * self.arrangement.unit).max(self.flips.span())
     }
 
     /// The line and the byte in it of the element at `point`.
     pub(crate) fn locate(&self, point: Point) -> (u32, u32) {
-        (point[1 - self.axis], point[self.axis] * self.bits / 8)
+        (point[1 - self.axis], point[self.axis] * self.pitch / 8)
     }
 
     /// The line and byte of each of a thread's accesses, relative to its first element.
     pub(crate) fn offsets(&self, vectors: &Vectors) -> impl Iterator<Item = (u32, u32)> {
         (0..vectors.count()).flat_map(move |index| {
             let (line, byte) = self.locate(vectors.offset(index));
-            let width = vectors.lds_bytes(self.bits) as usize;
-            (0..vectors.bytes(self.bits)).step_by(width).map(move |step| (line, byte + step))
+            let width = vectors.lds_bytes(self.pitch) as usize;
+            (0..vectors.bytes(self.pitch)).step_by(width).map(move |step| (line, byte + step))
         })
     }
 
@@ -157,15 +188,15 @@ impl Image {
             tile = tile.unit(bytes).alignment(bytes).lane_contiguous(wave_bytes);
         }
         // A vector of several accesses must stay in one piece, or each would need its own address.
-        let lengths = accesses.iter().map(|access| access.vectors.bytes(self.bits));
-        let odd = lengths.filter(|bytes| !bytes.is_power_of_two()).max();
+        let lengths = accesses.iter().map(|access| access.vectors.bytes(self.pitch));
+        let odd = lengths.filter(|bytes| !bytes.is_power_of_two() && self.planes == 1).max();
         if let Some(odd) = odd {
             tile = tile.unit(odd);
         }
         let (lds, samples) = (Lds::new(processor), self.samples(accesses));
         let patterns: Vec<_> = samples.iter().map(Sample::pattern).collect();
         let search = |slack: u32| {
-            let budget = self.bytes() + slack - slack % WIDEST;
+            let budget = self.bytes() / self.planes + slack - slack % WIDEST;
             lds.search(&tile.budget(budget), &patterns).map_err(|error| match error {
                 ldsmodel::Error::OverBudget { bytes, budget } => {
                     let message = format!(
@@ -187,7 +218,7 @@ impl Image {
                 (best, least) = (flipped, conflicts);
             }
         }
-        if least > 0 && slack >= WIDEST {
+        if least > 0 && slack >= WIDEST && self.planes == 1 {
             let padded = search(slack)?;
             if padded.conflict_cycles < least {
                 best = Self { arrangement: padded.layout, ..self };
@@ -255,10 +286,16 @@ impl Image {
     }
 
     fn samples(&self, accesses: &[LdsPattern<'_>]) -> Vec<Sample> {
+        // All planes start in the same bank.
+        let in_plane = |(line, byte)| match self.planes {
+            1 => (line, byte),
+            _ => (line, byte % self.arrangement.row_bytes),
+        };
+        let locate = |at| in_plane(self.locate(at));
         let sample = |&LdsPattern { vectors, op }: &LdsPattern<'_>| Sample {
             op,
-            lanes: vectors.layout.lane_origins().into_iter().map(|at| self.locate(at)).collect(),
-            count: vectors.layout.len() * self.bits / 8 / vectors.lds_bytes(self.bits),
+            lanes: vectors.layout.lane_origins().into_iter().map(locate).collect(),
+            count: vectors.layout.len() * self.pitch / 8 / vectors.lds_bytes(self.pitch),
         };
         accesses.iter().map(sample).collect()
     }

@@ -23,6 +23,7 @@ mod algebra;
 mod coalescing;
 mod conversion;
 mod flips;
+mod footprint;
 mod image;
 #[cfg(test)]
 mod tests;
@@ -32,6 +33,7 @@ use std::{fmt, str::FromStr, sync::Arc};
 pub(crate) use coalescing::Coalescing;
 pub(crate) use conversion::Route;
 pub(crate) use flips::Term;
+pub(crate) use footprint::Footprint;
 pub(crate) use image::{Image, LdsPattern, Vectors};
 use smallvec::SmallVec;
 

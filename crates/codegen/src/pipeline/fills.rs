@@ -182,7 +182,7 @@ impl Timer<'_> {
             let (count, weight) = match self.kernel[op].as_copy().filter(|copy| copy.is_direct) {
                 // A load keeps the memory path busy for each cache line that it touches.
                 Some(copy) => (
-                    copy.transfers().div_ceil(copy.batch),
+                    copy.loads_per_tile(),
                     i64::from(
                         copy.loads.cache_lines(copy.access.contiguous, copy.access.ty.bits())
                             * (copy.loads.count() / copy.transfers()),
@@ -329,9 +329,10 @@ fn cover(clock: Clock) -> i64 {
 ///
 /// In a paced loop each wave can fill the other's stalls throughout. Its priority then falls in ever
 /// shorter stages, so that the wave behind catches up, and both reach the barrier together.
-fn stagger(clock: Clock, is_paced: bool, placed: &mut Vec<Placed>) {
-    let is_barrier =
-        |placed: &&Placed| matches!(placed.step.action, Action::Ready { .. } | Action::Free);
+pub(super) fn stagger(clock: Clock, is_paced: bool, placed: &mut Vec<Placed>) {
+    let is_barrier = |placed: &&Placed| {
+        matches!(placed.step.action, Action::Ready { .. } | Action::Free | Action::Barrier)
+    };
     let barriers: Vec<_> = placed.iter().filter(is_barrier).map(|barrier| barrier.slot).collect();
     for &slot in &barriers {
         let since = barriers

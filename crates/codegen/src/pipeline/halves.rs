@@ -11,7 +11,7 @@
 
 use super::{Clock, Timed};
 use crate::{
-    layout::{Layout, Point},
+    layout::Footprint,
     tile::{Action, Kernel, Kind, OpId},
 };
 
@@ -92,32 +92,4 @@ fn spans(kernel: &Kernel, fill: OpId, reads: &[Timed]) -> Vec<Span> {
         Span { first: times.clone().min().unwrap_or(never), last: times.max().unwrap_or(never) }
     };
     (0..writes.count()).map(span).collect()
-}
-
-/// The rows and the columns in which some thread has one of a run of its elements.
-struct Footprint([Vec<bool>; 2]);
-
-impl Footprint {
-    fn of(layout: &Layout, run: u32, length: u32) -> Self {
-        let offsets: Vec<Point> =
-            (run * length..(run + 1) * length).map(|index| layout.offset(index)).collect();
-        Self([0, 1].map(|axis| {
-            let mut places: Vec<_> = offsets.iter().map(|offset| offset[axis]).collect();
-            places.sort_unstable();
-            places.dedup();
-            for digit in
-                layout.lanes().iter().chain(layout.waves()).filter(|digit| digit.moves_along(axis))
-            {
-                let moved = |place| (0..digit.size).map(move |count| place + count * digit.stride);
-                places = places.into_iter().flat_map(moved).collect();
-            }
-            let mut is_there = vec![false; layout.cover()[axis] as usize];
-            places.into_iter().for_each(|place| is_there[place as usize] = true);
-            is_there
-        }))
-    }
-
-    fn meets(&self, other: &Self) -> bool {
-        self.0.iter().zip(&other.0).all(|(own, other)| own.iter().zip(other).any(|(a, b)| a & b))
-    }
 }

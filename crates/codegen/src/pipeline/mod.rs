@@ -12,6 +12,7 @@
 //! | [`reads`] | When fragments are read from LDS, and into which registers |
 //! | [`fills`] | The barriers, and from those when LDS is written and memory is read |
 //! | [`halves`] | How a single buffer is refilled while it is still being read |
+//! | [`rolling`] | How direct loads refill buffers piece by piece, in place of [`fills`] |
 //! | [`start`] | Which loads outside a loop go ahead of the operations before them |
 //! | [`usage`] | How long an iteration needs each resource, and so what bounds the loop |
 //!
@@ -27,13 +28,14 @@ mod halves;
 mod prefetch;
 mod reads;
 mod registers;
+mod rolling;
 mod rotation;
 mod shadow;
 mod start;
 mod tasks;
 mod usage;
 
-pub(crate) use prefetch::{is_worth_prefetching, prefetch};
+pub(crate) use prefetch::{SHORT_ITERATION, is_worth_prefetching, prefetch};
 use reads::Reads;
 pub(crate) use rotation::rotating_loads;
 use tasks::Tasks;
@@ -171,10 +173,16 @@ fn scheduled(kernel: &Kernel, uses: &Uses, body: BlockId, mut pipeline: Pipeline
         matches!(op.kind, Kind::Map { .. } | Kind::Reduce { .. } | Kind::Write { .. })
             && op.operands[0].shape != SCALAR
     };
-    if !kernel.ops(body).any(computes) {
+    let is_bare = !kernel.ops(body).any(computes);
+    if is_bare {
         reads.relax(pipeline.buffers);
     }
-    if fills::is_rushed(kernel, &pipeline, body, clock) {
+    let may_roll = is_bare
+        && placement.last_read_slot().is_none()
+        && rolling::applies(kernel, &pipeline, body, clock);
+    if may_roll {
+        reads.spread_evenly();
+    } else if fills::is_rushed(kernel, &pipeline, body, clock) {
         reads.hurry();
     }
     pipeline.alternates = can_alternate(kernel, body, &pipeline)
@@ -189,7 +197,10 @@ fn scheduled(kernel: &Kernel, uses: &Uses, body: BlockId, mut pipeline: Pipeline
         other_reads,
         branches: placement.branch_slots(),
     };
-    let mut placed = fills::place(kernel, uses, &pipeline, body, clock, &beside);
+    let rolled = may_roll.then(|| rolling::place(kernel, uses, &pipeline, clock, &fragment_reads));
+    let mut placed = rolled
+        .flatten()
+        .unwrap_or_else(|| fills::place(kernel, uses, &pipeline, body, clock, &beside));
     placed.extend(fragment_reads.into_iter().map(|read| clock.place(read)));
     placed.sort_by_key(|placed| (placed.slot, placed.step.ahead, rank(placed.step.action)));
     let usage = usage::estimate(kernel, &pipeline, body, clock, &tasks, &reads);
@@ -216,7 +227,8 @@ fn rank(action: Action) -> (u8, usize, u32, bool) {
         Action::Load { stream, vector } => (1, stream, vector, true),
         Action::Advance { .. } => (2, 0, 0, false),
         Action::Write { .. } => (3, 0, 0, false),
-        Action::Ready { .. } => (4, 0, 0, false),
+        Action::Ready { .. } | Action::Release { .. } | Action::Await { .. } => (4, 0, 0, false),
+        Action::Barrier => (4, 0, 0, true),
         Action::Free => (6, 0, 0, false),
         Action::Priority { level } => (7, 0, level, false),
         _ => (5, 0, 0, false),

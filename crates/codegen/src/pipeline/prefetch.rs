@@ -5,7 +5,7 @@ use crate::{
     Error, Resource, Result,
     layout::gcd,
     tile::{
-        BlockId, Destination, Kernel, Kind, Lookahead, Op, OpId, Pipeline, Stream, Uses,
+        BlockId, Destination, Kernel, Kind, Lookahead, OpId, Pipeline, Stream, Uses,
         passes::{Backoff, Settings},
     },
 };
@@ -13,7 +13,7 @@ use crate::{
 /// Cycles of matrix work that make the branch back cost about one percent.
 pub(super) const BRANCH_INTERVAL: u32 = 4096;
 /// Cycles of matrix work below which one iteration cannot hide a global load.
-const SHORT_ITERATION: u32 = 1024;
+pub(crate) const SHORT_ITERATION: u32 = 1024;
 /// The most buffers that are taken unasked. Each makes another copy of the body.
 const MAX_BUFFERS: u32 = 4;
 /// The most copies of a body that are made just to branch less often.
@@ -127,8 +127,7 @@ fn buffered(
         workgroups * kernel.lds_bytes(&fills, tiles) <= limits.lds_bytes.into()
     };
     let any_direct = super::fills::has_direct(kernel, body);
-    let work = |(id, op): (OpId, &Op)| Some(op.tiling()?.len() * kernel.instruction_cycles(id)?);
-    let cycles: u32 = kernel.ops(body).filter_map(work).sum();
+    let cycles = kernel.matrix_cycles(body);
 
     let double_buffered = 1 + u32::from(!fills.is_empty() && fit(2, 1));
     // A third buffer hides more of memory's latency, if it leaves room for a second workgroup.
@@ -143,11 +142,11 @@ fn buffered(
     let deepest = (2 + latency / period.max(1)).min(MAX_BUFFERS);
     let deep = (shared..=deepest).rfind(|&buffers| any_direct && is_large && fit(buffers, 1));
     // Three buffers would come round together with a long batch's only after dozens of copies.
-    let has_long_batch =
-        fills.iter().any(|&fill| kernel[fill].as_copy().is_some_and(|copy| copy.batch > 2));
-    let natural = match deep.unwrap_or(shared) {
-        3 if has_long_batch => 2 + 2 * u32::from(fit(4, 1)),
-        natural => natural,
+    let long_batch =
+        fills.iter().find_map(|&fill| kernel[fill].as_copy().filter(|it| it.batch > 2));
+    let natural = match (deep.unwrap_or(shared), long_batch) {
+        (3.., Some(copy)) => 2 + 2 * u32::from(copy.is_tensor && fit(4, 1)),
+        (natural, _) => natural,
     };
     // Loads finish in order, so those for LDS run as far ahead as the rotating ones.
     let stages_for = |sets: u32| match any_direct {
@@ -171,8 +170,15 @@ fn buffered(
     let period = |&fill: &OpId| {
         kernel[fill].as_copy().map_or(1, |copy| copy.batch) * kernel.lds_buffers(fill, buffers)
     };
-    let least =
-        fills.iter().map(period).chain([rotation]).fold(register_sets, |a, b| a / gcd(a, b) * b);
+    // Scales that serve all steps are in use all the time, so they take two sets of registers in turn.
+    let mut packings =
+        kernel.ops(body).filter_map(|(_, op)| op.tiling()).flat_map(|it| it.packings);
+    let scale_sets = 1 + u32::from(packings.any(|packing| packing.steps > 1));
+    let least = fills
+        .iter()
+        .map(period)
+        .chain([rotation, scale_sets])
+        .fold(register_sets, |a, b| a / gcd(a, b) * b);
     // A second wave on the SIMD keeps the matrix unit busy during a branch.
     let is_alone = kernel.waves <= limits.simds && !rotates;
     let wanted = if is_alone { (BRANCH_INTERVAL / cycles.max(1)).clamp(1, MAX_UNROLL) } else { 1 };

@@ -11,7 +11,10 @@
 use ldsmodel::Lds;
 
 use super::{Clock, Timed};
-use crate::tile::{Action, Kernel, Kind, OpId, Order, Pipeline, Uses};
+use crate::{
+    layout::Image,
+    tile::{Action, Kernel, Kind, OpId, Order, Pipeline, Uses},
+};
 
 #[derive(Clone, Copy)]
 struct Fragment {
@@ -49,26 +52,27 @@ pub(super) struct Reads {
     quarters: i64,
     /// The longest time over which a tile's reads are spread.
     longest_span: i64,
+    /// Cycles of LDS time that packed scales spare the steps after their first.
+    spared: i64,
     /// Cycles from an LDS access to its completion, when the queue is busy.
     latency: i64,
 }
 
 /// Cycles of LDS time for all waves to do one part of the read `op`.
 pub(super) fn part_cycles(kernel: &Kernel, op: OpId) -> u32 {
-    let (Kind::Read(read), bits) = (&kernel[op].kind, kernel[kernel[op].result()].ty.bits()) else {
-        return 0;
-    };
+    let Kind::Read(read) = &kernel[op].kind else { return 0 };
+    let image @ &Image { bits, .. } = kernel.image(kernel.source(op));
     let cost = read
         .pattern(kernel.processor(), bits)
         .map(|pattern| Lds::new(kernel.processor()).ideal_cost(pattern.op));
     let accesses =
-        read.fragment.unwrap_or(read.fetches.length) * bits / 8 / read.fetches.lds_bytes(bits);
+        read.fragment.unwrap_or(read.fetches.length) * bits / 8 / image.access_bytes(&read.fetches);
     u32::from(cost.map_or(0, |cost| cost.phase_cycles).max(4)) * kernel.waves * accesses
 }
 
 impl Reads {
     pub(super) fn new(kernel: &Kernel, uses: &Uses, products: &[OpId], clock: Clock) -> Self {
-        let (mut rings, mut first_slot, mut ordinal) = (Vec::new(), 0, 0);
+        let (mut rings, mut first_slot, mut ordinal, mut spared) = (Vec::new(), 0, 0, 0);
         for (op, tiling) in
             products.iter().filter_map(|&op| Some((&kernel[op], kernel[op].tiling()?)))
         {
@@ -85,7 +89,7 @@ impl Reads {
                     (fragment.first_use, fragment.last_use) = (fragment.first_use.min(at), at);
                 }
                 let (repeats, is_streamed) = (
-                    tiling.repeats[position % 2] as usize,
+                    tiling.fragments_at_once(position) as usize,
                     tiling.order == Order::Tuples && position % 2 == tiling.outer_side(),
                 );
                 let groups: Vec<Vec<_>> = match tiling.order {
@@ -100,7 +104,9 @@ impl Reads {
                         .collect(),
                 };
                 let (registers, cycles) =
-                    (kernel.part_registers(read), part_cycles(kernel, read).into());
+                    (kernel.part_registers(read), i64::from(part_cycles(kernel, read)));
+                let unpacked = tiling.steps * tiling.fragments_at_once(position);
+                spared += i64::from(unpacked - tiling.fragments(position)) * cycles;
                 let sets = if is_streamed && repeats.is_multiple_of(2) { 2 } else { 1 };
                 rings.extend(groups.into_iter().map(|fragments| Ring {
                     read,
@@ -116,7 +122,7 @@ impl Reads {
             first_slot += slots.len() as i64;
         }
         let latency = kernel.processor().timings().allowances.busy_lds.into();
-        Self { rings, clock, quarters: 5, longest_span: clock.period() * 3 / 4, latency }
+        Self { rings, clock, quarters: 5, longest_span: clock.period() * 3 / 4, spared, latency }
     }
 
     /// Cycles of LDS time for all the reads.
@@ -132,6 +138,12 @@ impl Reads {
             2 => self.quarters = 6,
             _ => (self.quarters, self.longest_span) = (8, self.clock.period() * 15 / 16),
         }
+    }
+
+    /// Spreads them over the whole period, for a loop that need not free its buffers all at once.
+    pub(super) fn spread_evenly(&mut self) {
+        self.spared = 0;
+        (self.quarters, self.longest_span) = (16, self.clock.period());
     }
 
     /// Crowds the reads into under half of the period, to free their buffer the sooner.
@@ -201,7 +213,8 @@ impl Reads {
         let needed =
             |read: &Read| self.rings[read.ring].fragments[read.position].first_use * slot_cycles;
         reads.sort_by_key(needed);
-        let busy = self.cycles();
+        // The step with the most reads sets the pace.
+        let busy = self.cycles() + self.spared;
         let span = (busy * self.quarters / 4).min(self.longest_span);
         let gap = |read: &Read| self.rings[read.ring].cycles * span / busy.max(1);
 

@@ -18,6 +18,8 @@ const IN_FLIGHT: u32 = 2;
 struct Demand {
     sums: u32,
     rest: u32,
+    /// The part of the rest that is fragments from LDS, of which a loop would like a second set.
+    fragments: u32,
 }
 
 /// AGPRs where the target has nothing else for sums, or where they relieve VGPRs that run short.
@@ -26,7 +28,8 @@ pub(super) fn accumulator_file(kernel: &Kernel, uses: &Uses) -> Result<RegisterF
     let budget = limits.vector_budget(kernel.waves);
     let vgprs = budget.min(limits.vgprs);
     let mut demands = uses.blocks(kernel).into_iter().map(|block| demand(kernel, uses, block));
-    let is_tight = demands.any(|Demand { sums, rest }| sums + rest * 3 / 2 > vgprs);
+    let is_tight = demands
+        .any(|Demand { sums, rest, fragments }| sums + rest + fragments.max(rest / 2) > vgprs);
     let has_agprs_to_spare = limits.agprs > 0 && budget > vgprs && (is_tight || kernel.is_frugal);
     let (file, room) =
         match kernel.target.processor().matrix_unit().accumulates_in_agprs || has_agprs_to_spare {
@@ -45,7 +48,7 @@ pub(super) fn accumulator_file(kernel: &Kernel, uses: &Uses) -> Result<RegisterF
 
 /// The VGPRs that the loop `body` may spend on hiding latency.
 pub(super) fn spare(kernel: &Kernel, uses: &Uses, body: BlockId) -> u32 {
-    let (limits, Demand { sums, rest }) = (kernel.target.limits(), demand(kernel, uses, body));
+    let (limits, Demand { sums, rest, .. }) = (kernel.target.limits(), demand(kernel, uses, body));
     let budget = limits.vector_budget(kernel.waves);
     let shared = if limits.unified_vector_file { budget.saturating_sub(sums) } else { budget };
     let rest = if super::is_paced(kernel, body) { rest + PACED_RESERVE } else { rest };
@@ -65,7 +68,7 @@ fn registers(kernel: &Kernel, value: ValueId) -> u32 {
 }
 
 fn demand(kernel: &Kernel, uses: &Uses, block: BlockId) -> Demand {
-    let mut demand = Demand { sums: 0, rest: RESERVE };
+    let mut demand = Demand { sums: 0, rest: RESERVE, fragments: 0 };
     for (id, op) in kernel.ops(block) {
         if matches!(&op.kind, Kind::Read(read) if read.fragment.is_none()) {
             demand.rest += IN_FLIGHT * kernel.part_registers(id);
@@ -80,7 +83,7 @@ fn demand(kernel: &Kernel, uses: &Uses, block: BlockId) -> Demand {
         for (position, factor) in op.operands[1..].iter().enumerate() {
             let source = uses.definition(kernel.plain(factor).expect("factors are split"));
             let live = match (&kernel[source].kind, tiling.order) {
-                (Kind::Read(_), Order::Steps) => tiling.repeats[position % 2],
+                (Kind::Read(_), Order::Steps) => tiling.fragments_at_once(position),
                 (Kind::Read(_), Order::Tuples) if position % 2 == tiling.outer_side() => {
                     2 * tiling.steps
                 }
@@ -99,6 +102,9 @@ fn demand(kernel: &Kernel, uses: &Uses, block: BlockId) -> Demand {
             let each =
                 registers(kernel, kernel[source].result()).div_ceil(tiling.fragments(position));
             demand.rest += live * each;
+            if matches!(kernel[source].kind, Kind::Read(_)) {
+                demand.fragments += live * each;
+            }
         }
     }
     if let Some(pipeline) =

@@ -88,8 +88,9 @@ pub(super) fn estimate(
         if matches!(&op.kind, Kind::Read(read) if read.fragment.is_none()) {
             usage.lds += kernel.parts(id) * reads::part_cycles(kernel, id);
         } else if op.fills_lds() {
-            let (writes, bits) = (kernel.writes(id), kernel[op.result()].ty.bits());
-            let (bytes, width) = (writes.layout.len() * bits / 8, writes.lds_bytes(bits));
+            let (writes, image) = (kernel.writes(id), kernel.written_image(id));
+            let (bytes, width) =
+                (writes.layout.len() * image.bits / 8, image.access_bytes(&writes));
             usage.lds += match op.as_copy().filter(|copy| copy.is_direct) {
                 Some(copy) => threads * bytes / copy.batch / timings.lds_fill_rate,
                 None => {

@@ -100,7 +100,7 @@ impl Selector {
     ) -> Addresses {
         let layout = &vectors.layout;
         let mut line = self.thread_offset(layout, 1 - image.axis, 8);
-        let mut byte = self.thread_offset(layout, image.axis, image.bits);
+        let mut byte = self.thread_offset(layout, image.axis, image.pitch);
         if let Some([lines, bytes]) = shift {
             (line, byte) =
                 (self.exprs.binary(Op::Add, line, lines), self.exprs.binary(Op::Add, byte, bytes));
@@ -109,7 +109,7 @@ impl Selector {
         // Threads that are whole periods and spans apart behave alike, so one stands for them all.
         let distinct = layout.map(|digit| {
             let (step, cycle) = match digit.axis == image.axis {
-                true => (digit.stride * image.bits, span * 8),
+                true => (digit.stride * image.pitch, span * 8),
                 false => (digit.stride, period),
             };
             Digit { size: digit.size.min(cycle / gcd(cycle, step)), ..digit }
@@ -122,7 +122,7 @@ impl Selector {
         let mut addresses = Addresses {
             bases: Vec::new(),
             accesses: Vec::with_capacity(vectors.count() as usize),
-            bytes: vectors.lds_bytes(image.bits),
+            bytes: image.access_bytes(vectors),
         };
         let mut values: Vec<Vec<u32>> = Vec::new();
         let mut classes: Vec<((u32, u32), (usize, u32))> = Vec::new();
@@ -148,8 +148,14 @@ impl Selector {
                     let (start, swizzle) =
                         (self.line_start(image, line), self.swizzle(image, line));
                     let exprs = &mut self.exprs;
-                    let byte = exprs.with_int(Op::Add, byte, low.1);
-                    let address = if span > image.arrangement.row_bytes {
+                    let mut byte = exprs.with_int(Op::Add, byte, low.1);
+                    let width = image.arrangement.row_bytes;
+                    if image.planes > 1 {
+                        let plane = exprs.with_int(Op::Div, byte, width);
+                        let skipped = exprs.with_int(Op::Mul, plane, image.along(width) - width);
+                        byte = exprs.binary(Op::Add, byte, skipped);
+                    }
+                    let address = if image.planes == 1 && span > width {
                         let plain = exprs.binary(Op::Add, start, byte);
                         exprs.binary(Op::Xor, plain, swizzle)
                     } else {

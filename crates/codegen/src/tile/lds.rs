@@ -4,7 +4,10 @@ use gpu_arch::{Processor, TransposingRead};
 use ldsmodel::Op as LdsOp;
 
 use super::{BlockId, Kernel, OpId, Read};
-use crate::{Result, layout::LdsPattern};
+use crate::{
+    Result,
+    layout::{Image, LdsPattern},
+};
 
 impl Kernel {
     /// The operations of `block` that put tiles in LDS.
@@ -15,8 +18,19 @@ impl Kernel {
     /// Buffers that `fill` needs to keep `tiles` consecutive tiles.
     pub(crate) fn lds_buffers(&self, fill: OpId, tiles: u32) -> u32 {
         match self[fill].as_copy() {
-            Some(copy) if copy.batch > 1 => tiles.div_ceil(copy.batch) + 1,
+            Some(copy) if copy.is_tensor && copy.batch > 1 => tiles.div_ceil(copy.batch) + 1,
+            Some(copy) if copy.batch > 1 => (tiles + copy.batch - 2).div_ceil(copy.batch) + 1,
+            Some(copy) if copy.is_doubled => tiles.max(2),
             _ => tiles,
+        }
+    }
+
+    /// The image of `fill`, with the elements that its writes count.
+    pub(crate) fn written_image(&self, fill: OpId) -> Image {
+        let image = *self.image(self[fill].result());
+        match self[fill].as_copy().map(|copy| copy.access.ty.bits()) {
+            Some(bits) if bits != image.bits => Image { bits, pitch: bits, ..image },
+            _ => image,
         }
     }
 
@@ -40,15 +54,12 @@ impl Read {
     }
 }
 
-/// The read that transposes elements of `bits` bits. Those of 12 bytes would need padded lines.
+/// The read that transposes elements of `bits` bits.
 pub(crate) fn transposing_read(
     processor: Processor,
     bits: u32,
 ) -> Option<&'static TransposingRead> {
-    processor
-        .transposing_reads()
-        .iter()
-        .find(|read| read.element_bits == bits && read.bytes.is_power_of_two())
+    processor.transposing_reads().iter().find(|read| read.element_bits == bits)
 }
 
 /// Whether elements of `bits` bits fill registers. A factor then needs no transposing, as its lanes

@@ -9,6 +9,7 @@ mod from_graph;
 mod lds;
 mod op;
 pub(crate) mod passes;
+mod pieces;
 mod rewrite;
 mod schedule;
 mod streams;
@@ -26,11 +27,12 @@ use gpu_arch::{Processor, RegisterFile, Target};
 use isa::Parameter;
 pub(crate) use lds::{has_tensor_loads, is_read_singly, transposing_read};
 pub(crate) use op::{Copy, Kind, Loop, Op, Operand, Read, ReductionParts};
+pub(crate) use pieces::Pieces;
 pub(crate) use schedule::{
     Action, Destination, Motion, Pipeline, Recurrence, Skipped, Step, Stream, Usage,
 };
 pub(crate) use streams::{Lookahead, MAX_STREAMS};
-pub(crate) use tiling::{Order, Slot, Tiling};
+pub(crate) use tiling::{Order, Packing, Slot, Tiling};
 pub(crate) use uses::Uses;
 
 use crate::{

@@ -98,6 +98,7 @@ pub(crate) enum Kind {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Copy {
+    /// If the tile's elements straddle the vectors, this describes it as bytes.
     pub(crate) access: Access,
     pub(crate) loads: Vectors,
     /// The same elements in each thread, in the order of the image.
@@ -107,12 +108,25 @@ pub(crate) struct Copy {
     /// It is direct, and each wave moves its share of the image's lines with one tensor load.
     /// `loads` and `writes` then serve only outside the pipelined loop.
     pub(crate) is_tensor: bool,
-    /// Consecutive tiles that are fetched as one. `access` spans them all. Half of a pair's loads are
-    /// issued a tile early, so that every iteration has its share. Only tensor loads take more than two.
+    /// Consecutive tiles that are fetched as one. `access` spans them all. Its loads are issued with
+    /// its first tile and those before, so that every iteration has its share.
     pub(crate) batch: u32,
+    /// It is small, and has two buffers even if the loop's other fills have one.
+    pub(crate) is_doubled: bool,
 }
 
 impl Copy {
+    /// One that passes through registers.
+    pub(crate) fn new(access: Access, loads: Vectors, writes: Vectors) -> Self {
+        let (is_direct, is_tensor, is_doubled) = (false, false, false);
+        Self { access, loads, writes, is_direct, is_tensor, batch: 1, is_doubled }
+    }
+
+    /// The most of its [transfers](Self::transfers) that are issued with one tile.
+    pub(crate) fn loads_per_tile(&self) -> u32 {
+        self.transfers().div_ceil(self.batch)
+    }
+
     /// The instructions with which each wave fetches a batch in a pipelined loop.
     pub(crate) fn transfers(&self) -> u32 {
         if self.is_tensor { 1 } else { self.loads.count() }

@@ -152,6 +152,18 @@ pub(crate) enum Action {
     /// The barrier after which the tile's buffers may be filled again.
     #[default]
     Free,
+    /// Has the next [`Self::Barrier`] free the [piece](super::Pieces) that this load is to write.
+    Release {
+        stream: usize,
+        vector: u32,
+    },
+    /// Has it declare that piece ready.
+    Await {
+        stream: usize,
+        vector: u32,
+    },
+    /// A barrier for the pieces that have been marked so since the last, if any have.
+    Barrier,
     /// Sets the wave's priority on its SIMD.
     Priority {
         level: u32,
@@ -168,6 +180,11 @@ impl Stream {
 impl Action {
     pub(crate) fn is_ready(self) -> bool {
         matches!(self, Self::Ready { .. })
+    }
+
+    /// Whether it marks a piece for the next barrier.
+    pub(crate) fn is_mark(self) -> bool {
+        matches!(self, Self::Release { .. } | Self::Await { .. })
     }
 }
 
@@ -187,8 +204,23 @@ impl Pipeline {
         (1..=depth).rev().flat_map(move |back| {
             let earlier =
                 move |step: &Step| Some(Step { ahead: step.ahead.checked_sub(back)?, ..*step });
-            self.schedule.iter().filter_map(earlier)
+            // The first tiles find their buffers free.
+            let is_needless = move |step: &Step| {
+                matches!(step.action, Action::Release { .. }) && step.ahead < self.buffers
+            };
+            self.schedule.iter().filter_map(earlier).filter(move |step| !is_needless(step))
         })
+    }
+
+    /// Whether its buffers are refilled [piece](super::Pieces) by piece.
+    pub(crate) fn is_rolling(&self) -> bool {
+        self.schedule.iter().any(|step| step.action == Action::Barrier)
+    }
+
+    /// Whether it is rolling, and its loads take longer than its matrix instructions. The instruction
+    /// scheduler would then hold them back, so the schedule's order is final.
+    pub(crate) fn overloads_l1(&self) -> bool {
+        self.usage.memory > self.usage.matrix && self.is_rolling()
     }
 
     /// Whether the tiles that need no guards can be counted before the loop.

@@ -2,7 +2,7 @@
 
 use gpu_arch::{DataType, MatrixInstruction};
 
-use super::{Kernel, OpId, Operand};
+use super::{BlockId, Kernel, OpId, Operand};
 use crate::{
     expr::Type,
     layout::{Digit, LANE, Layout, REGISTER, bits},
@@ -10,7 +10,7 @@ use crate::{
 
 /// Side 0 is the left operand, which spans the result's rows, and side 1 the right one, which spans
 /// its columns. The *factors* are both operands by side, and then any scales by side. A factor's
-/// registers are *fragments*: one for each repeat of each step.
+/// registers are *fragments*: one for each repeat of each step, unless its scales are packed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tiling {
     pub(crate) instruction: &'static MatrixInstruction,
@@ -23,6 +23,20 @@ pub(crate) struct Tiling {
     pub(crate) steps: u32,
     pub(crate) depth: u32,
     pub(crate) order: Order,
+    /// Of each side's scales.
+    pub(crate) packings: [Packing; 2],
+}
+
+/// The neighbouring instructions whose scales share a register, and so one read. Each picks its byte.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Packing {
+    /// These count the bytes first.
+    pub(crate) repeats: u32,
+    pub(crate) steps: u32,
+}
+
+impl Packing {
+    pub(crate) const NONE: Self = Self { repeats: 1, steps: 1 };
 }
 
 /// The order of a product's instructions.
@@ -91,14 +105,30 @@ impl Tiling {
         slots
     }
 
-    /// How many fragments the factor at `position` has.
+    fn packing(&self, position: usize) -> Packing {
+        position.checked_sub(2).map_or(Packing::NONE, |side| self.packings[side])
+    }
+
+    /// How many fragments of the factor at `position` one step needs.
+    pub(crate) fn fragments_at_once(&self, position: usize) -> u32 {
+        self.repeats[position % 2] / self.packing(position).repeats
+    }
+
+    /// How many it has in all.
     pub(crate) fn fragments(&self, position: usize) -> u32 {
-        self.steps * self.repeats[position % 2]
+        self.steps / self.packing(position).steps * self.fragments_at_once(position)
     }
 
     /// Which of them `slot` multiplies.
     pub(crate) fn fragment_at(&self, position: usize, slot: Slot) -> u32 {
-        slot.step * self.repeats[position % 2] + slot.repeat[position % 2]
+        let Packing { repeats, steps } = self.packing(position);
+        slot.step / steps * self.fragments_at_once(position) + slot.repeat[position % 2] / repeats
+    }
+
+    /// Which byte of its fragment is the scale of `side` in `slot`.
+    pub(crate) fn scale_byte(&self, side: usize, slot: Slot) -> u32 {
+        let Packing { repeats, steps } = self.packings[side];
+        slot.step % steps * repeats + slot.repeat[side] % repeats
     }
 
     /// The tuple of sums that `slot` adds to.
@@ -138,6 +168,12 @@ impl Kernel {
             Type::Data(ty) => ty,
             Type::Bool => DataType::I32,
         })
+    }
+
+    /// The cycles for which one wave's products in `block` take the matrix unit.
+    pub(crate) fn matrix_cycles(&self, block: BlockId) -> u32 {
+        let cycles = |&op: &OpId| Some(self[op].tiling()?.len() * self.instruction_cycles(op)?);
+        self[block].ops.iter().filter_map(cycles).sum()
     }
 
     /// The cycles for which each instruction of `op` takes the matrix unit, if it is a product.

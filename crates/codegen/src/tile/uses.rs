@@ -180,6 +180,10 @@ impl Uses {
                 Expr::Apply(Arithmetic::Mul, [a, b, _]) if of(a) != 0 => {
                     of(a).checked_mul(exprs.as_int(b)?)?
                 }
+                Expr::Apply(Arithmetic::Shr, [a, b, _]) if of(a) != 0 => {
+                    let shift = exprs.as_int(b).filter(|shift| (0..32).contains(shift))?;
+                    (of(a) % (1 << shift) == 0).then(|| of(a) >> shift)?
+                }
                 other if other.operands().iter().all(|&operand| of(operand) == 0) => 0,
                 _ => return None,
             });

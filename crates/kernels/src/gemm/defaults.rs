@@ -35,12 +35,17 @@ impl GemmSpec {
             return small;
         }
         let larger = [2 * m, n, k];
-        if self.l1_share(larger) > OVERLOADED && self.has_room_for([2 * m, 2 * n, k], 2) {
+        if self.l1_share(larger) > OVERLOADED && self.has_room_for([2 * m, 2 * n, k], 2, 4) {
             return [2 * m, 2 * n, k];
         }
-        let is_starved = self.l1_share(small) >= BUSY || self.is_slowed_by_turning();
-        let buffers = if self.has_scaled_products() { 3 } else { 2 };
-        if is_starved && self.has_room_for(larger, buffers) { larger } else { small }
+        if self.l1_share(small) < BUSY && !self.is_slowed_by_turning() {
+            return small;
+        }
+        let is_narrow = self.factor_types().iter().any(|ty| ty.bits() < 8);
+        if self.has_wide_direct_loads() && (is_narrow || self.has_scaled_products()) {
+            return self.tile_of_whole_lines(small).unwrap_or(small);
+        }
+        if self.has_room_for(larger, 2, 4) { larger } else { small }
     }
 
     /// Whether it is a kind of product that a model's weights have, whose loop has more work than a
@@ -55,29 +60,36 @@ impl GemmSpec {
     }
 
     /// The time that the L1 needs for a K step of `tile`, over the time that the matrix units need.
-    fn l1_share(&self, tile @ [m, n, k]: [u32; 3]) -> f64 {
+    fn l1_share(&self, tile: [u32; 3]) -> f64 {
+        self.l1_share_of(self.step_bytes(tile), tile)
+    }
+
+    /// The same for a step that takes `bytes` from the L1.
+    pub(super) fn l1_share_of(&self, bytes: u32, [m, n, k]: [u32; 3]) -> f64 {
         let (processor, [a, b]) = (self.target.processor(), self.factor_types());
         let rates = self.able_instructions().map(|each| each.flops() / each.cycles(a, b));
         let Some(peak) = rates.max() else { return 0.0 };
         let matrix = f64::from(2 * m * n * k) / f64::from(peak * processor.limits().simds);
-        f64::from(self.step_bytes(tile)) / f64::from(processor.timings().l1_rate) / matrix
+        f64::from(bytes) / f64::from(processor.timings().l1_rate) / matrix
     }
 
-    /// Whether the LDS holds `buffers` K steps of `tile`, with their scales.
-    fn has_room_for(&self, tile @ [m, n, k]: [u32; 3], buffers: u32) -> bool {
-        // Scales come two steps at a time.
-        let scales = if self.has_scaled_products() { 2 * (m + n) * k / Self::MX_BLOCK } else { 0 };
-        let scales = if self.scales == Scales::MxSwizzled { scales / 2 } else { scales };
-        buffers * (self.step_bytes(tile) + scales) <= self.target.limits().lds_bytes
+    /// Whether the LDS holds `buffers` K steps of `tile`, and any MX scales of `scaled` steps.
+    pub(super) fn has_room_for(&self, [m, n, k]: [u32; 3], buffers: u32, scaled: u32) -> bool {
+        let bits = [0, 1].map(|side| {
+            let (bits, is_along_k) =
+                (self.factor_types()[side].bits(), self.layout.k_is_contiguous()[side]);
+            if is_along_k { bits } else { bits.next_power_of_two() }
+        });
+        let scales = if self.has_scaled_products() { (m + n) * k / Self::MX_BLOCK } else { 0 };
+        buffers * k * (m * bits[0] + n * bits[1]) / 8 + scaled * scales
+            <= self.target.limits().lds_bytes
     }
 
     /// The types of the factors that are transposed on their way to LDS, since no read can do that.
     fn turned_in_registers(&self) -> impl Iterator<Item = DataType> {
         let reads = self.target.processor().transposing_reads();
-        let is_read = move |bits: u32| {
-            bits >= 32
-                || bits.is_power_of_two() && reads.iter().any(|read| read.element_bits == bits)
-        };
+        let is_read =
+            move |bits: u32| bits >= 32 || reads.iter().any(|read| read.element_bits == bits);
         let sides = self.factor_types().into_iter().zip(self.layout.k_is_contiguous());
         sides.filter(move |&(ty, is_along_k)| !is_along_k && !is_read(ty.bits())).map(|(ty, _)| ty)
     }
@@ -90,7 +102,7 @@ impl GemmSpec {
 
     /// Whether a tile is better shared by eight waves than by four. Each wave's code is then shorter,
     /// and has a neighbour on its SIMD to fill its stalls, but the waves read more from LDS.
-    pub(super) fn prefers_eight_waves(&self, tile @ [m, n, _]: [u32; 3]) -> bool {
+    pub(super) fn prefers_eight_waves(&self, tile @ [m, n, k]: [u32; 3]) -> bool {
         let (processor, limits) = (self.target.processor(), self.target.limits());
         let sums_of_four = m * n * self.accumulator().bits() / (4 * 32 * limits.wave_size);
         let has_many_sums = sums_of_four >= limits.vgprs * 3 / 4;
@@ -103,13 +115,19 @@ impl GemmSpec {
         }
         // Loads straight to LDS stall no wave, so there the second must not make the loop slower. It
         // would where scales, narrow reads or the loads themselves already keep the LDS busy.
-        let is_direct = processor.direct_to_lds().is_some_and(|route| route.widths.contains(&16))
-            && self.factor_types().iter().all(|ty| ty.bits().is_power_of_two());
+        let is_even = self.factor_types().iter().all(|ty| ty.bits().is_power_of_two());
+        let is_direct = match is_even {
+            true => processor.direct_to_lds().is_some_and(|route| route.widths.contains(&16)),
+            false => {
+                self.has_wide_direct_loads() && (self.layout != Layout::TN || self.is_direct(k))
+            }
+        };
         let is_wide =
             |read: &TransposingRead| (read.element_bits, read.bytes) == (self.type_a.bits(), 16);
         let reads_wide =
             self.layout == Layout::TN || processor.transposing_reads().iter().any(is_wide);
-        let has_time = reads_wide && !self.has_scaled_products() && self.l1_share(tile) < 1.0;
+        let has_time =
+            is_even && reads_wide && !self.has_scaled_products() && self.l1_share(tile) < 1.0;
         m * n >= LARGE_TILE && !is_crowded && (!is_direct || has_time)
     }
 

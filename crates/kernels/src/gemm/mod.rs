@@ -5,6 +5,7 @@ mod defaults;
 pub(crate) mod distribution;
 pub(crate) mod factors;
 mod graph;
+mod lines;
 pub(crate) mod operands;
 mod preshuffle;
 mod problem;

@@ -223,7 +223,9 @@ impl Line {
         let default =
             spec.resolved().ok().and_then(|resolved| resolved.tile).map_or([128; 3], |tile| tile.0);
         let mut tile = default;
-        if !self.one_in(12) {
+        // Only large tiles are refilled piece by piece, or fetch long batches of scales.
+        let is_narrow = spec.type_a.bits() < 8 || spec.type_b.bits() < 8;
+        if !self.one_in(if is_narrow { 3 } else { 12 }) {
             let sides: &[u32] =
                 if self.one_in(10) { &[128, 160, 192, 256] } else { &[32, 64, 64, 96, 128] };
             let instructions = spec.target.processor().matrix_instructions();

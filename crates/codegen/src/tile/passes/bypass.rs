@@ -5,7 +5,7 @@
 //! The `products` pass numbers rows and K to make those long, and `stage` then leaves the load alone.
 
 use super::{Backoff, Settings};
-use crate::tile::{BlockId, Kernel, OpId, Uses};
+use crate::tile::{BlockId, Kernel, OpId, Uses, transposing_read};
 
 /// The share of a wave's VGPRs that one tile of such a factor may take. There are at least two.
 const REGISTER_SHARE: u32 = 4;
@@ -30,7 +30,13 @@ pub(super) fn unshared_load(
     let access = kernel[load].access()?;
     let registers = (access.shape[0] * access.shape[1] * access.ty.bits())
         .div_ceil(32 * limits.wave_size * kernel.waves);
+    // Parts of bytes are too slow to turn round in registers, where a read from LDS could do it.
+    let bits = kernel.exprs.ty(kernel[product].operands[1 + position].expr).bits();
+    let is_better_read = bits < 8
+        && kernel[load].contiguous_axis() == Some(position)
+        && transposing_read(kernel.processor(), bits).is_some();
     let is_possible = uses.block(load) == block
+        && !is_better_read
         && access.ty.bits().is_power_of_two()
         && !access.gathered[access.contiguous];
     let fits = settings.backoff < Backoff::Overlap

@@ -3,6 +3,7 @@
 mod accumulate;
 mod bypass;
 mod convert;
+mod direct;
 mod fences;
 mod guards;
 mod hoist;
@@ -10,6 +11,7 @@ mod idling;
 mod layouts;
 mod products;
 mod renumbering;
+mod scales;
 mod share;
 mod skew;
 mod split;

@@ -6,6 +6,7 @@ use super::{
     Settings,
     bypass::unshared_load,
     renumbering::{Span, halved, of_instruction, renumbered},
+    scales::{Freedom, Pins},
 };
 use crate::{
     Error, Mapping, Resource, Result,
@@ -13,8 +14,8 @@ use crate::{
     graph::Reindexing,
     layout::{Digit, Digits, LANE, Layout, REGISTER, WAVE, count, dividing_power_of_two},
     tile::{
-        BlockId, Kernel, Kind, Op, OpId, Operand, Order, Space, Tiling, Uses, has_tensor_loads,
-        is_read_singly, transposing_read,
+        BlockId, Kernel, Kind, Op, OpId, Operand, Order, Packing, Space, Tiling, Uses,
+        has_tensor_loads, is_read_singly, transposing_read,
     },
 };
 
@@ -109,7 +110,8 @@ impl Chooser<'_> {
             self.instruction(types, first, block, [shape[0], shape[1], k], least_side)?;
         let sizes = sides_of(instruction, first);
         let in_one_wave = chained.is_some() || consumer.is_some_and(|consumer| consumer.is_product);
-        let wave_grid = self.wave_grid(shape, batch.count, sizes, in_one_wave.then_some(first))?;
+        let (whole, weights) = (in_one_wave.then_some(first), self.read_weights(op));
+        let wave_grid = self.wave_grid(shape, batch.count, sizes, whole, weights)?;
         // The width in memory of each side's elements, if its lanes are to load them themselves.
         let loaded_bits = [0, 1].map(|side| {
             let load = unshared_load(kernel, self.uses, self.settings, op, side, wave_grid)?;
@@ -152,7 +154,14 @@ impl Chooser<'_> {
             (false, true) => self.run_bits(op) / types[0].bits(),
             (false, false) => 1,
         };
-        let along_k = Span { size: instruction.k, repeats: layers }.in_runs(&inputs[0], 1, k_run);
+        let order = if self.is_used_up(op) { Order::Tuples } else { Order::Steps };
+        let may_pack =
+            order == Order::Steps && batch.count == 1 && !in_one_wave && loaded_bits == [None; 2];
+        let pins = if may_pack { self.pins(op, instruction, sides, layers) } else { None };
+        let pins = pins.unwrap_or_default();
+        let k_pins: Vec<_> = pins[0].blocks.iter().map(|pin| pin * block.unwrap_or(1)).collect();
+        let along_k =
+            Span { size: instruction.k, repeats: layers }.in_runs(&inputs[0], 1, k_run, &k_pins);
 
         // Likewise any order of rows, as long as A and the results share it.
         let along_side = [0, 1].map(|side| {
@@ -179,7 +188,7 @@ impl Chooser<'_> {
                 (_, Some(Consumer { is_product: true, .. })) if replicates => output.len(),
                 (_, consumer) => consumer.map_or(1, |consumer| WIDE_BITS / consumer.bits),
             };
-            sides[side].in_runs(&output, usize::from(side != first), run)
+            sides[side].in_runs(&output, usize::from(side != first), run, &pins[side].rows)
         });
         let waves =
             [0, 1].map(|side| Digit::new(wave_grid[side], side, shape[side] / wave_grid[side]));
@@ -187,10 +196,16 @@ impl Chooser<'_> {
         // Each instruction takes `size` of the factor's K, which `along_k` renumbers.
         let factor = |position: usize, one: &Layout, size: u32, along_k: &Digits| {
             let (side, k_axis) = (position % 2, Tiling::k_axis(position));
+            let Packing { repeats: across, steps: deep } = if position < 2 {
+                Packing { repeats: 1, steps: depth }
+            } else {
+                pins[side].packing()
+            };
             let further = [
-                Digit::new(depth, 1, size),
-                sides[side].digit(0),
-                Digit::new(layers / depth, 1, size * depth),
+                Digit::new(across, 0, sizes[side]),
+                Digit::new(deep, 1, size),
+                Digit::new(repeats[side] / across, 0, sizes[side] * across),
+                Digit::new(layers / deep, 1, size * deep),
             ];
             let spare = Digit::replicas(kernel.threads().wave_size / count(one.lanes()));
             let all = one.with(REGISTER, one.registers().iter().copied().chain(further));
@@ -220,18 +235,50 @@ impl Chooser<'_> {
                     if side == first { MatrixOperand::ScaleA } else { MatrixOperand::ScaleB };
                 let one = of_instruction(&instruction.layout(role, DataType::E8m0), false);
                 let blocks = Span { size: instruction.k / block, repeats: layers };
-                factor(2 + side, &one, blocks.size, &blocks.in_runs(&one, 1, 1))
+                factor(2 + side, &one, blocks.size, &blocks.in_runs(&one, 1, 1, &pins[side].blocks))
             }));
         }
 
         let tuples = [0, 1].map(|side| sides[side].digit(usize::from(side != first)));
         let all = output.with(REGISTER, output.registers().iter().copied().chain(tuples));
         let sums = renumbered(&all, [first, 1 - first].map(|side| (&along_side[side], side)));
-        let order = if self.is_used_up(op) { Order::Tuples } else { Order::Steps };
+        let (steps, packings) = (layers / depth, pins.each_ref().map(Pins::packing));
         let tiling =
-            Tiling { instruction, first, wave_grid, repeats, steps: layers / depth, depth, order };
+            Tiling { instruction, first, wave_grid, repeats, steps, depth, order, packings };
         let waves = waves.into_iter().chain([Digit::new(batch.count, 0, shape[0])]);
         Ok(Choice { tiling, sums: sums.with(WAVE, waves).with_tuple(output.len()), factors })
+    }
+
+    /// What packs each side's scales, if `product` has loaded scales of which a lane gives one.
+    fn pins(
+        &self,
+        product: OpId,
+        instruction: &MatrixInstruction,
+        sides: [Span; 2],
+        layers: u32,
+    ) -> Option<[Pins; 2]> {
+        let (kernel, block) = (self.kernel, instruction.scale_block?);
+        if instruction.layout(MatrixOperand::ScaleA, DataType::E8m0).elements() > 1 {
+            return None;
+        }
+        // A plane of 6-bit elements is free the sooner if K keeps its order.
+        let is_even = kernel.factor_types(product).iter().all(|ty| ty.bits().is_power_of_two());
+        let span = Span { size: instruction.k / block, repeats: layers };
+        let blocks = Freedom { span, may_reorder: is_even };
+        let [left, right] = [0, 1].map(|side| {
+            let scales = kernel.plain(&kernel[product].operands[3 + side])?;
+            let rows = match self.transposition(product, side) {
+                None => Freedom { span: sides[side], may_reorder: true },
+                Some(Transposition::WhenRead) => Freedom { span: sides[side], may_reorder: false },
+                Some(Transposition::InRegisters) => return None,
+            };
+            Some(Pins::new(&kernel[self.uses.definition(scales)], [rows, blocks]))
+        });
+        let mut pins = [left?, right?];
+        if pins[0].blocks != pins[1].blocks {
+            pins.iter_mut().for_each(|pins| pins.blocks.clear());
+        }
+        Some(pins)
     }
 
     /// Whether `product` starts from zero, and only the map after it reads its result, which it merges
@@ -260,6 +307,16 @@ impl Chooser<'_> {
             .map_or(WIDE_BITS, |read| 8 * read.bytes)
     }
 
+    /// What reading a row of each side costs, if `product` has elements that are parts of bytes. Those
+    /// are read across their lines at half the rate.
+    fn read_weights(&self, product: OpId) -> Option<[u32; 2]> {
+        let is_narrow = self.kernel.factor_types(product).map(|ty| ty.bits() < 8);
+        let is_turned =
+            |side| matches!(self.transposition(product, side), Some(Transposition::WhenRead));
+        let weight = |side: usize| 1 + u32::from(is_narrow[side] && is_turned(side));
+        is_narrow.contains(&true).then(|| [0, 1].map(weight))
+    }
+
     /// The rows that an instruction of `product` needs against bank conflicts, if that matters.
     ///
     /// A transposing read takes those rows from each line. Where they are only half of a vector, it finds
@@ -270,7 +327,7 @@ impl Chooser<'_> {
         let is_turned =
             |side| matches!(self.transposition(product, side), Some(Transposition::WhenRead));
         (rows * columns / kernel.waves < LARGE_SHARE && is_turned(0) && is_turned(1))
-            .then(|| WIDE_BITS / left.bits().max(right.bits()))
+            .then(|| WIDE_BITS / left.bits().max(right.bits()).next_power_of_two())
     }
 
     /// The fastest instruction that fits, with side `first` as its A. The narrow ones draw the least
@@ -306,7 +363,7 @@ impl Chooser<'_> {
             })
             .min_by_key(|instruction| {
                 let is_wide = least_side.is_some_and(|least| instruction.n >= least)
-                    && self.wave_grid([m, n], 1, sides_of(instruction, first), None).is_ok();
+                    && self.wave_grid([m, n], 1, sides_of(instruction, first), None, None).is_ok();
                 let rate = instruction.flops() / instruction.cycles(a, b);
                 (!is_wide, instruction.n, u32::MAX - rate)
             });
@@ -332,13 +389,14 @@ impl Chooser<'_> {
     }
 
     /// The grid that reads the fewest fragments, preferably with one wave along `whole`, for each of a
-    /// batch of `count` products.
+    /// batch of `count` products. Among equals, it is the cheapest by any `weights`, and then squarest.
     fn wave_grid(
         &self,
         shape: [u32; 2],
         count: u32,
         sizes @ [height, width]: [u32; 2],
         whole: Option<usize>,
+        weights: Option<[u32; 2]>,
     ) -> Result<[u32; 2]> {
         let Mapping { waves, wave_grid, .. } = self.settings.mapping;
         if !waves.is_multiple_of(count) {
@@ -352,7 +410,10 @@ impl Chooser<'_> {
             .filter(|grid| wave_grid.is_none_or(|asked| asked == *grid))
             .filter(|grid| (0..2).all(|axis| shape[axis].is_multiple_of(grid[axis] * sizes[axis])))
             .min_by_key(|grid| {
-                (whole.map(|axis| grid[axis]), shape[0] / grid[0] + shape[1] / grid[1])
+                let [rows, columns] = [0, 1].map(|side| shape[side] / grid[side]);
+                let weighed =
+                    |[left, right]: [u32; 2]| (left * rows + right * columns, grid[0] + grid[1]);
+                (whole.map(|axis| grid[axis]), rows + columns, weights.map(weighed))
             })
             .ok_or_else(|| {
                 let asked = match wave_grid {

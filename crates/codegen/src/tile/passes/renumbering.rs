@@ -42,20 +42,40 @@ impl Span {
         Digit::new(self.repeats, axis, self.size)
     }
 
-    /// The renumbering that gives each lane of `instruction` runs of up to `run` along `axis`.
-    pub(super) fn in_runs(self, instruction: &Layout, axis: usize, run: u32) -> Digits {
+    /// The renumbering that gives each lane of `instruction` runs of up to `run` along `axis`. The
+    /// lowest bits of an instruction's number become worth `pins`, which must rise.
+    pub(super) fn in_runs(
+        self,
+        instruction: &Layout,
+        axis: usize,
+        run: u32,
+        pins: &[u32],
+    ) -> Digits {
         let strides = |digits: &[Digit]| -> Vec<u32> {
             bits(digits)
                 .filter(|digit| digit.moves_along(axis) && digit.size == 2)
                 .map(|digit| digit.stride)
                 .collect()
         };
-        let own = [strides(instruction.registers()), strides(&[self.digit(axis)])].concat();
+        let counting = strides(&[self.digit(axis)]);
+        let (pinned, free) = counting.split_at(pins.len());
+        let own = [&strides(instruction.registers()), free].concat();
         let (leading, rest) = own.split_at(own.len().min(run.ilog2() as usize));
-        if leading.iter().enumerate().all(|(bit, &stride)| stride == 1 << bit) {
+        let has_runs = leading.iter().enumerate().all(|(bit, &stride)| stride == 1 << bit);
+        if has_runs && pins.is_empty() {
             return self.reordered(&[]);
         }
-        self.reordered(&[leading, &strides(instruction.lanes()), rest].concat())
+        let mut order = [leading, &strides(instruction.lanes()), rest].concat();
+        if has_runs {
+            order.sort_unstable();
+        }
+        pins.iter().zip(pinned).for_each(|(pin, &old)| order.insert(pin.ilog2() as usize, old));
+        self.reordered(&order)
+    }
+
+    /// Whether bit `bit` of an instruction's number can be made worth `pin`.
+    pub(super) fn can_pin(self, bit: usize, pin: u32) -> bool {
+        self.repeats.is_multiple_of(2 << bit) && (self.size * self.repeats).is_multiple_of(2 * pin)
     }
 
     /// The renumbering that gives neighbours, up to `vector` of them, to different instructions.

@@ -11,9 +11,13 @@
 //!                                product(read %0, read %2)
 //! ```
 
-use gpu_arch::TransposingRead;
+use gpu_arch::{DataType, TransposingRead};
 
-use super::{Backoff, Settings, bypass::skips_lds};
+use super::{
+    Backoff, Settings,
+    bypass::skips_lds,
+    direct::{Direct, Reading},
+};
 use crate::{
     Error, Result,
     expr::ValueId,
@@ -25,15 +29,8 @@ use crate::{
     },
 };
 
-/// Bytes in lines, such as those of block scales, that each use a sliver of a cache line. Fetching
-/// two tiles at once halves the cache lines that they take.
-const SHORT_LINES: [u32; 2] = [4, 8];
-/// A tensor load fetches this many tiles of such lines at once.
-const TENSOR_BATCH: u32 = 4;
 /// The most streams of a loop with tensor loads. A descriptor takes twelve SGPRs.
 const MAX_TENSOR_STREAMS: usize = 4;
-/// The most lines of a tensor load, and bytes in each. Padded, they still fit its 16-bit fields.
-const MAX_TENSOR_SIDE: u32 = 1 << 15;
 
 pub(super) fn run(kernel: &mut Kernel, settings: &Settings) -> Result<()> {
     let processor = kernel.processor();
@@ -198,9 +195,20 @@ impl Stager<'_> {
         let may_describe = (1..=MAX_TENSOR_STREAMS).contains(&streams.len())
             && has_tensor_loads(processor)
             && self.settings.backoff < Backoff::Overlap;
+        let tile = |(&fill, readers): (&OpId, &Vec<Reader>)| {
+            Some((*kernel[fill].access()?, self.reading(fill, readers)))
+        };
+        let direct = (wants_direct && !streams.is_empty()).then(|| {
+            let tiles: Vec<_> = fills.iter().zip(&readers).filter_map(tile).collect();
+            // A factor that skips LDS sets the number of buffers by its own needs.
+            let may_be_double = self.bypassing.is_empty()
+                && self.settings.mapping.stages.is_none_or(|stages| stages == 2);
+            Direct::new(kernel, self.block, &tiles, may_be_double)
+        });
         let stage = |(fill, readers)| {
-            let stream = streams.iter().find(|stream| stream.load == fill).filter(|_| wants_direct);
-            self.staging(fill, readers, stream.map(|stream| stream.motion), may_describe)
+            let stream = streams.iter().find(|stream| stream.load == fill);
+            let stream = direct.as_ref().zip(stream.map(|stream| stream.motion));
+            self.staging(fill, readers, stream, may_describe)
         };
         let staged = fills.into_iter().zip(readers).map(stage).collect::<Result<Vec<_>>>()?;
 
@@ -263,7 +271,7 @@ impl Stager<'_> {
         &self,
         fill: OpId,
         mut readers: Vec<Reader>,
-        stream: Option<Option<Motion>>,
+        stream: Option<(&Direct<'_>, Option<Motion>)>,
         may_describe: bool,
     ) -> Result<Staging> {
         let (kernel, op) = (self.kernel, &self.kernel[fill]);
@@ -294,34 +302,46 @@ impl Stager<'_> {
             return Ok(Staging { fill, kind: Kind::Write { vector }, layout, image, readers });
         }
 
-        let may_batch = readers.iter().all(|reader| reader.factor.is_some());
-        let direct = stream.filter(|_| !transposes).and_then(|motion| {
+        let reading = self.reading(fill, &readers);
+        // Turned round on their way, its elements lie close together.
+        let reading = if transposes { Reading { pitch: bits, ..reading } } else { reading };
+        let direct = stream.filter(|_| !transposes).and_then(|(direct, motion)| {
             let tensor = motion
                 .filter(|_| may_describe)
-                .and_then(|motion| self.tensor_copy(*access, motion, may_batch));
-            tensor.or_else(|| self.direct_copy(*access, motion, may_batch))
+                .and_then(|motion| direct.by_tensor_loads(*access, motion, reading));
+            tensor.or_else(|| direct.by_lanes(*access, motion, reading))
         });
-        let copy = direct.unwrap_or_else(|| {
+        let (copy, image) = direct.unwrap_or_else(|| {
             let best = Coalescing::new(access.shape, access.contiguous, bits, kernel.threads())
                 .transposing(transposes)
                 .best();
-            Copy {
-                access: *access,
-                loads: best.loads(),
-                writes: best.writes(),
-                is_direct: false,
-                is_tensor: false,
-                batch: 1,
-            }
+            let image = Image::spaced(best.writes().layout.cover(), axis, bits, reading.pitch);
+            (Copy::new(*access, best.loads(), best.writes()), image)
         });
         for Reader { read: Read { fetches: Vectors { layout, .. }, .. }, .. } in &mut readers {
             let later_tiles = Digit::new(copy.batch, axis, access.shape[axis]);
             *layout =
                 layout.with(REGISTER, layout.registers().iter().copied().chain([later_tiles]));
         }
-        let (layout, image) =
-            (copy.loads.layout.clone(), Image::plain(copy.writes.layout.cover(), axis, bits));
+        // The indices of gathered lines need a layout that covers the tile, though its loads count bytes.
+        let (layout, covered) = (&copy.loads.layout, copy.loads.layout.cover()[contiguous]);
+        let further = Digit::new(access.shape[contiguous].div_ceil(covered), contiguous, covered);
+        let layout = layout.with(REGISTER, layout.registers().iter().copied().chain([further]));
         Ok(Staging { fill, kind: Kind::Copy(Box::new(copy)), layout, image, readers })
+    }
+
+    /// How `readers` read the tile of `load`, if it stays as memory has it.
+    fn reading(&self, load: OpId, readers: &[Reader]) -> Reading {
+        let (op, bits) = (&self.kernel[load], self.kernel[self.kernel[load].result()].ty.bits());
+        let contiguous = op.access().filter(|_| op.blocking().is_none()).map(|it| it.contiguous);
+        let k_axes = || readers.iter().map(|reader| reader.factor.map(Tiling::k_axis));
+        let is_across = k_axes().any(|k_axis| k_axis.zip(contiguous).is_some_and(|(a, b)| a != b));
+        Reading {
+            is_factor: k_axes().all(|k_axis| k_axis.is_some()),
+            is_along_lines: k_axes().all(|k_axis| k_axis.is_some() && k_axis == contiguous),
+            // Each lane's address in a transposing read must be a multiple of a power of two.
+            pitch: if is_across { bits.next_power_of_two() } else { bits },
+        }
     }
 
     /// Says how each factor is read, and returns the axis along which the image's lines run: K,
@@ -367,60 +387,6 @@ impl Stager<'_> {
         }
         Ok(axis)
     }
-
-    /// The copy of `access` that does not pass through registers, if the target has one.
-    fn direct_copy(
-        &self,
-        mut access: Access,
-        motion: Option<Motion>,
-        may_batch: bool,
-    ) -> Option<Copy> {
-        let (route, axis, bits) =
-            (self.kernel.processor().direct_to_lds()?, access.contiguous, access.ty.bits());
-        let is_gathered = access.gathered.contains(&true);
-        // Without a bounds check, lanes beyond the tensor fetch something else instead of zeros.
-        if route.per_lane_address && (is_gathered || !access.unpadded[1 - motion?.axis]) {
-            return None;
-        }
-        let is_paired = may_batch
-            && motion == Some(Motion { axis, distance: access.shape[axis], skipped: None })
-            && !route.per_lane_address
-            && !is_gathered
-            && SHORT_LINES.contains(&(access.shape[axis] * bits / 8));
-        let batch = 1 + u32::from(is_paired);
-        access.shape[axis] *= batch;
-        let best = Coalescing::new(access.shape, axis, bits, self.kernel.threads()).best_of(
-            |candidate| {
-                let bytes = candidate.vector_bytes();
-                // Short lines can only be swizzled if they are written a dword at a time.
-                let fits = route.widths.contains(&bytes)
-                    && route.lane_stride(bytes) == bytes
-                    && (batch == 1 || bytes == 4);
-                fits && (route.per_lane_address || candidate.is_lane_contiguous())
-            },
-        )?;
-        let (loads, writes) = (best.loads(), best.writes());
-        Some(Copy { access, loads, writes, is_direct: true, is_tensor: false, batch })
-    }
-
-    /// The copy of `access` by tensor loads, if the waves can share its lines.
-    fn tensor_copy(&self, mut access: Access, motion: Motion, may_batch: bool) -> Option<Copy> {
-        let (kernel, axis, bits) = (self.kernel, access.contiguous, access.ty.bits());
-        let is_batched = may_batch
-            && motion == Motion { axis, distance: access.shape[axis], skipped: None }
-            && SHORT_LINES.contains(&(access.shape[axis] * bits / 8));
-        let batch = if is_batched { TENSOR_BATCH } else { 1 };
-        access.shape[axis] *= batch;
-        let best = Coalescing::new(access.shape, axis, bits, kernel.threads()).best();
-        let (loads, writes) = (best.loads(), best.writes());
-        let image = Image::plain(writes.layout.cover(), axis, bits);
-        let suits = !access.gathered.contains(&true)
-            && access.shape[1 - axis] > 1
-            && image.lines.is_multiple_of(kernel.waves)
-            && image.arrangement.row_bytes.is_multiple_of(4)
-            && image.arrangement.row_bytes.max(image.lines) <= MAX_TENSOR_SIDE;
-        suits.then_some(Copy { access, loads, writes, is_direct: true, is_tensor: true, batch })
-    }
 }
 
 /// Puts each fill right before its first reader, so that those of one product share their barriers.
@@ -430,8 +396,14 @@ fn rewrite(kernel: &mut Kernel, block: BlockId, staged: Vec<Staging>) {
         kernel.remove(block, *fill);
         kernel.insert_before(block, readers[0].op, *fill);
     }
-    for Staging { fill, kind, layout, image, readers } in staged {
+    for Staging { fill, mut kind, layout, image, readers } in staged {
         let value = kernel[fill].result();
+        if let Kind::Copy(copy) = &mut kind
+            && image.planes > 1
+            && !image.bits.is_power_of_two()
+        {
+            count_in_bytes(kernel, &mut copy.access);
+        }
         (kernel[fill].kind, kernel[value].space) = (kind, Space::Lds(image));
         kernel[fill].operands.iter_mut().for_each(|operand| operand.layout = Some(layout.clone()));
         let mut last = fill;
@@ -456,6 +428,15 @@ fn rewrite(kernel: &mut Kernel, block: BlockId, staged: Vec<Staging>) {
         let deallocate = kernel.add(Op::new(Kind::Deallocate, [kernel.operand(value)], None));
         kernel[block].ops.insert(index, deallocate);
     }
+}
+
+/// Makes `access`, whose elements are narrower than a byte, an access to their bytes.
+fn count_in_bytes(kernel: &mut Kernel, access: &mut Access) {
+    let (axis, ty) = (access.contiguous, access.ty);
+    for count in [&mut access.extent[axis], &mut access.origin[axis], &mut access.stride] {
+        *count = kernel.exprs.bytes_of(*count, ty);
+    }
+    (access.ty, access.shape[axis]) = (DataType::U8, access.shape[axis] * ty.bits() / 8);
 }
 
 /// What each lane must fetch for `read` to deliver `layout`, if those are runs along `axis`.

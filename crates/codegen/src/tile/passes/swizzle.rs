@@ -91,14 +91,17 @@ fn arrange(kernel: &mut Kernel, uses: &Uses, fill: OpId, slack: u32) -> Result<(
         return Ok(());
     }
     let (image, mut patterns) = (*kernel.image(value), reads(kernel, uses, value)?);
-    patterns.push(LdsPattern::new(&writes, image.bits, LdsOp::write)?);
+    // The writes to a plane follow one another, so no swizzle makes them conflict.
+    if image.planes == 1 {
+        patterns.push(LdsPattern::new(&writes, image.pitch, LdsOp::write)?);
+    }
     let in_lane_order = kernel[fill].as_copy().is_some_and(|copy| copy.is_direct)
         && processor.direct_to_lds().is_some_and(|direct| !direct.per_lane_address);
     let arranged = image.arranged(
         processor,
         &patterns,
         slack,
-        in_lane_order.then(|| writes.bytes(image.bits)),
+        in_lane_order.then(|| writes.bytes(kernel.written_image(fill).pitch)),
     )?;
     kernel[value].space = Space::Lds(arranged);
     Ok(())

@@ -10,8 +10,8 @@ use crate::{
     graph::{Access, Reduction, Reindexing, Shape},
     layout::{Image, Vectors},
     tile::{
-        Action, BlockId, Copy, Destination, Kind, Loop, Op, OpId, Operand, Order, Pipeline, Read,
-        Skipped, Space, Step, Stream, Tiling, Usage, Value,
+        Action, BlockId, Copy, Destination, Kind, Loop, Op, OpId, Operand, Order, Packing,
+        Pipeline, Read, Skipped, Space, Step, Stream, Tiling, Usage, Value,
     },
 };
 
@@ -52,14 +52,7 @@ fn kinds() -> [(&'static str, Kind); 21] {
         shape: [1, 1],
         unpadded: [false; 2],
     };
-    let copy = Copy {
-        access,
-        loads: Vectors::default(),
-        writes: Vectors::default(),
-        is_direct: false,
-        is_tensor: false,
-        batch: 1,
-    };
+    let copy = Copy::new(access, Vectors::default(), Vectors::default());
     [
         ("load", Kind::Load { access, blocking: None }),
         ("store", Kind::Store { access, atomic: None }),
@@ -103,6 +96,7 @@ fn attributes(s: &mut impl Syntax, kind: &mut Kind) {
                 copy.is_direct = true;
                 s.flag(" tensor", &mut copy.is_tensor);
                 s.field(" batch ", &mut copy.batch);
+                s.flag(" doubled", &mut copy.is_doubled);
             }
         }
         Kind::Write { vector } => s.field(" by ", vector),
@@ -225,6 +219,7 @@ fn tiling(s: &mut impl Syntax, tiling: &mut Option<Tiling>) {
         steps: 1,
         depth: 1,
         order: Order::Steps,
+        packings: [Packing::NONE; 2],
     };
     let tiling = tiling.get_or_insert(blank);
     s.choice(&mut tiling.instruction, &instructions, |a, b| a.mnemonic == b.mnemonic);
@@ -236,6 +231,12 @@ fn tiling(s: &mut impl Syntax, tiling: &mut Option<Tiling>) {
     }
     s.field(" steps ", &mut tiling.steps);
     s.field(" depth ", &mut tiling.depth);
+    if s.is(" packings", tiling.packings != [Packing::NONE; 2]) {
+        for Packing { repeats, steps } in &mut tiling.packings {
+            s.field(" ", repeats);
+            s.field("/", steps);
+        }
+    }
     tiling.order = if s.is(" by_tuples", tiling.order == Order::Tuples) {
         Order::Tuples
     } else {
@@ -264,9 +265,16 @@ fn value<S: Syntax>(s: &mut S, Value { ty, shape: size, space, reuses, .. }: &mu
     s.optional(" reuses %", reuses, |s, old| s.atom(&mut old.0));
 }
 
-fn image(s: &mut impl Syntax, Image { axis: along, lines, arrangement, flips, .. }: &mut Image) {
+fn image(s: &mut impl Syntax, image: &mut Image) {
+    let Image { axis: along, bits, pitch, lines, planes, arrangement, flips } = image;
     axis(s, " along", along);
+    if s.is(" pitch ", pitch != bits) {
+        s.atom(pitch);
+    }
     s.field(" lines ", lines);
+    if s.is(" planes ", *planes > 1) {
+        s.atom(planes);
+    }
     s.field(" bytes ", &mut arrangement.row_bytes);
     if s.is(" pad ", arrangement.pad > 0) {
         s.atom(&mut arrangement.pad);
@@ -421,6 +429,9 @@ fn action(s: &mut impl Syntax, block: BlockId, action: &mut Action) {
         ("write ", Action::Write { op, vector }),
         ("ready", Action::Ready { frees_previous: false }),
         ("free", Action::Free),
+        ("release ", Action::Release { stream, vector }),
+        ("await ", Action::Await { stream, vector }),
+        ("barrier", Action::Barrier),
         ("priority ", Action::Priority { level: 0 }),
         ("", Action::Part { op, part: 0 }),
     ];
@@ -437,7 +448,10 @@ fn action(s: &mut impl Syntax, block: BlockId, action: &mut Action) {
                 .into_iter()
                 .for_each(|(label, number)| s.field(label, number));
         }
-        Action::Aim { stream, vector } | Action::Load { stream, vector } => {
+        Action::Aim { stream, vector }
+        | Action::Load { stream, vector }
+        | Action::Release { stream, vector }
+        | Action::Await { stream, vector } => {
             s.atom(stream);
             s.field("/", vector);
         }
@@ -447,6 +461,6 @@ fn action(s: &mut impl Syntax, block: BlockId, action: &mut Action) {
         | Action::Receive { stream } => s.atom(stream),
         Action::Ready { frees_previous } => s.flag(" and free", frees_previous),
         Action::Priority { level } => s.atom(level),
-        Action::Free => {}
+        Action::Free | Action::Barrier => {}
     }
 }
