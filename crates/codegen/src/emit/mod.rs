@@ -206,7 +206,9 @@ impl Emitter<'_> {
     /// An expression of the kernel with its scalars replaced by what holds them here.
     fn scalar(&mut self, expr: ExprId) -> ExprId {
         let has_scratch = !self.scratch.is_empty();
-        let cone = self.code.exprs.cone_where(expr, |facts| facts.reads_values || has_scratch);
+        let may_change =
+            |facts: &Facts| facts.reads_values || has_scratch && facts.variance > Variance::Launch;
+        let cone = self.code.exprs.cone_where(expr, may_change);
         if cone.is_empty() {
             return expr;
         }

@@ -94,7 +94,6 @@ impl Arena {
     }
 
     /// The leaf `expr`, if it has been made.
-    #[inline(always)]
     pub(crate) fn find(&self, expr: Expr, ty: Type) -> Option<ExprId> {
         let mut candidates = self.interned.iter_hash(hash_of(expr)).copied();
         candidates.find(|&id| self.get(id) == expr && self.ty(id) == ty)
@@ -157,7 +156,9 @@ impl Arena {
     #[inline(never)]
     fn any_integer(&mut self, ty: Type, value: i64) -> ExprId {
         let value = ty.wrap(value);
-        let id = self.find(Expr::Int(value), ty).unwrap_or_else(|| {
+        let mut candidates = self.interned.iter_hash(hash_of(Expr::Int(value))).copied();
+        let known = candidates.find(|&id| self.as_int(id) == Some(value) && self.ty(id) == ty);
+        let id = known.unwrap_or_else(|| {
             self.new_leaf(Expr::Int(value), Facts::new(ty, Variance::Constant).within(value, value))
         });
         if let Some(common) = self.common_integer(ty, value) {

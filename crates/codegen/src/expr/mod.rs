@@ -327,6 +327,7 @@ impl Arena {
     pub(crate) fn with_int(&mut self, op: Op, a: ExprId, b: impl Into<i64>) -> ExprId {
         match (op, b.into()) {
             (Op::Add | Op::Shr, 0) | (Op::Mul | Op::Div, 1) => a,
+            (Op::Mul | Op::And, 0) => self.integer(self.ty(a), 0),
             (_, b) => {
                 let b = self.integer(self.ty(a), b);
                 self.binary(op, a, b)
@@ -343,7 +344,7 @@ impl Arena {
     }
 
     pub(crate) fn convert(&mut self, a: ExprId, ty: Type) -> ExprId {
-        self.apply(Op::Convert, ty, &[a])
+        if self.ty(a) == ty { a } else { self.apply(Op::Convert, ty, &[a]) }
     }
 
     /// Records a range that holds for `id` wherever it is evaluated, but that inference misses.

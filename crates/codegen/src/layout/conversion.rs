@@ -49,8 +49,18 @@ impl Layout {
     /// If each thread of `source` holds what `reindexing` gives it in this layout, and all threads
     /// hold it in the same registers: those registers.
     pub(crate) fn renaming(&self, source: &Self, reindexing: Reindexing) -> Option<Vec<u32>> {
-        let origins: Vec<_> =
-            self.thread_origins().into_iter().zip(source.thread_origins()).collect();
+        let (axis, mut starts) = (reindexing.axis, Vec::new());
+        // Threads that start alike along the axis must do so in the source too, so one stands for all.
+        let mut known = vec![None; self.cover()[axis] as usize];
+        for (own, theirs) in self.thread_origins().into_iter().zip(source.thread_origins()) {
+            let earlier = known[own[axis] as usize].replace(theirs[axis]);
+            if own[1 - axis] != theirs[1 - axis] || earlier.is_some_and(|it| it != theirs[axis]) {
+                return None;
+            }
+            if earlier.is_none() {
+                starts.push((own, theirs));
+            }
+        }
         let register = |index| {
             let offset = self.offset(index);
             let register = source.index_of(reindexing.source_of(offset));
@@ -58,7 +68,7 @@ impl Layout {
             let sum = |a: [u32; 2], b: [u32; 2]| [a[0] + b[0], a[1] + b[1]];
             let agrees =
                 |&(own, theirs)| reindexing.source_of(sum(own, offset)) == sum(theirs, held);
-            origins.iter().all(agrees).then_some(register)
+            starts.iter().all(agrees).then_some(register)
         };
         (0..self.len()).map(register).collect()
     }
