@@ -19,7 +19,7 @@ const TENSOR_INTERVALS: RangeInclusive<u32> = 16..=1024;
 const MAX_TENSOR_PADDING: u32 = 128;
 
 /// A layout whose registers move to or from memory several at a time.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Vectors {
     pub(crate) layout: Layout,
     /// Consecutive registers whose elements are neighbours in memory.
@@ -72,7 +72,7 @@ impl<'a> LdsPattern<'a> {
 }
 
 /// A tile in LDS: lines that run along `axis`, padded or swizzled against bank conflicts.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Image {
     pub(crate) axis: usize,
     pub(crate) bits: u32,

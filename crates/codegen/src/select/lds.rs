@@ -33,6 +33,13 @@ impl Addresses {
     }
 }
 
+/// The addresses of some vectors in an image, which the next tile like it has too.
+pub(super) struct Addressed {
+    image: Image,
+    vectors: Vectors,
+    addresses: Addresses,
+}
+
 /// A buffer, and the block that holds it and its fellows.
 #[derive(Clone, Copy)]
 pub(crate) struct LdsPlace {
@@ -93,6 +100,25 @@ impl Selector {
 
     /// The addresses of `vectors`. All are `shift` lines and bytes further on, if that is given.
     pub(crate) fn addresses(
+        &mut self,
+        image: &Image,
+        vectors: &Vectors,
+        shift: Option<[ExprId; 2]>,
+    ) -> Addresses {
+        if shift.is_some() {
+            return self.new_addresses(image, vectors, shift);
+        }
+        let is_alike = |known: &&Addressed| known.image == *image && known.vectors == *vectors;
+        if let Some(known) = self.addressed.iter().find(is_alike) {
+            return known.addresses.clone();
+        }
+        let addresses = self.new_addresses(image, vectors, None);
+        let (image, vectors) = (*image, vectors.clone());
+        self.addressed.push(Addressed { image, vectors, addresses: addresses.clone() });
+        addresses
+    }
+
+    fn new_addresses(
         &mut self,
         image: &Image,
         vectors: &Vectors,

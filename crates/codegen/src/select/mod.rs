@@ -87,6 +87,7 @@ pub(crate) struct Selector {
     derived: derived::Derived,
     /// The sums of a thread's digits so far, by each digit's size and weight.
     digit_sums: FxHashMap<threads::Weights, ExprId>,
+    addressed: Vec<lds::Addressed>,
     has_packed_f32: bool,
     last_masked: Option<masks::Masked>,
     /// The loop being emitted has so little matrix work that packed f32 seldom waits for it.
@@ -118,6 +119,7 @@ impl Selector {
             current: 0,
             derived: derived::Derived::default(),
             digit_sums: FxHashMap::default(),
+            addressed: Vec::new(),
             has_packed_f32,
             last_masked: None,
             is_mostly_arithmetic: false,

@@ -6,15 +6,25 @@ use super::Settings;
 use crate::{
     Result,
     expr::ValueId,
-    layout::LdsPattern,
+    layout::{Image, LdsPattern, Vectors},
     tile::{Kernel, Kind, OpId, Space, Stream, Uses},
 };
 
 /// The bytes after each line where speed does not matter.
 const SLOW_PADDING: u32 = 16;
 
+/// A search for an arrangement. A pipelined loop's tiles are often also copied before or after it.
+struct Search {
+    plain: Image,
+    accesses: Vec<(LdsOp, Vectors)>,
+    direct: Option<u32>,
+    slack: u32,
+    found: Image,
+}
+
 pub(super) fn run(kernel: &mut Kernel, _: &Settings) -> Result<()> {
     let (uses, room) = (Uses::new(kernel), u64::from(kernel.target.limits().lds_bytes));
+    let mut searches = Vec::new();
     for block in uses.blocks(kernel) {
         let fills = kernel.fills(block);
         let pipeline =
@@ -27,7 +37,8 @@ pub(super) fn run(kernel: &mut Kernel, _: &Settings) -> Result<()> {
         pad_tensors(kernel, &uses, &streams, room.saturating_sub(bytes) as f64 / bytes as f64)?;
         for &fill in &fills {
             if !kernel[fill].as_copy().is_some_and(|copy| copy.is_tensor) {
-                arrange(kernel, &uses, fill, spare as u32 / buffers / fills.len() as u32)?;
+                let slack = spare as u32 / buffers / fills.len() as u32;
+                arrange(kernel, &uses, fill, slack, &mut searches)?;
             }
         }
     }
@@ -75,8 +86,15 @@ fn reads<'k>(kernel: &'k Kernel, uses: &Uses, value: ValueId) -> Result<Vec<LdsP
     uses.users(value).iter().filter_map(pattern).collect()
 }
 
-/// Arranges the image that `fill` makes, with `slack` bytes to spare.
-fn arrange(kernel: &mut Kernel, uses: &Uses, fill: OpId, slack: u32) -> Result<()> {
+/// Arranges the image that `fill` makes, with `slack` bytes to spare, unless one of the earlier
+/// `searches` has the answer.
+fn arrange(
+    kernel: &mut Kernel,
+    uses: &Uses,
+    fill: OpId,
+    slack: u32,
+    searches: &mut Vec<Search>,
+) -> Result<()> {
     let (value, processor, writes) =
         (kernel[fill].result(), kernel.processor(), kernel.writes(fill));
     // Padded lines take no search, and the fewest instructions to address.
@@ -97,12 +115,18 @@ fn arrange(kernel: &mut Kernel, uses: &Uses, fill: OpId, slack: u32) -> Result<(
     }
     let in_lane_order = kernel[fill].as_copy().is_some_and(|copy| copy.is_direct)
         && processor.direct_to_lds().is_some_and(|direct| !direct.per_lane_address);
-    let arranged = image.arranged(
-        processor,
-        &patterns,
-        slack,
-        in_lane_order.then(|| writes.bytes(kernel.written_image(fill).pitch)),
-    )?;
+    let direct = in_lane_order.then(|| writes.bytes(kernel.written_image(fill).pitch));
+    let accesses: Vec<_> = patterns.iter().map(|it| (it.op, it.vectors.clone())).collect();
+    // What was best with more room is still best, if it fits.
+    let answers = |it: &&Search| {
+        (it.plain, it.direct, &it.accesses) == (image, direct, &accesses)
+            && (it.slack == slack || it.slack > slack && it.found.bytes() == image.bytes())
+    };
+    let arranged = match searches.iter().find(answers) {
+        Some(earlier) => earlier.found,
+        None => image.arranged(processor, &patterns, slack, direct)?,
+    };
+    searches.push(Search { plain: image, accesses, direct, slack, found: arranged });
     kernel[value].space = Space::Lds(arranged);
     Ok(())
 }
