@@ -323,15 +323,21 @@ impl Arena {
     }
 
     /// `op` on `a` and an integer constant of the same type.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with_int(&mut self, op: Op, a: ExprId, b: impl Into<i64>) -> ExprId {
         match (op, b.into()) {
             (Op::Add | Op::Shr, 0) | (Op::Mul | Op::Div, 1) => a,
-            (Op::Mul | Op::And, 0) => self.integer(self.ty(a), 0),
-            (_, b) => {
-                let b = self.integer(self.ty(a), b);
-                self.binary(op, a, b)
-            }
+            (_, b) => self.with_constant_operand(op, a, b),
+        }
+    }
+
+    #[inline(never)]
+    fn with_constant_operand(&mut self, op: Op, a: ExprId, b: i64) -> ExprId {
+        let ty = self.ty(a);
+        let constant = self.integer(ty, b);
+        match op {
+            Op::Mul | Op::And if b == 0 => constant,
+            _ => self.apply(op, if op.is_comparison() { Type::Bool } else { ty }, &[a, constant]),
         }
     }
 

@@ -57,6 +57,11 @@ impl Known {
         self.held.truncate(kept);
     }
 
+    #[cold]
+    fn grow(&mut self, to: ExprId) {
+        self.positions.resize(to.index() + Self::GROWTH, Self::NEVER);
+    }
+
     #[inline]
     fn forms(&self, id: ExprId) -> Option<&[Option<VirtualRegister>; 3]> {
         self.registers.get(*self.positions.get(id.index())? as usize)
@@ -77,7 +82,7 @@ impl Known {
     #[inline]
     pub(super) fn set(&mut self, id: ExprId, form: Form, register: Option<VirtualRegister>) {
         if self.positions.len() <= id.index() {
-            self.positions.resize(id.index() + Self::GROWTH, Self::NEVER);
+            self.grow(id);
         }
         let position = &mut self.positions[id.index()];
         if *position == Self::NEVER {

@@ -25,7 +25,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use gpu_arch::RegisterFile;
 use isa::{Instruction, Operand, Parameter, VirtualRegister};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use self::known::{Form, Held, Known};
@@ -47,6 +47,7 @@ const EXPRESSION_ROOM: usize = 3000;
 /// A scalar of this many operations is cheaper to keep through a loop than to compute again.
 const WORTH_KEEPING: u16 = 8;
 const MOST_KEPT: usize = 6;
+const USUAL_DIGIT_SUMS: usize = 28;
 
 /// Expressions that lie side by side in registers.
 pub(crate) type Words = SmallVec<[ExprId; 8]>;
@@ -118,7 +119,7 @@ impl Selector {
             scopes,
             current: 0,
             derived: derived::Derived::default(),
-            digit_sums: FxHashMap::default(),
+            digit_sums: FxHashMap::with_capacity_and_hasher(USUAL_DIGIT_SUMS, FxBuildHasher),
             addressed: Vec::new(),
             has_packed_f32,
             last_masked: None,
@@ -393,15 +394,21 @@ impl Selector {
     }
 
     /// The aligned VGPRs that `words` are, if they are leaves that follow one another.
+    #[inline]
     fn adjacent(&self, words: &[ExprId]) -> Option<VirtualRegister> {
+        let is_leaf = matches!(self.exprs.get(words[0]), Expr::Register(_));
+        if is_leaf { self.adjacent_leaves(words) } else { None }
+    }
+
+    fn adjacent_leaves(&self, words: &[ExprId]) -> Option<VirtualRegister> {
         let register = |&word: &ExprId| match self.exprs.get(word) {
             Expr::Register(index) => Some(self.registers[index as usize]),
             _ => None,
         };
         let first = register(&words[0])
             .filter(|first| first.file() == RegisterFile::Vector && first.offset() % 2 == 0)?;
-        let mut dwords = 0;
-        for word in words {
+        let mut dwords = first.count();
+        for word in &words[1..] {
             let next = register(word)?;
             if (next.id(), next.offset()) != (first.id(), first.offset() + dwords) {
                 return None;
