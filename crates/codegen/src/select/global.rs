@@ -163,10 +163,7 @@ impl Selector {
         if exprs.facts(lines).max.saturating_mul(exprs.facts(stride).max) <= limit {
             return exprs.boolean(true);
         }
-        let is_known = |&factor: &ExprId| {
-            exprs.facts(factor).variance <= Variance::Launch
-                && exprs.at_launch(factor, &self.parameters).is_some()
-        };
+        let is_known = |&factor: &ExprId| exprs.has_launch_form(factor);
         // Only the host can compare 64 bits.
         if factors.iter().all(is_known) {
             let [lines, stride] = factors.map(|factor| exprs.convert(factor, Type::I64));

@@ -207,3 +207,14 @@ fn every_query_may_be_the_same_token_and_outputs_may_lie_far_apart() {
         assert_eq!(gpu.download(o + 2 * row, 16).unwrap(), half(5.0).repeat(8));
     }
 }
+
+/// A kernel that has run out of registers is generated again, and is marked as frugal.
+#[test]
+fn default_tiles_fit_at_the_first_attempt() {
+    for head_dim in [64, 80, 128] {
+        let spec = wavesmith::Spec::from(AttentionSpec::new(Processor::Gfx1201, F16, head_dim));
+        let listings = spec.listings().unwrap();
+        let scheduled = listings.iter().find(|listing| listing.stage == "schedule").unwrap();
+        assert!(!scheduled.text.contains(", frugal"), "head {head_dim}");
+    }
+}
