@@ -153,11 +153,16 @@ impl<'g> Plan<'g> {
     fn generate_backing_off(&self, options: &Options) -> Result<(Program, Settings)> {
         let attempt = |plan: &Self| Ok((plan.instructions(options)?.finish()?, plan.settings));
         let (mut outcome, mut previous) = (attempt(self), None::<Self>);
-        for backoff in [Backoff::Brevity, Backoff::SpareRegisters, Backoff::Overlap] {
+        for backoff in
+            [Backoff::Brevity, Backoff::Arguments, Backoff::SpareRegisters, Backoff::Overlap]
+        {
             let has_run_out = match outcome {
                 Err(Error::LimitExceeded { resource, .. }) if backoff == Backoff::Brevity => {
                     resource == Resource::Registers(RegisterFile::Scalar)
                         && self.kernel.is_brief(&Uses::new(&self.kernel))
+                }
+                Err(Error::LimitExceeded { resource, .. }) if backoff == Backoff::Arguments => {
+                    resource == Resource::Registers(RegisterFile::Scalar) && !options.lazy_arguments
                 }
                 Err(Error::LimitExceeded { resource, .. }) => {
                     matches!(
@@ -175,7 +180,9 @@ impl<'g> Plan<'g> {
                     |_, _| {},
                 )?;
                 // Giving up what the kernel never had would only fail again.
-                if previous.is_none_or(|previous| !previous.kernel.is_same(&plan.kernel)) {
+                let is_same =
+                    previous.is_some_and(|previous| previous.kernel.is_same(&plan.kernel));
+                if !is_same || backoff == Backoff::Arguments {
                     outcome = attempt(&plan);
                 }
                 previous = Some(plan);
@@ -188,6 +195,8 @@ impl<'g> Plan<'g> {
         let Graph { scratch, exprs, parameters, .. } = self.graph;
         let size = |bytes| exprs.at_launch(bytes, parameters).expect("the builder has checked it");
         let scratch = scratch.iter().map(|&(policy, bytes)| (policy, size(bytes))).collect();
+        let mut options = options.clone();
+        options.lazy_arguments |= self.settings.backoff >= Backoff::Arguments;
         emit(&self.kernel, Launch { rule: self.graph.launch_rule(), scratch }, options)
     }
 }

@@ -195,6 +195,9 @@ impl Emitter<'_> {
             this.code.write(start, counter);
             let (end, again) = (this.code.scalar(end), this.code.ctx.label(name));
             this.forget(op);
+            if is_tail {
+                this.reload_indices(op);
+            }
             this.code.open_scope(is_hot);
             this.in_source_order(is_tail || is_slow_path, |this| {
                 this.code.ctx.place(again);

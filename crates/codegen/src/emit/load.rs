@@ -1,5 +1,7 @@
 //! Loads into registers.
 
+use std::collections::BTreeSet;
+
 use gpu_arch::RegisterFile;
 use isa::VirtualRegister;
 
@@ -18,6 +20,8 @@ use crate::{
 
 /// The most loads that go together. Each keeps its place in SGPRs until all are complete.
 const LOADS_TOGETHER: usize = 4;
+/// From this many registers of indices on, a loop's tail loads them for itself.
+const MANY_INDICES: u32 = 4;
 
 /// The indices along each gathered axis of an access.
 pub(super) type Indices = [Option<Formula>; 2];
@@ -69,6 +73,32 @@ impl Emitter<'_> {
         };
         let passages: Vec<_> = ops.iter().map(begin).collect();
         self.complete(&passages, Transfer::Load);
+    }
+
+    /// Loads again the indices by which the loop `owner` gathers, for its tail. The pipelined part needs
+    /// only the addresses that it made of them, so their registers are free meanwhile.
+    pub(super) fn reload_indices(&mut self, owner: OpId) {
+        let (kernel, uses) = (self.kernel, self.uses);
+        let within = uses.within(owner);
+        let gathers =
+            within.iter().filter(|&&op| kernel[op].is_pure() && kernel[op].access().is_some());
+        let indices = gathers.flat_map(|&op| &kernel[op].operands);
+        let is_worth_it = |&value: &ValueId| {
+            let load = uses.definition(value);
+            let between =
+                || &uses.ops()[uses.position(load) as usize..uses.position(owner) as usize];
+            matches!(kernel[load].kind, Kind::Load { .. })
+                && kernel[load].operands.is_empty()
+                && uses.block(load) == uses.block(owner)
+                && kernel[value].shape != SCALAR
+                && kernel.layout(value).len() >= MANY_INDICES
+                && uses.users(value).iter().all(|user| within.contains(user))
+                && between().iter().all(|&op| kernel[op].is_pure())
+                && uses.is_constant_in(kernel, load, owner)
+        };
+        let values = indices.flat_map(|indices| kernel.exprs.values(indices.expr));
+        let loads: BTreeSet<_> = values.filter(is_worth_it).map(|it| uses.definition(it)).collect();
+        loads.into_iter().for_each(|load| self.load(&[load]));
     }
 
     /// Issues half of the loads of `op`, ahead of the arithmetic before it.

@@ -48,9 +48,7 @@ pub(crate) struct Launch {
 }
 
 /// The kernel's instructions, in an order that would be right as it stands.
-pub(crate) fn emit(kernel: &Kernel, launch: Launch, options: &Options) -> Result<Context> {
-    let mut options = options.clone();
-    options.lazy_arguments |= kernel.is_frugal;
+pub(crate) fn emit(kernel: &Kernel, launch: Launch, options: Options) -> Result<Context> {
     let mut ctx = Context::for_target(kernel.target, &kernel.name, options);
     ctx.set_workgroup_size([kernel.waves * ctx.wave_size(), 1, 1]);
     let uses = Uses::new(kernel);

@@ -18,13 +18,13 @@ use crate::{
 
 #[derive(Clone, Copy)]
 struct Fragment {
+    read: OpId,
     part: u32,
     first_use: i64,
     last_use: i64,
 }
 
 struct Ring {
-    read: OpId,
     /// Tells rings apart that are otherwise equally deserving of registers.
     ordinal: usize,
     fragments: Vec<Fragment>,
@@ -70,23 +70,38 @@ pub(super) fn part_cycles(kernel: &Kernel, op: OpId) -> u32 {
     u32::from(cost.map_or(0, |cost| cost.phase_cycles).max(4)) * kernel.waves * accesses
 }
 
+/// Whether the factor at `position` of `product` was read from LDS for an earlier product.
+pub(super) fn is_inherited(kernel: &Kernel, uses: &Uses, product: OpId, position: usize) -> bool {
+    kernel.plain(&kernel[product].operands[1 + position]).is_some_and(|factor| {
+        matches!(kernel[uses.definition(factor)].kind, Kind::Read(_))
+            && uses.users(factor)[0] != product
+    })
+}
+
 impl Reads {
     pub(super) fn new(kernel: &Kernel, uses: &Uses, products: &[OpId], clock: Clock) -> Self {
-        let (mut rings, mut first_slot, mut ordinal, mut spared) = (Vec::new(), 0, 0, 0);
-        for (op, tiling) in
-            products.iter().filter_map(|&op| Some((&kernel[op], kernel[op].tiling()?)))
+        let (mut rings, mut first_slot, mut ordinal, mut spared) = (Vec::<Ring>::new(), 0, 0, 0);
+        for (product, tiling) in products.iter().filter_map(|&op| Some((op, kernel[op].tiling()?)))
         {
             let slots = tiling.slots();
-            for (position, factor) in op.operands[1..].iter().enumerate() {
+            for (position, factor) in kernel[product].operands[1..].iter().enumerate() {
                 let read = uses.definition(kernel.plain(factor).expect("factors are split"));
                 if !matches!(kernel[read].kind, Kind::Read(_)) {
                     continue;
                 }
-                let unused = |part| Fragment { part, first_use: i64::MAX, last_use: 0 };
+                let unused = |part| Fragment { read, part, first_use: i64::MAX, last_use: 0 };
                 let mut fragments: Vec<_> = (0..tiling.fragments(position)).map(unused).collect();
                 for (&slot, at) in slots.iter().zip(first_slot..) {
                     let fragment = &mut fragments[tiling.fragment_at(position, slot) as usize];
                     (fragment.first_use, fragment.last_use) = (fragment.first_use.min(at), at);
+                }
+                // An earlier product has read them, and each has a ring to itself.
+                if is_inherited(kernel, uses, product, position) {
+                    let own = rings.iter_mut().filter(|ring| ring.fragments[0].read == read);
+                    for (ring, fragment) in own.zip(fragments) {
+                        ring.fragments[0].last_use = fragment.last_use;
+                    }
+                    continue;
                 }
                 let (repeats, is_streamed) = (
                     tiling.fragments_at_once(position) as usize,
@@ -107,9 +122,26 @@ impl Reads {
                     (kernel.part_registers(read), i64::from(part_cycles(kernel, read)));
                 let unpacked = tiling.steps * tiling.fragments_at_once(position);
                 spared += i64::from(unpacked - tiling.fragments(position)) * cycles;
+                // Beside an inherited factor, the stream goes on through the registers that it had.
+                let streams = rings.iter_mut().filter(|ring| ring.is_streamed).rev();
+                let mut earlier: Vec<_> = streams.take(groups.len()).collect();
+                let is_alike = |ring: &&mut Ring| {
+                    ring.registers == registers && repeats.is_multiple_of(ring.sets as usize)
+                };
+                if is_streamed
+                    && is_inherited(kernel, uses, product, 1 - position % 2)
+                    && earlier.len() == groups.len()
+                    && earlier.iter().all(is_alike)
+                {
+                    earlier
+                        .iter_mut()
+                        .rev()
+                        .zip(groups)
+                        .for_each(|(ring, more)| ring.fragments.extend(more));
+                    continue;
+                }
                 let sets = if is_streamed && repeats.is_multiple_of(2) { 2 } else { 1 };
                 rings.extend(groups.into_iter().map(|fragments| Ring {
-                    read,
                     ordinal,
                     fragments,
                     registers,
@@ -169,11 +201,8 @@ impl Reads {
     /// The reads of products whose operands are whole in LDS from their start.
     pub(super) fn alone(&self) -> Vec<Timed> {
         let timed = |Read { ring, position, time }| {
-            let ring = &self.rings[ring];
-            Timed {
-                time: time.max(0),
-                action: Action::Part { op: ring.read, part: ring.fragments[position].part },
-            }
+            let Fragment { read: op, part, .. } = self.rings[ring].fragments[position];
+            Timed { time: time.max(0), action: Action::Part { op, part } }
         };
         self.times(false, None).into_iter().map(timed).collect()
     }
@@ -185,11 +214,11 @@ impl Reads {
         reads.iter().for_each(|read| is_kept[read.ring] |= read.time < 0);
         let most_sets = self.rings.iter().map(|ring| ring.sets).max().unwrap_or(1);
         let timed = |Read { ring: index, position, time }| {
-            let Ring { read: op, ref fragments, sets, .. } = self.rings[index];
+            let Ring { ref fragments, sets, .. } = self.rings[index];
             let registers = [0, 1].map(|tile| {
                 index as u32 * most_sets + (tile * fragments.len() + position) as u32 % sets
             });
-            let part = fragments[position].part;
+            let Fragment { read: op, part, .. } = fragments[position];
             Timed {
                 time,
                 action: if is_kept[index] {

@@ -83,6 +83,11 @@ fn demand(kernel: &Kernel, uses: &Uses, block: BlockId) -> Demand {
         for (position, factor) in op.operands[1..].iter().enumerate() {
             let source = uses.definition(kernel.plain(factor).expect("factors are split"));
             let live = match (&kernel[source].kind, tiling.order) {
+                (Kind::Read(_), _)
+                    if super::reads::is_inherited(kernel, uses, id, 1 - tiling.outer_side()) =>
+                {
+                    0
+                }
                 (Kind::Read(_), Order::Steps) => tiling.fragments_at_once(position),
                 (Kind::Read(_), Order::Tuples) if position % 2 == tiling.outer_side() => {
                     2 * tiling.steps

@@ -10,6 +10,8 @@ use super::{Selector, narrow::Minifloat};
 use crate::expr::{Arena, Expr, ExprId, MachineOp, Op, Type};
 
 pub(super) const SIGN: i32 = i32::MIN;
+/// The levels of an expression that are searched for the source of its NaNs.
+pub(super) const NAN_DEPTH: u32 = 3;
 
 impl Selector {
     /// An equal expression that is closer to instructions, if `id` has none of its own.
@@ -223,7 +225,7 @@ impl Selector {
         let sum =
             exprs.apply(Op::Machine(MachineOp::AddThree), Type::F32, &[word, is_odd, almost_half]);
         let rounded = exprs.field(sum, 0, Type::I32);
-        if has_only_short_nans(exprs, value, 3) {
+        if has_only_short_nans(exprs, value, NAN_DEPTH) {
             return rounded;
         }
         let (is_number, nan) = (exprs.binary(Op::Eq, value, value), exprs.int(-1));
@@ -292,7 +294,7 @@ impl Selector {
 
 /// Whether the top `depth` levels of the f32 `value` show that the low half of any NaN is zero, so
 /// that rounding carries nothing out of it. Arithmetic passes a NaN on, or makes one without payload.
-fn has_only_short_nans(exprs: &Arena, value: ExprId, depth: u32) -> bool {
+pub(super) fn has_only_short_nans(exprs: &Arena, value: ExprId, depth: u32) -> bool {
     match exprs.get(value) {
         Expr::Apply(Op::Convert, [source, ..]) => {
             matches!(exprs.ty(source), Type::I32 | Type::Data(Bf16 | Fp4))

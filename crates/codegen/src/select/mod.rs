@@ -15,6 +15,7 @@ mod masks;
 mod narrow;
 mod packing;
 mod paired;
+mod rounding;
 mod scalar;
 mod sectors;
 mod threads;
@@ -311,7 +312,9 @@ impl Selector {
         if words.len() == 4 {
             self.prepare_sources(words);
         }
-        self.write_all(words, tuple);
+        if !self.round_in_pairs(words, tuple) {
+            self.write_all(words, tuple);
+        }
         tuple
     }
 

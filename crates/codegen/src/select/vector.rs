@@ -104,7 +104,15 @@ impl Selector {
             }
             Op::Min => "v_min_i32",
             Op::Max => "v_max_i32",
-            Op::Or => "v_or_b32",
+            Op::Or => {
+                let masked = [(a, b), (b, a)]
+                    .into_iter()
+                    .find_map(|(masked, rest)| Some((self.fusable(masked, Op::And)?, rest)));
+                if let Some(([value, mask, _], rest)) = masked {
+                    return self.emit("v_and_or_b32", dst, &[value, mask, rest]);
+                }
+                "v_or_b32"
+            }
             Op::Xor => "v_xor_b32",
             Op::Machine(MachineOp::MulHighUnsigned) => "v_mul_hi_u32",
             Op::Shl => return self.emit("v_lshlrev_b32", dst, &[b, a]),

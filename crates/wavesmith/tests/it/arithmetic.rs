@@ -128,6 +128,33 @@ fn a_cast_to_a_narrow_float_rounds_once() {
     }
 }
 
+#[test]
+fn results_of_arithmetic_round_to_the_nearest_even_bf16_and_nans_stay() {
+    const LENGTH: u32 = 4096;
+    let graph = graph(|kernel| {
+        let x = row(kernel, I32, LENGTH as usize).bitcast(F32);
+        store_rows(kernel, Bf16, &[x * kernel.scalar("factor", F32)]);
+    });
+    let highs =
+        [0, 1, 0x7f, 0x3f80, 0x3f81, 0x3fff, 0x7f7e, 0x7f7f, 0x7f80, 0x7fc0, 0x7ffe, 0x7fff];
+    let lows = [0, 1, 0x7fff, 0x8000, 0x8001, 0xfffe, 0xffff];
+    // The counts have no common factor, so every sign, high half and low half meet.
+    let bits = |at: usize| ((at % 5 % 2) as u32) << 31 | highs[at % 12] << 16 | lows[at % 7];
+    let words: Vec<_> = (0..LENGTH as usize).map(bits).collect();
+    let nearest = |&word: &u32| {
+        let (down, rest) = (word & 0xffff_0000, word & 0xffff);
+        let goes_up = rest > 0x8000 || rest == 0x8000 && down & 0x1_0000 != 0;
+        let is_kept = f32::from_bits(word).is_nan();
+        f64::from(f32::from_bits(if is_kept { word } else { down + (u32::from(goes_up) << 16) }))
+    };
+    let want: Vec<_> = words.iter().map(nearest).collect();
+    let x = words.iter().map(|&word| f64::from(word as i32)).collect();
+    let arrays = [Array("x", I32, x), Array("y", Bf16, vec![0.0; want.len()])];
+    assert_gives(&graph, &ArgValues::new().with("factor", 1.0), &arrays, &want);
+    let assembly = Kernel::from_graph(&graph, Processor::Gfx942).unwrap().assembly();
+    assert!(assembly.contains("v_pk_max_i16"), "they are rounded in pairs");
+}
+
 /// The largest error of `function` in units of the last place, over every sign and exponent of a
 /// normal f32 and then more closely from -104 to 104. Results that flush to zero are left out.
 fn largest_error(function: for<'g> fn(Value<'g>) -> Value<'g>, exact: fn(f64) -> f64) -> f64 {

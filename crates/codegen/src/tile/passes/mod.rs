@@ -28,7 +28,9 @@ pub(crate) enum Backoff {
     Nothing,
     /// The scalars that stay in SGPRs through a loop so that the kernel is shorter.
     Brevity,
-    /// Second sets of fragments, values computed ahead of their use, and arguments loaded early.
+    /// Arguments loaded early.
+    Arguments,
+    /// Second sets of fragments, and values computed ahead of their use.
     SpareRegisters,
     /// All overlap of iterations but for copying tiles to LDS, which takes no more registers than
     /// a plain loop does.

@@ -24,8 +24,9 @@ use crate::{
     graph::Access,
     layout::{Coalescing, Digit, Image, Layout, REGISTER, Vectors, bits, dividing_power_of_two},
     tile::{
-        BlockId, Copy, Kernel, Kind, Lookahead, Motion, Op, OpId, Operand, Read, SCALAR, Space,
-        Tiling, Uses, has_tensor_loads, is_read_singly, rewrite::Substitution, transposing_read,
+        BlockId, Copy, Kernel, Kind, Lookahead, Motion, Op, OpId, Operand, Order, Read, SCALAR,
+        Space, Tiling, Uses, has_tensor_loads, is_read_singly, rewrite::Substitution,
+        transposing_read,
     },
 };
 
@@ -406,8 +407,17 @@ fn rewrite(kernel: &mut Kernel, block: BlockId, staged: Vec<Staging>) {
         }
         (kernel[fill].kind, kernel[value].space) = (kind, Space::Lds(image));
         kernel[fill].operands.iter_mut().for_each(|operand| operand.layout = Some(layout.clone()));
-        let mut last = fill;
+        let (mut last, mut held) = (fill, None::<(OpId, usize)>);
         for Reader { op, factor, read } in readers {
+            let before = std::mem::replace(&mut held, held_factor(kernel, op, factor));
+            if let Some(((earlier, position), own)) = before.zip(held)
+                && (position, &kernel[earlier].operands[1 + position].layout)
+                    == (own.1, &kernel[op].operands[1 + position].layout)
+            {
+                let shared = kernel[earlier].operands[1 + position].clone();
+                (kernel[op].operands[1 + position], last) = (shared, op);
+                continue;
+            }
             let result = kernel.define_like(value);
             let read = kernel.add(Op::new(Kind::Read(read), [kernel.operand(value)], result));
             kernel.insert_before(block, op, read);
@@ -437,6 +447,14 @@ fn count_in_bytes(kernel: &mut Kernel, access: &mut Access) {
         *count = kernel.exprs.bytes_of(*count, ty);
     }
     (access.ty, access.shape[axis]) = (DataType::U8, access.shape[axis] * ty.bits() / 8);
+}
+
+/// `product` and the `position` of its factor, if it holds all of that factor's fragments from its
+/// start to its end. The next product can then use them too, where its own would take as many registers.
+fn held_factor(kernel: &Kernel, product: OpId, position: Option<usize>) -> Option<(OpId, usize)> {
+    let (tiling, position) = (kernel[product].tiling()?, position?);
+    (tiling.order == Order::Tuples && position == 1 - tiling.outer_side())
+        .then_some((product, position))
 }
 
 /// What each lane must fetch for `read` to deliver `layout`, if those are runs along `axis`.
