@@ -76,8 +76,9 @@ fn moe(spec: &MoeSpec) -> [MoeProblem; 6] {
         sized([m + 3, n + 5, k], 2, 1).with_routing(Routing::Stray),
         sized([m, n, 3 * k], 1, 1),
         sized([8, 2 * n, 0], 4, 2).with_routing(Routing::OneExpert),
-        // Enough slots for any kernel to sort them first. Most of their blocks spill.
-        sized([8, 520, 8], 2, 2).with_routing(Routing::OneExpert),
+        // Enough slots for any kernel to sort them first, and to count them in words of their own.
+        // Most of their blocks spill.
+        sized([8, 1025, 8], 2, 2).with_routing(Routing::OneExpert),
     ]
 }
 

@@ -1,13 +1,13 @@
 //! A shape's pace by arithmetic alone, which decides what is worth generating.
 
-use gpu_arch::DataType::Bf16;
+use gpu_arch::DataType::{Bf8, Bf16, Fp4, Fp8};
 use kernels::{GemmSpec, Scales};
-use wavesim::timing::{Cycles, Gpu};
+use wavesim::timing::Cycles;
 
 use crate::{
     Pace,
     pace::{Round, Tiling},
-    space::Shape,
+    space::{Shape, Space},
 };
 
 /// Registers for addresses, beside the sums and fragments.
@@ -19,9 +19,6 @@ const SET_UP: f64 = 1200.0;
 const STORE_REGISTER: f64 = 16.0;
 /// The slow loop takes this many trips to memory for each K step.
 const SLOW_TRIPS: f64 = 8.0;
-/// Vector instructions that convert one quantised weight, and that scale it.
-const TO_F16: [f64; 2] = [1.75, 0.5];
-const TO_BF16: [f64; 2] = [2.25, 1.25];
 /// A long step fills and drains slowly. Converting takes this share longer for each register of
 /// weights that a step gives a thread, as the timing model has it from 4 registers to 56.
 const PER_REGISTER: f64 = 0.015;
@@ -65,15 +62,9 @@ impl Route {
     }
 }
 
-/// Whether tiles go from memory to LDS without passing through registers.
-fn is_direct(spec: &GemmSpec) -> bool {
-    let route = spec.target.processor().direct_to_lds();
-    spec.direct_to_lds.unwrap_or(route.is_some_and(|route| route.widths.contains(&16)))
-}
-
 /// The most workgroups of this shape that a compute unit could hold.
 fn occupancy(spec: &GemmSpec, shape: &Shape, route: &Route) -> u32 {
-    let (limits, is_direct) = (spec.target.limits(), is_direct(spec));
+    let (limits, is_direct) = (spec.target.limits(), spec.loads_straight_to_lds());
     let [staged, read, bypassing] = [route.staged, route.read, route.bypassing].map(|it| it as u32);
     let room = limits.lds_bytes / staged.max(1);
     let buffers = if is_direct { shape.stages } else { shape.stages.min(2).min(room) };
@@ -95,6 +86,21 @@ fn occupancy(spec: &GemmSpec, shape: &Shape, route: &Route) -> u32 {
     limits.occupancy(shape.waves, vgprs, agprs, buffers * staged).workgroups
 }
 
+/// The vector instructions that convert one quantised weight, and that scale it, as the generator's
+/// sequences have them.
+fn conversion(spec: &GemmSpec) -> [f64; 2] {
+    let has = |mnemonic| spec.target.processor().opcode(mnemonic).is_some();
+    let to_bf16 = spec.type_b == Bf16;
+    let scaling = if to_bf16 { 1.25 } else { 0.5 };
+    match spec.type_a {
+        Fp4 | Fp8 | Bf8 if has("v_cvt_scalef32_pk_bf16_fp4") => {
+            [0.5, if spec.scales.is_mx() { 0.1 } else { scaling }]
+        }
+        Fp8 | Bf8 if has("v_cvt_pk_f32_fp8") => [1.0, scaling],
+        _ => [if to_bf16 { 2.25 } else { 1.75 }, scaling],
+    }
+}
+
 /// The cycles of a K step's vector arithmetic, if all of a compute unit shares it.
 fn vector_cycles(spec: &GemmSpec, shape: &Shape, route: &Route) -> f64 {
     let (limits, [m, n, k]) = (spec.target.limits(), shape.tile.map(f64::from));
@@ -103,7 +109,7 @@ fn vector_cycles(spec: &GemmSpec, shape: &Shape, route: &Route) -> f64 {
     let mut instructions = 0.0;
     if spec.has_quantised_weights() {
         let scales_each = spec.scales.depth().is_some() && !scales_sums;
-        let [converting, scaling] = if spec.type_b == Bf16 { TO_BF16 } else { TO_F16 };
+        let [converting, scaling] = conversion(spec);
         let registers =
             m * k * f64::from(spec.type_a.bits()) / (32.0 * lanes * f64::from(shape.waves));
         let each = converting + if scales_each { scaling } else { 0.0 };
@@ -121,7 +127,8 @@ fn vector_cycles(spec: &GemmSpec, shape: &Shape, route: &Route) -> f64 {
 }
 
 /// The pace of `shape` if only throughput and latency limited it, or `None` if it cannot fit.
-pub(crate) fn pace(gpu: &Gpu, spec: &GemmSpec, shape: &Shape, tiling: &Tiling) -> Option<Pace> {
+pub(crate) fn pace(space: &Space<'_>, shape: &Shape, tiling: &Tiling) -> Option<Pace> {
+    let (&Space { gpu, spec, .. }, slowness) = (space, space.slowness(shape.instruction));
     let ([m, n, _], processor) = (shape.tile, spec.target.processor());
     let (timings, limits) = (processor.timings(), processor.limits());
     let (tile_bytes, route) = (tiling.step_bytes([m, n]), Route::new(spec, shape, tiling));
@@ -131,15 +138,17 @@ pub(crate) fn pace(gpu: &Gpu, spec: &GemmSpec, shape: &Shape, tiling: &Tiling) -
     // The targets with transposing reads are those whose LDS reads twice as fast as it writes.
     let read_rate = if processor.transposing_reads().is_empty() { 1.0 } else { 2.0 };
     let lds_cycles = (route.read / read_rate + route.staged) / f64::from(timings.lds_fill_rate);
+    let matrix = tiling.matrix_cycles * slowness;
     // A matrix instruction takes a turn from the vector instructions.
     let arithmetic = match vector_cycles(spec, shape, &route) {
-        0.0 => tiling.matrix_cycles,
-        vector => tiling.matrix_cycles.max(vector + tiling.matrix_cycles / 4.0) + UNHIDDEN * vector,
+        0.0 => matrix,
+        vector => matrix.max(vector + matrix / 4.0) + UNHIDDEN * vector,
     };
     // Whole lines are fetched, however little of them a K step uses: one for each row's scales too,
     // unless those are swizzled.
     let one_line_each = |rows: u32| f64::from(timings.line_bytes * rows);
-    let scales = if spec.scales == Scales::Mx { one_line_each(m + n) } else { 0.0 };
+    let scaled_rows = if spec.has_quantised_weights() { m } else { m + n };
+    let scales = if spec.scales == Scales::Mx { one_line_each(scaled_rows) } else { 0.0 };
     let weights =
         tiling.step_bytes([m, 0]).max(one_line_each(if spec.preshuffled { 0 } else { m }));
     let fetched = weights + tiling.step_bytes([0, n]).max(one_line_each(n)) + scales;
@@ -154,7 +163,7 @@ pub(crate) fn pace(gpu: &Gpu, spec: &GemmSpec, shape: &Shape, tiling: &Tiling) -
 
     // Where LDS holds only one tile, the next already waits in registers, if it passes through them.
     let has_one_buffer = 2.0 * route.staged > f64::from(limits.lds_bytes);
-    let least_in_flight = if has_one_buffer && !is_direct(spec) { 2 } else { 1 };
+    let least_in_flight = if has_one_buffer && !spec.loads_straight_to_lds() { 2 } else { 1 };
     // Nothing hides the way of the first tile.
     let first_tile = fetched / l1_rate + route.staged / f64::from(timings.lds_fill_rate);
 

@@ -130,7 +130,12 @@ impl Tuner {
             return others::run(self, &spec, problem);
         };
         let space = space::Space::new(&self.gpu, gemm, &products, matches!(spec, Spec::Gemm(_)));
-        search::run(self, &spec, problem, &space, search::BUDGET)
+        match problem {
+            Problem::Moe(moe) if moe.routing == Routing::Random && !self.exhaustive => {
+                search::run_as_if_even(self, &spec, moe, &space)
+            }
+            _ => search::run(self, &spec, problem, &space, search::BUDGET),
+        }
     }
 }
 

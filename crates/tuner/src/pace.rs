@@ -86,6 +86,8 @@ pub(crate) struct Tiling {
     /// Of the sums, and of D.
     pub(crate) sum_bits: u32,
     pub(crate) output_bits: u32,
+    /// Whether the last share of a split keeps its sums out of memory.
+    pub(crate) keeps_last_share: bool,
     group_size: u32,
     /// The cycles of one K step at the peak rate of a whole compute unit.
     pub(crate) matrix_cycles: f64,
@@ -119,6 +121,7 @@ impl Tiling {
             ],
             sum_bits: spec.accumulator().bits(),
             output_bits: spec.type_d.bits(),
+            keeps_last_share: spec.keeps_last_share(spec.split, [tile[0], tile[1]]),
             group_size: spec.group_size.unwrap_or(4).max(1),
             matrix_cycles: flops / f64::from(rate * processor.limits().simds),
         }
@@ -299,8 +302,9 @@ impl Tiling {
                 BufferUse { bytes, read: bytes * uses, written: 0.0, distinct: distinct[side] };
             traffic.add(gpu, rounds, &usage);
         }
-        let tile_sums = f64::from(self.tile[0] * self.tile[1] * self.sum_bits / 8);
-        let partials = tile_sums * share.hand_overs as f64 * workgroups;
+        let tile_sums = f64::from(self.tile[0] * self.sum_bits / 8) * sizes[1] / columns;
+        let kept = if self.keeps_last_share { (share.sharers as f64).recip() } else { 0.0 };
+        let partials = tile_sums * (share.hand_overs as f64 - kept).max(0.0) * workgroups;
         traffic.add(
             gpu,
             rounds,

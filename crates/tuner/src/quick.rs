@@ -14,7 +14,7 @@ use crate::{
 /// The pairs of M and N that try every shape, and the shapes that then try every split.
 const PAIRS: usize = 8;
 const SHAPES: usize = 6;
-/// The guesses that are worth generating before the default is taken.
+/// The guesses that are worth generating before the other pairs are.
 const GUESSES: usize = 4;
 /// The bytes from which a K step hides its barriers.
 const LONG_STEP: f64 = 17408.0;
@@ -45,7 +45,7 @@ fn is_crowded(spec: &GemmSpec, &Shape { tile: [m, n, k], waves, stages, .. }: &S
 /// The most promising candidates of `space`, the best first.
 pub(crate) fn best(space: &Space<'_>) -> impl Iterator<Item = Guess> + use<> {
     let mut tiles = space.tiles();
-    tiles.retain(|tile| !space.straddles_scales(tile[0]));
+    tiles.retain(|tile| space.is_predictable(tile[0]));
     let pairs = tiles.chunk_by(|a, b| a[..2] == b[..2]);
     let mut pairs: Vec<_> =
         pairs.filter_map(|tiles| Some((likely(space, tiles)?, tiles))).collect();
@@ -60,7 +60,9 @@ pub(crate) fn best(space: &Space<'_>) -> impl Iterator<Item = Guess> + use<> {
     }
     let with_best_split =
         |Guess { shape, .. }| space.guesses(shape, &space.splits(shape.tile)).min_by(Guess::order);
-    fastest(fastest(shapes, SHAPES).filter_map(with_best_split).collect(), GUESSES)
+    // The best guesses are often alike, and the generator may refuse them all for one cause.
+    let others: Vec<_> = pairs.iter().take(PAIRS).map(|&(guess, _)| guess).collect();
+    fastest(fastest(shapes, SHAPES).filter_map(with_best_split).collect(), GUESSES).chain(others)
 }
 
 fn fastest(mut guesses: Vec<Guess>, count: usize) -> impl Iterator<Item = Guess> {
@@ -122,7 +124,7 @@ mod tests {
             let problem = GemmProblem::new(m, n, k.next_multiple_of(64));
             let space = Space::new(&gpu, &spec, &problem, index % 7 != 0);
             let least = space.ranked().into_iter().find(|Guess { shape, .. }| {
-                !is_crowded(&spec, shape) && !space.straddles_scales(shape.tile[0])
+                !is_crowded(&spec, shape) && space.is_predictable(shape.tile[0])
             });
             ratios.push(best(&space).next().unwrap().microseconds / least.unwrap().microseconds);
         }

@@ -3,7 +3,7 @@
 //! Arithmetic guesses every candidate's time. The most promising are timed a few at a time, and each
 //! result corrects the guesses for the candidates that resemble it.
 
-use kernels::{Problem, Spec};
+use kernels::{MoeProblem, Problem, Routing, Spec};
 
 use crate::{
     Error, Ranking, Tuner,
@@ -21,6 +21,8 @@ const EXPLORING: f64 = 0.5;
 const BATCH: usize = 4;
 /// A candidate whose guess is this many times the best one's is not considered.
 const HOPELESS: f64 = 1.5;
+/// The candidates that are timed on a random routing itself.
+const FINALISTS: usize = 3;
 
 impl Guess {
     /// How much the error of this guess says about that of `other`.
@@ -78,6 +80,27 @@ pub(crate) fn run(
         trials.time(others)?;
     }
     trials.ranking(asked, considered)
+}
+
+/// [`run`] for experts with a random routing, whose timing looks at hundreds of workgroups. The search
+/// is on an even routing that gives each expert the tokens of `space`, and only its best are timed on
+/// `problem`.
+pub(crate) fn run_as_if_even(
+    tuner: &Tuner,
+    asked: &Spec,
+    problem: &MoeProblem,
+    space: &Space<'_>,
+) -> Result<Ranking<Spec>, Error> {
+    let mut even = problem.clone().with_routing(Routing::Even);
+    even.tokens = space.problem.n.saturating_mul(space.problem.batch) / problem.top_k.max(1);
+    let problem = problem.clone().into();
+    // With more tokens, the even routing may pass a limit that the problem keeps.
+    let Ok(first) = run(tuner, asked, &even.into(), space, BUDGET) else {
+        return run(tuner, asked, &problem, space, BUDGET);
+    };
+    let mut trials = Trials::new(tuner, &problem);
+    trials.time(first.candidates.into_iter().take(FINALISTS).map(|it| it.spec).collect())?;
+    Ok(Ranking { timed: first.timed, ..trials.ranking(asked, first.considered)? })
 }
 
 /// `leader` with its waves in a row, and in a column. One of its factors may then skip LDS, which

@@ -14,7 +14,7 @@ use crate::pace::Tiling;
 
 const SIDES: [u32; 12] = [16, 32, 48, 64, 96, 128, 160, 192, 224, 256, 384, 512];
 /// Further rows of a tile, for a few tokens.
-const SKINNY_SIDES: [u32; 3] = [80, 112, 144];
+const SKINNY_SIDES: [u32; 6] = [80, 112, 144, 288, 320, 448];
 /// Bytes of each row of A and B in one K step.
 const ROW_BYTES: [u32; 4] = [64, 128, 256, 512];
 const WAVES: [u32; 8] = [1, 2, 3, 4, 5, 6, 7, 8];
@@ -22,6 +22,7 @@ const STAGES: [u32; 4] = [1, 2, 3, 4];
 /// The most tokens for which memory bounds a product. Its weights bypass LDS, so it has room for
 /// more stages.
 pub(crate) const FEW_TOKENS: u32 = 64;
+const TALL_TILE: u32 = 256;
 const DEEP_STAGES: u32 = 5;
 /// The rows that share one of [`Scales::Block128`], and the most weights in a step of a tile that
 /// [straddles](Space::straddles_scales) them. More would run out of scalar registers.
@@ -65,8 +66,8 @@ pub(crate) struct Space<'a> {
     /// That of a tile of one element.
     unit: Tiling,
     /// The shapes of the matrix instructions that take its types, the narrowest and then the deepest
-    /// first.
-    able: Vec<[u32; 3]>,
+    /// first, each with its FLOPs in a cycle.
+    able: Vec<([u32; 3], u32)>,
 }
 
 impl<'a> Space<'a> {
@@ -83,13 +84,21 @@ impl<'a> Space<'a> {
                 && (instruction.blocks, instruction.accumulator) == (1, a.accumulator())
         };
         let able = spec.target.processor().matrix_instructions().filter(takes_types);
-        let mut able: Vec<_> = able.map(|it| [it.m, it.n, it.k]).collect();
-        able.sort_unstable_by_key(|&[m, n, k]| (m, n, Reverse(k)));
+        let mut able: Vec<_> =
+            able.map(|it| ([it.m, it.n, it.k], it.flops() / it.cycles(a, b))).collect();
+        able.sort_unstable_by_key(|&([m, n, k], _)| (m, n, Reverse(k)));
         Self { gpu, spec, problem, may_split, unit: Tiling::new(spec, [1; 3]), able }
     }
 
     pub(crate) fn tiling(&self, tile: [u32; 3]) -> Tiling {
         self.unit.with_tile(tile)
+    }
+
+    /// How many times as long as at the peak rate a product takes with `instruction`.
+    pub(crate) fn slowness(&self, instruction: [u32; 3]) -> f64 {
+        let peak = self.able.iter().map(|&(_, rate)| rate).max();
+        let own = self.able.iter().find(|(shape, _)| *shape == instruction);
+        peak.zip(own).map_or(1.0, |(peak, &(_, rate))| f64::from(peak) / f64::from(rate))
     }
 
     /// Those that differ only in K are together, the shallowest first.
@@ -102,7 +111,7 @@ impl<'a> Space<'a> {
         let widest =
             if spec.has_quantised_weights() { 2 * spec.type_a.bits() } else { spec.type_b.bits() };
         let bits = spec.type_a.bits().max(widest).next_power_of_two();
-        let least_depth = self.able.iter().map(|instruction| instruction[2]).min().unwrap_or(1);
+        let least_depth = self.able.iter().map(|(shape, _)| shape[2]).min().unwrap_or(1);
         let in_groups = |depth: u32| match spec.scales.depth() {
             Some(group) if !spec.suits_scales(depth) => 1 << group.trailing_zeros(),
             // A shorter step would scale its sums more often, and a longer one has too many products.
@@ -146,18 +155,27 @@ impl<'a> Space<'a> {
     }
 
     /// Whether a tile of `m` rows may lie across two blocks of scales. It then loads one for each row.
-    pub(crate) fn straddles_scales(&self, m: u32) -> bool {
+    fn straddles_scales(&self, m: u32) -> bool {
         let (rows, block) = (m / self.spec.halves(), SCALED_BLOCK);
         self.spec.scales == Scales::Block128
             && !rows.is_multiple_of(block)
             && !block.is_multiple_of(rows)
     }
 
+    /// Whether arithmetic may be trusted with a tile of `m` rows. It does not count the loads of
+    /// scales for each row, which only a few tokens leave time for.
+    pub(crate) fn is_predictable(&self, m: u32) -> bool {
+        self.problem.n <= FEW_TOKENS || !self.straddles_scales(m)
+    }
+
     /// The spec's instruction, or the deepest 16x16, 32x16 and 32x32 ones that divide `tile`.
     pub(crate) fn instructions(&self, tile: [u32; 3]) -> impl Iterator<Item = [u32; 3]> {
         let divides = move |shape: &[u32; 3]| (0..3).all(|at| tile[at].is_multiple_of(shape[at]));
         let deepest = [[16, 16], [32, 16], [32, 32]].into_iter().filter_map(move |sides| {
-            self.able.iter().copied().find(|shape| shape[..2] == sides && divides(shape))
+            self.able
+                .iter()
+                .map(|&(shape, _)| shape)
+                .find(|shape| shape[..2] == sides && divides(shape))
         });
         pinned_or(self.spec.instruction.map(|shape| shape.0), deepest)
     }
@@ -173,11 +191,16 @@ impl<'a> Space<'a> {
         let sides = [instruction[0] * spec.halves(), instruction[1]];
         let [down, across] = [0, 1].map(|at| tile[at].div_ceil(sides[at].max(granules[at])));
         let blocks = down * across;
+        // Through LDS, a tall tile would not fit, and quantised weights would be converted slowly.
+        let must_bypass = spec.tile.is_none()
+            && self.problem.n <= FEW_TOKENS
+            && (spec.has_quantised_weights() || tile[0] > TALL_TILE);
         // Fewer waves than SIMDs suit only a tile that is too small to share.
         let suits = move |&waves: &u32| match waves {
+            _ if must_bypass && down % waves != 0 => false,
             // These give a tile of 80, 96 or 112 weights more loads in flight than one or two would.
             3 => across <= 2 && down == 9,
-            5..=7 => across == 1 && blocks % waves == 0 && blocks % 8 != 0,
+            5..=7 => across <= 4 && down % waves == 0 && down % 4 != 0,
             _ => blocks % waves == 0 && (waves >= 4 || blocks <= 4 || blocks % 4 != 0),
         };
         let deep = (tile[1] <= FEW_TOKENS && tile[0] > 2 * tile[1]).then_some(DEEP_STAGES);

@@ -20,8 +20,7 @@ const EFFORT: f64 = 0.5;
 pub enum Compilation {
     /// To be stored, and launched by other code on any problem. A product's tiling is searched for
     /// half as long as by [`Tuner::tune_any`]. Attention keeps its default. So does a plain GEMM,
-    /// unless the problem is a few tokens times many weights, and it is never split, as it would then
-    /// need workspaces that its callers do not pass.
+    /// unless the problem is a few tokens times many weights.
     AheadOfTime,
     /// To be launched at once, by its launch rule. Arithmetic alone chooses, in well under a
     /// millisecond.
@@ -30,8 +29,8 @@ pub enum Compilation {
 
 impl Tuner {
     /// Ways to fill in the tiling of `spec` for `problem`, the best first. Take the first that can be
-    /// generated, or else `spec` itself. There is none if `spec` makes any choice of its tiling, or if
-    /// its defaults suit the problem. Each kernel is still right at every size.
+    /// generated, or else `spec` itself. There is none if `spec` makes any choice of its tiling other
+    /// than not to split K, or if its defaults suit the problem. Each kernel is still right at every size.
     pub fn suit(&self, spec: &Spec, problem: &Problem, compilation: Compilation) -> Vec<Spec> {
         match (spec, problem) {
             (Spec::Decode(decode), Problem::Decode(problem)) => {
@@ -64,7 +63,7 @@ impl Tuner {
         if is_gemm && is_plain(gemm) && !is_skinny {
             return None;
         }
-        let space = Space::new(&self.gpu, gemm, &products, is_gemm && !is_plain(gemm));
+        let space = Space::new(&self.gpu, gemm, &products, is_gemm);
         let is_uneven = matches!(problem, Problem::Moe(moe) if moe.routing != Routing::Even);
         // Timing would gain nothing on the one, and takes hundreds of workgroups for the other.
         if spec.work(problem) <= LITTLE_WORK && weights <= MANY_WEIGHTS || is_uneven {
@@ -80,8 +79,9 @@ impl Tuner {
 
 fn has_tiling(spec: &GemmSpec) -> bool {
     let GemmSpec { tile, waves, wave_grid, instruction, stages, direct_to_lds, split, .. } = *spec;
-    (tile, waves, wave_grid, instruction, stages, direct_to_lds, split)
-        != (None, None, None, None, None, None, Split::None)
+    (tile, waves, wave_grid, instruction, stages, direct_to_lds)
+        != (None, None, None, None, None, None)
+        || !matches!(split, Split::None | Split::SplitK(1))
 }
 
 /// Whether it is a general-purpose product, and none that is made for a model's weights.

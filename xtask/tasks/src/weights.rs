@@ -4,11 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use wavesmith::{
-    DataType::{self, Bf16, F16, Fp8, I4},
+    DataType::{self, Bf16, F16, Fp4, Fp8, I4},
     GemmProblem, GemmSpec, Kernel, MoeProblem, MoeSpec, Problem, Spec, Target,
     kernels::{Data, Extents, Scales},
-    tuner::{Candidate, Simulated, Tuner},
-    wavesim::{Case, timing::Gpu},
+    tuner::{Candidate, Compilation, Simulated, Tuner},
+    wavesim::{
+        Case,
+        timing::{Cycles, Gpu, Rounds, Traffic, Workload},
+    },
 };
 
 use crate::bench::heading;
@@ -19,6 +22,12 @@ const LAYERS: [[u32; 2]; 2] = [[28672, 8192], [53248, 16384]];
 const LARGE: [u32; 3] = [8192; 3];
 
 type Make = fn(Target) -> GemmSpec;
+
+const QUANTISED: [(&str, Make); 3] = [
+    ("fp8, block128", block_fp8),
+    ("int4 by bf16", |target| int4(target, Bf16)),
+    ("MXFP4 by bf16", |target| GemmSpec::quantised(target, Fp4, Bf16).with_scales(Scales::Mx)),
+];
 
 fn bf16(target: Target) -> GemmSpec {
     GemmSpec::new(target, Bf16)
@@ -45,17 +54,61 @@ fn gemm([m, n, k]: [u32; 3]) -> GemmProblem {
     GemmProblem::new(m, n, k)
 }
 
-/// The percentage of achievable bandwidth, counting each byte of the operands and of D once.
-fn bandwidth(spec: impl Into<Spec>, problem: impl Into<Problem>) -> Result<String> {
-    let (spec, problem) = (spec.into(), problem.into());
-    let (trial, gpu) = (spec.trial(&problem, Data::Unset, 0)?, Gpu::new(spec.target().product()));
+/// The bytes of the operands and of D, each counted once.
+fn useful_bytes(spec: &Spec, problem: &Problem) -> Result<f64> {
+    let trial = spec.trial(problem, Data::Unset, 0)?;
     let read = trial.inputs.iter().filter(|input| input.name != "c").map(|input| input.layout);
-    let bytes: u64 = read.chain([trial.output.layout]).map(|layout| layout.bytes()).sum();
+    Ok(read.chain([trial.output.layout]).map(|layout| layout.bytes()).sum::<u64>() as f64)
+}
+
+/// The percentage of achievable bandwidth at which those are moved in so many `microseconds`.
+fn bandwidth(spec: &Spec, problem: &Problem, microseconds: f64) -> Result<String> {
+    let gpu = Gpu::new(spec.target().product());
     let per_microsecond = gpu.timings.bandwidth_share * f64::from(gpu.product.memory_gbps) * 1e3;
-    Ok(format!(
-        "{:.1}",
-        100.0 * bytes as f64 / per_microsecond / tuned(spec, problem)?.microseconds
-    ))
+    Ok(format!("{:.1}", 100.0 * useful_bytes(spec, problem)? / per_microsecond / microseconds))
+}
+
+fn tuned_bandwidth(spec: impl Into<Spec>, problem: impl Into<Problem>) -> Result<String> {
+    let (spec, problem) = (spec.into(), problem.into());
+    bandwidth(&spec, &problem, tuned(spec.clone(), problem.clone())?.microseconds)
+}
+
+/// The time of the kernel that is chosen for `problem` when `spec` gives no tiling.
+fn suited(spec: &Spec, problem: &Problem, compilation: Compilation) -> Result<f64> {
+    let choices = Tuner::new(spec.target().product()).suit(spec, problem, compilation);
+    let kernel = choices.into_iter().find_map(|spec| Kernel::try_generate(spec).ok());
+    let timing = kernel.context("no tiling suits")?.time(problem.clone())?;
+    Ok(timing.launch.context("the launch has no time")?.microseconds)
+}
+
+/// The least time that the model leaves any kernel for a few tokens, with the best split of K.
+///
+/// Every compute unit has the same share of the weights, and loads the tokens of its share of K. Its
+/// L1 is always full of loads in flight, and nothing else takes any time. All shares but the last
+/// store their sums, which are read once.
+fn least_time(spec: &GemmSpec, [m, n, k]: [u32; 3]) -> f64 {
+    let gpu = Gpu::new(spec.target.product());
+    let (units, timings) = (gpu.product.units, gpu.product.processor.timings());
+    let bytes = |rows: u32, columns: u32, ty: DataType| {
+        f64::from(rows) * f64::from(columns) * f64::from(ty.bits()) / 8.0
+    };
+    let [weights, tokens] = [bytes(m, k, spec.type_a), bytes(n, k, spec.type_b)];
+    let time = |parts: u32| {
+        let loaded = weights + tokens * f64::from(units) / f64::from(parts);
+        let partials = f64::from(parts - 1) * bytes(m, n, spec.accumulator());
+        let mut traffic = Traffic::default();
+        (traffic.read, traffic.from_memory) = (loaded + partials, weights + tokens + partials);
+        traffic.l2_misses = traffic.from_memory + tokens * f64::from(gpu.product.chiplets - 1);
+        traffic.written = partials + bytes(m, n, spec.type_d);
+        let trips = loaded / f64::from(units * timings.l1_bytes);
+        let [cached, cold] =
+            [timings.cache_latency, gpu.cold_latency()].map(|it| trips * f64::from(it));
+        let rounds = Rounds::new(gpu.product, units.into(), 1);
+        let workload =
+            Workload { rounds, cycles: Cycles { cached, cold }, matrix_cycles: 0.0, traffic };
+        gpu.time(&workload).microseconds
+    };
+    (1..=16).map(time).fold(f64::INFINITY, f64::min)
 }
 
 /// What `figure` gives on each GPU.
@@ -97,17 +150,29 @@ fn speeds() -> Result<()> {
 }
 
 fn few_tokens() -> Result<()> {
-    let [[m, k], [wider, deeper]] = LAYERS;
-    let sizes = [[m, 1, k], [m, 16, k], [wider, 16, deeper], [m, 64, k]];
-    let names = sizes.map(|size| Extents(size).to_string());
-    let columns: Vec<_> = ["Weights"].into_iter().chain(names.iter().map(String::as_str)).collect();
+    let columns = ["Weights", "Size", "Bound", "Tuned", "No tiling flags", "Python"];
     heading("A few tokens, % of achievable bandwidth", &columns);
-    let kernels: [(&str, Make); 2] = [("bf16", bf16), ("fp8", fp8)];
-    for (name, make) in kernels {
-        let cells = sizes.map(|size| on_each(|target| bandwidth(make(target), gemm(size))));
-        println!("| {name} | {} |", cells.into_iter().collect::<Result<Vec<_>>>()?.join(" | "));
+    let row = |(name, make): (&str, Make), size: [u32; 3]| {
+        let problem = Problem::from(gemm(size));
+        let cell = |time: &dyn Fn(&GemmSpec) -> Result<f64>| {
+            on_each(|target| bandwidth(&make(target).into(), &problem, time(&make(target))?))
+        };
+        let chosen = |how| cell(&|spec| suited(&spec.clone().into(), &problem, how));
+        let cells = [
+            cell(&|spec| Ok(least_time(spec, size)))?,
+            cell(&|spec| Ok(tuned(spec.clone(), problem.clone())?.microseconds))?,
+            chosen(Compilation::AheadOfTime)?,
+            chosen(Compilation::JustInTime)?,
+        ];
+        println!("| {name} | {} | {} |", Extents(size), cells.join(" | "));
+        anyhow::Ok(())
+    };
+    let [[m, k], [wider, deeper]] = LAYERS;
+    let sizes = [[m, 1, k], [m, 16, k], [m, 32, k], [m, 64, k], [wider, 64, deeper], [k, 16, m]];
+    for kernel in [("bf16", bf16 as Make), ("fp8", fp8)] {
+        sizes.into_iter().try_for_each(|size| row(kernel, size))?;
     }
-    Ok(())
+    QUANTISED.into_iter().try_for_each(|kernel| row(kernel, [m, 16, k]))
 }
 
 fn experts() -> Result<()> {
@@ -118,16 +183,20 @@ fn experts() -> Result<()> {
     let row = |name: &str, make: &dyn Fn(Target) -> MoeSpec, [m, k]: [u32; 2], experts, top_k| {
         let problem = |tokens| MoeProblem::new([m, tokens, k], experts, top_k);
         let busy = |on| Ok(format!("{:.1}", 100.0 * tuned(make(on), problem(4096))?.mfma_busy));
-        let (prefill, decode) = (on_each(busy)?, on_each(|on| bandwidth(make(on), problem(32)))?);
+        let (prefill, decode) =
+            (on_each(busy)?, on_each(|on| tuned_bandwidth(make(on), problem(32)))?);
         println!("| {name}, {m}x{k}, {top_k} of {experts} | {prefill} | {decode} |");
         anyhow::Ok(())
     };
-    row("bf16, gated", &|target| up(bf16(target)), [14336, 4096], 8, 2)?;
-    row("bf16, combined", &|target| down(bf16(target)), [4096, 14336], 8, 2)?;
-    row("fp8, block128, gated", &|target| up(block_fp8(target)), [2048, 7168], 32, 8)
+    let unscaled = [("bf16", bf16 as Make), ("fp8", fp8)];
+    unscaled.into_iter().chain(QUANTISED).try_for_each(|(name, make)| {
+        row(&format!("{name}, gated"), &|target| up(make(target)), [14336, 4096], 8, 2)?;
+        row(&format!("{name}, combined"), &|target| down(make(target)), [4096, 14336], 8, 2)
+    })
 }
 
-/// Each case is one workgroup of Triton's. Ours has the same tile of D, and the best of the rest.
+/// Each case is one workgroup of Triton's. Our GEMMs have the same tile of D, and the best of the
+/// rest. Our experts have the same tile, and no other flag.
 fn peers(corpora: &[PathBuf]) -> Result<()> {
     let columns = ["Case", "Its cycles", "Ours", "Ours / its"];
     heading("One workgroup of a quantised or expert GEMM, from start to end", &columns);
@@ -153,27 +222,24 @@ fn peers(corpora: &[PathBuf]) -> Result<()> {
         let row = |how: &str, ours: u64| {
             println!("| {name}{how} | {theirs} | {ours} | {:.2} |", ours as f64 / theirs as f64);
         };
-        let (ours, kernel) = fewest_cycles(&make(case.target), tile, &problem)?;
-        if let Some(spec @ Spec::Moe(_)) = kernel.spec() {
-            row(", both given sorted slots", ours);
-            let alone = Simulated::new(kernel.program(), spec)?.sample(&problem)?;
-            row(", ours sorting for itself in one launch", alone.first().cycles);
+        if let Problem::Moe(_) = problem {
+            let spec = MoeSpec::new(make(case.target).with_tile([tile[0], tile[1], 64])).into();
+            let program = Spec::generate(&spec)?;
+            let kernel = Simulated::new(&program, &spec)?;
+            let sorted = kernel.samples(&problem)?.timing(&Gpu::new(case.target.product()));
+            row(", both given sorted slots", sorted.cycles);
+            row(", ours sorting for itself in one launch", kernel.sample(&problem)?.first().cycles);
         } else {
-            row("", ours);
+            row("", fewest_cycles(&make(case.target), tile, &problem)?);
         }
     }
     Ok(())
 }
 
-/// The quickest kernel of `plain` with this tile of D, and its cycles in the last launch of `problem`.
-fn fewest_cycles(plain: &GemmSpec, [m, n]: [u32; 2], problem: &Problem) -> Result<(u64, Kernel)> {
+/// The cycles of the quickest kernel of `plain` with this tile of D.
+fn fewest_cycles(plain: &GemmSpec, [m, n]: [u32; 2], problem: &Problem) -> Result<u64> {
     let timed = |gemm: GemmSpec| {
-        let spec: Spec = match problem {
-            Problem::Moe(_) => MoeSpec::new(gemm).into(),
-            _ => gemm.into(),
-        };
-        let kernel = Kernel::try_generate(spec).ok()?;
-        Some((kernel.time(problem.clone()).ok()?.cycles, kernel))
+        Some(Kernel::try_generate(gemm.into()).ok()?.time(problem.clone()).ok()?.cycles)
     };
     let mut all = Vec::new();
     for depth in [64, 128, 256] {
@@ -184,5 +250,5 @@ fn fewest_cycles(plain: &GemmSpec, [m, n]: [u32; 2], problem: &Problem) -> Resul
             );
         }
     }
-    all.into_iter().min_by_key(|(cycles, _)| *cycles).context("no kernel has this tile")
+    all.into_iter().min().context("no kernel has this tile")
 }

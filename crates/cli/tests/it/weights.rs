@@ -86,13 +86,25 @@ fn a_size_without_a_tiling_gets_one_that_suits_it() {
         let spec = &passes(line)["spec"];
         (
             spec["tile"].as_str().unwrap().split('x').nth(1).unwrap().to_owned(),
-            spec["split"] == "none",
+            spec["split"] == "none" || spec["split"] == "split-k:1",
         )
     };
-    assert_eq!(tokens("gemm --type bf16 --size 1024x3x1024"), ("16".into(), true));
+    assert_eq!(tokens("gemm --type bf16 --size 64x3x16384"), ("16".into(), false));
+    assert_eq!(tokens("gemm --type bf16 --size 64x3x16384 --split-k 1"), ("16".into(), true));
     assert_eq!(tokens("gemm --type-a i8 --type-b f16 --size 64x3x16384"), ("16".into(), false));
     assert_eq!(tokens("gemm --type bf16 --size 1024x3x1024 --waves 4"), ("128".into(), true));
     assert_eq!(tokens("gemm --type bf16 --size 64x3x64"), ("128".into(), true));
+}
+
+#[test]
+fn a_gate_and_its_up_projection_share_their_reads_of_the_tokens() {
+    let line = "--arch gfx950 --type fp8 --scales block128 --tile 256x256x128 --waves 8";
+    let [plain, gated] =
+        ["", "--gated"].map(|flag| passes(&format!("gemm {line} {flag}"))["resources"].clone());
+    for kind in ["lds_reads", "matrix"] {
+        assert_eq!(plain["main_loop"][kind], gated["main_loop"][kind], "{kind}");
+    }
+    passes(&format!("moe {line} --gated --size 140x70x300 --verify"));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! The checks at launch keep all these numbers within an i32, but the generator must assume that a
 //! product can wrap. `max(0)` tells it otherwise, which spares it the code for negative numbers.
 
-use codegen::graph::{Builder, Value};
+use codegen::graph::{Builder, Tensor, Value};
 use gpu_arch::DataType;
 use isa::ScratchPolicy;
 
@@ -20,6 +20,8 @@ const MIN_SHARE: u32 = 2;
 /// more than this many.
 const GATHERED_REGISTERS: u32 = 128;
 const MAX_GATHERED: u32 = 8;
+/// A tile with at most this many bits of sums leaves registers for a second copy of them.
+const SMALL_TILE_BITS: u32 = 384 * 64 * 32;
 
 /// A workgroup's place among those that share a tile.
 struct Share<'g> {
@@ -35,6 +37,8 @@ pub(super) struct Distribution<'g> {
     kernel: &'g Builder,
     spec: &'g GemmSpec,
     tile: [u32; 3],
+    /// The columns of D.
+    n: Value<'g>,
     /// Tiles along M and N, and K steps.
     counts: [Value<'g>; 3],
     pub(super) batch: Value<'g>,
@@ -51,13 +55,22 @@ impl GemmSpec {
         self.chiplets.unwrap_or(self.target.product().chiplets)
     }
 
+    /// Whether the last share of a `split` tile of this shape adds its sums from its registers, and not from
+    /// the workspace. Of more than two shares it must hold them beside the running total.
+    pub fn keeps_last_share(&self, split: Split, [rows, columns]: [u32; 2]) -> bool {
+        split == Split::SplitK(2) || rows * columns * self.accumulator().bits() <= SMALL_TILE_BITS
+    }
+
     /// How many shares' sums of this shape are loaded before any is added, so that they share one
     /// trip to the cache.
     pub fn shares_read_together(&self, [rows, columns]: [u32; 2]) -> u32 {
         let room = GATHERED_REGISTERS * self.target.limits().wave_size * 32;
         let most = (room / (rows * columns * self.accumulator().bits())).clamp(1, MAX_GATHERED);
         match self.split {
-            Split::SplitK(parts) => parts.div_ceil(parts.div_ceil(most)),
+            Split::SplitK(parts @ 2..) => {
+                let read = parts - u32::from(self.keeps_last_share(self.split, [rows, columns]));
+                read.div_ceil(read.div_ceil(most))
+            }
             _ => most,
         }
     }
@@ -122,7 +135,8 @@ impl<'g> Distribution<'g> {
         let counts = [0, 1, 2].map(|axis| sizes[axis].div_ceil(tile[axis]));
         let parts = if let Split::SplitK(parts) = spec.split { parts } else { 1 };
         limit_tiles(kernel, [counts[0], counts[1], batch], parts);
-        Self { kernel, spec, tile, counts, batch, tiles: (counts[0] * counts[1] * batch).max(0) }
+        let tiles = (counts[0] * counts[1] * batch).max(0);
+        Self { kernel, spec, tile, n: sizes[1], counts, batch, tiles }
     }
 
     /// Calls `multiply` for this workgroup's work, and `finish` where a tile's sums become whole.
@@ -143,9 +157,8 @@ impl<'g> Distribution<'g> {
                 let work = self.work(tile, [first, (first + length).min(steps)]);
                 let share =
                     Share { tile, first_slot: tile * parts, slot, count: kernel.constant(parts) };
-                self.combine(multiply(&work), &share, [self.tiles, self.tiles * parts], |sums| {
-                    finish(&work, sums)
-                });
+                let all = [self.tiles, self.tiles * parts];
+                self.combine(&work, multiply(&work), &share, all, |sums| finish(&work, sums));
             }),
             Split::StreamK(workgroups) => {
                 let workgroups = workgroups.unwrap_or_else(|| self.spec.compute_units());
@@ -165,7 +178,7 @@ impl<'g> Distribution<'g> {
         let product_tiles = (rows * columns).max(0);
         let [row, column] = self.spec.place(tile % product_tiles, [rows, columns]);
         let origin = [(row * self.tile[0]).max(0), (column * self.tile[1]).max(0)];
-        Work { batch: tile / product_tiles, origin, steps }
+        Work { batch: tile / product_tiles, origin, scaled_columns: origin[1], steps }
     }
 
     /// Whole rounds of tiles go one to a workgroup. The K steps of the remaining tiles are laid end
@@ -203,59 +216,113 @@ impl<'g> Distribution<'g> {
                 count: is_whole.select(1, last - first + 1),
             };
             let slots = (shared * chunks).div_ceil(length) + shared;
-            self.combine(multiply(&work), &share, [shared, slots], |sums| finish(&work, sums));
+            let all = [shared, slots];
+            self.combine(&work, multiply(&work), &share, all, |sums| finish(&work, sums));
         });
     }
 
-    /// Each share leaves its sums in the workspace, and the last to arrive adds them all up. Nobody
-    /// waits, and the order of addition is fixed, so any order of workgroups gives the same bits.
+    /// Each share leaves its sums in the workspace and counts itself in, and the last to arrive adds
+    /// them all up. Nobody waits, and the order of addition is fixed, so any order of workgroups gives
+    /// the same bits.
+    ///
+    /// A share that can [keep its sums](GemmSpec::keeps_last_share) looks at the counter first. If all
+    /// the others are in, it is sure to be the last, and neither stores nor counts.
     fn combine<const HALVES: usize>(
         &self,
+        work: &Work<'g>,
         sums: [Value<'g>; HALVES],
         share: &Share<'g>,
         [tiles, slots]: [Value<'g>; 2],
         finish: impl FnOnce([Value<'g>; HALVES]),
     ) {
-        let (kernel, shape @ [rows, columns]) = (self.kernel, sums[0].shape());
-        let all_columns = columns * HALVES as u32;
-        let elements = |slots: Value<'g>| slots.cast(DataType::I64) * (rows * all_columns);
-        let partials =
-            kernel.scratch(ScratchPolicy::None, self.spec.accumulator(), elements(slots));
-        // A slot has the halves side by side.
-        let partial = |slot| partials.offset(elements(slot)).column_major(rows, all_columns, rows);
-        let origin = |half: usize| (0, half as u32 * columns);
+        let (kernel, ty, shape @ [rows, columns]) =
+            (self.kernel, self.spec.accumulator(), sums[0].shape());
+        let whole_shape = [rows, columns * HALVES as u32];
+        let elements = |slots: Value<'g>| slots.cast(DataType::I64) * (rows * whole_shape[1]);
+        let partials = kernel.scratch(ScratchPolicy::None, ty, elements(slots));
+        // A slot has the halves side by side. Columns beyond D's are neither stored nor read.
+        let width = (self.n - work.origin[1]).min(columns);
+        let partial = |slot, half: usize| {
+            let first = elements(slot) + half as u32 * rows * columns;
+            partials.offset(first).column_major(rows, width, rows)
+        };
         let arrivals = kernel
             .scratch(ScratchPolicy::ZeroedBeforeAndAfter, DataType::I32, tiles)
             .offset(share.tile);
 
-        let is_shared = share.count.gt(1);
-        let [earlier] = kernel.update_when(is_shared, [kernel.constant(0)], |_| {
-            (0..HALVES).for_each(|half| partial(share.slot).store(origin(half), sums[half]));
+        let (is_shared, others) = (share.count.gt(1), share.count - 1);
+        let keeps = self.spec.keeps_last_share(self.spec.split, whole_shape);
+        let mut seen = kernel.constant(0);
+        if keeps {
+            [seen] = kernel.update_when(is_shared, [seen], |_| [arrivals.atomic_add(0)]);
+        }
+        let stores = seen.ne(others);
+        let [earlier] = kernel.update_when(stores, [seen], |_| {
+            (0..HALVES).for_each(|half| partial(share.slot, half).store((0, 0), sums[half]));
             kernel.release();
             [arrivals.atomic_add(1)]
         });
-        kernel.when(earlier.eq(share.count - 1), || {
-            let sums = kernel.update_when(is_shared, sums, |_| {
+        kernel.when(earlier.eq(others), || {
+            kernel.when(is_shared, || {
                 kernel.acquire();
-                let _ = arrivals.atomic_add(-share.count);
-                [kernel.zeros(shape, self.spec.accumulator()); HALVES]
+                let _ = arrivals.atomic_add(-(others + stores.cast(DataType::I32)));
             });
-            let together = self.spec.shares_read_together([rows, all_columns]);
-            let groups = kernel.range(0, is_shared.select(share.count.div_ceil(together), 0));
-            finish(groups.unpipelined().fold(sums, |group, sums| {
-                std::array::from_fn(|half| {
-                    (0..together).fold(sums[half], |sums, member| {
-                        let index = group * together + member;
-                        let tensor = partial(share.first_slot + index);
-                        let tensor = if member == 0 {
-                            tensor
-                        } else {
-                            tensor.only_if(index.lt(share.count))
-                        };
-                        sums + tensor.load(origin(half), shape)
-                    })
-                })
-            }));
+            let own = share.slot - share.first_slot;
+            let stored = |index, half| partial(share.first_slot + index, half);
+            finish(if self.spec.split == Split::SplitK(2) {
+                // Two numbers have the same sum in either order.
+                std::array::from_fn(|half| sums[half] + stored(1 - own, half).load((0, 0), shape))
+            } else if keeps {
+                let other = |index: Value<'g>| index + index.ge(own).cast(DataType::I32);
+                let zeros = [kernel.zeros(shape, ty); HALVES];
+                self.add_up(
+                    zeros,
+                    others,
+                    |index, half| stored(other(index), half),
+                    Some((own, sums)),
+                )
+            } else {
+                let first =
+                    kernel.update_when(is_shared, sums, |_| [kernel.zeros(shape, ty); HALVES]);
+                self.add_up(first, is_shared.select(share.count, 0), stored, None)
+            });
         });
+    }
+
+    /// Adds `count` tiles to `first` in order, each half from where it is `stored`. A tile that is
+    /// `kept` in registers goes in before the one with its index, or else last.
+    fn add_up<const HALVES: usize>(
+        &self,
+        first: [Value<'g>; HALVES],
+        count: Value<'g>,
+        stored: impl Fn(Value<'g>, usize) -> Tensor<'g>,
+        kept: Option<(Value<'g>, [Value<'g>; HALVES])>,
+    ) -> [Value<'g>; HALVES] {
+        let (kernel, shape @ [rows, columns]) = (self.kernel, first[0].shape());
+        let together = self.spec.shares_read_together([rows, columns * HALVES as u32]);
+        let with_kept = |totals: [Value<'g>; HALVES], is_due: &dyn Fn(Value<'g>) -> Value<'g>| {
+            let Some((place, sums)) = kept else { return totals };
+            kernel.update_when(is_due(place), totals, |totals| {
+                std::array::from_fn(|half| totals[half] + sums[half])
+            })
+        };
+        let groups = count.div_ceil(together);
+        let totals = kernel.range(0, groups).unpipelined().fold(first, |group, totals| {
+            let load = |member: u32| {
+                let index = group * together + member;
+                let tiles: [_; HALVES] = std::array::from_fn(|half| {
+                    let tensor = stored(index, half);
+                    let tensor = if member == 0 { tensor } else { tensor.only_if(index.lt(count)) };
+                    tensor.load((0, 0), shape)
+                });
+                (index, tiles)
+            };
+            let loaded: Vec<_> = (0..together).map(load).collect();
+            loaded.into_iter().fold(totals, |totals, (index, tiles)| {
+                let totals = with_kept(totals, &|place| place.eq(index));
+                std::array::from_fn(|half| totals[half] + tiles[half])
+            })
+        });
+        with_kept(totals, &|place| place.ge(groups * together))
     }
 }

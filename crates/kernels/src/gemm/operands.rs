@@ -65,6 +65,8 @@ pub(crate) struct Work<'g> {
     pub(crate) batch: Value<'g>,
     /// The tile's first row, and its first column or a row with the index of each.
     pub(crate) origin: [Value<'g>; 2],
+    /// Those columns again, for B's scales. Indices are best loaded for each reader, in its layout.
+    pub(crate) scaled_columns: Value<'g>,
     /// The first K step, and the one after the last.
     pub(crate) steps: [Value<'g>; 2],
 }
@@ -296,7 +298,8 @@ impl<'g> Operands<'g> {
             (Bf16, Scales::Group(_)) if type_a.is_integer() => {
                 let half_range = u32::from(!type_a.is_unsigned()) << (type_a.bits() - 1);
                 let natural = |code: Value<'g>| (code.cast(I32) + half_range).cast(F32);
-                natural(codes) * scale - natural(zero.unwrap_or(self.kernel.constant(0))) * scale
+                let zero = zero.unwrap_or(self.kernel.constant(0));
+                (natural(codes) * scale - natural(zero) * scale).any_tie()
             }
             (F16, Scales::Mx | Scales::MxSwizzled) => centred * scale.cast(F16),
             _ => centred * scale,
@@ -361,7 +364,8 @@ impl<'g> Operands<'g> {
         let stored_height = if is_swizzled { GemmSpec::SCALE_BLOCKING.shape()[0] } else { height };
         let rows =
             spec.row_blocks(side, self.sizes[side], stored_height) * (stored_height / height);
-        let (pointer, row) = (grid.of(slice.work.batch), self.first_row(slice, stored_height));
+        let row = [self.first_row(slice, stored_height), slice.work.scaled_columns][side];
+        let pointer = grid.of(slice.work.batch);
         let tensor = match order {
             ScaleOrder::RowMajor => pointer.row_major(rows, groups, grid.leading),
             ScaleOrder::ColumnMajor => pointer.column_major(rows, groups, grid.leading),

@@ -173,8 +173,15 @@ impl GemmSpec {
         }
     }
 
+    /// Whether its tiles are meant to go from memory to LDS without passing through registers.
+    pub fn loads_straight_to_lds(&self) -> bool {
+        let route = self.target.processor().direct_to_lds();
+        self.direct_to_lds.unwrap_or(route.is_some_and(|route| route.widths.contains(&16)))
+    }
+
     /// The wave grid in which each wave has tokens of its own, if no other would fit. A gate that scales
-    /// its sums keeps all its tokens in registers for the up projection, and eight waves have few.
+    /// its sums keeps all its tokens in registers for the up projection, and eight waves have few if
+    /// their tiles pass through registers too.
     fn unshared_tokens(
         &self,
         tile @ [m, n, _]: [u32; 3],
@@ -183,8 +190,11 @@ impl GemmSpec {
     ) -> Option<[u32; 2]> {
         let limits = self.target.limits();
         let has_many_sums = 2 * m * n >= waves * limits.wave_size * limits.vgprs;
-        let is_crowded =
-            self.gated && self.scales_sums(tile) && waves > limits.simds && has_many_sums;
+        let is_crowded = self.gated
+            && self.scales_sums(tile)
+            && waves > limits.simds
+            && has_many_sums
+            && !self.loads_straight_to_lds();
         (is_crowded && n.is_multiple_of(side.saturating_mul(waves))).then_some([1, waves])
     }
 

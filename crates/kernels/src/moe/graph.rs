@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// A tile of at most this many sums has the registers to hold its router's weights through the K loop.
-const ROOMY_TILE: u32 = 128 * 128;
+pub(super) const ROOMY_TILE: u32 = 128 * 128;
 /// The most columns of zeros that are stored at once, which keeps the code for strays short.
 const STRAYS_AT_ONCE: u32 = 16;
 
@@ -164,21 +164,22 @@ impl<'g> Moe<'g> {
     ) -> (Value<'g>, Value<'g>) {
         let Self { kernel, spec, table, sort, tile: [rows, block, depth], .. } = *self;
         let row = (place.row * rows).max(0);
-        let work = |slots| {
-            let columns = if spec.gather { table.token_of(slots) } else { slots };
+        let work = |slots: [Value<'g>; 2]| {
+            let [columns, scaled_columns] =
+                slots.map(|slots| if spec.gather { table.token_of(slots) } else { slots });
             let steps = [kernel.constant(0), self.k.div_ceil(depth)];
-            Work { batch: run.expert, origin: [row, columns], steps }
+            Work { batch: run.expert, origin: [row, columns], scaled_columns, steps }
         };
         let columns = || {
             let slots = sort.slots(run);
             let load = |weights| words(weights, table.slots).load((0, slots), [1, block]);
             Columns { slots, weights: self.router_weights.map(load) }
         };
-        let gathered = work(sort.slots(run));
+        let gathered = work([sort.slots(run), sort.slots(run)]);
         let early = (HALVES as u32 * rows * block <= ROOMY_TILE).then(columns);
         let sums = self.operands.multiply::<HALVES>(&gathered);
         let Columns { slots, weights } = early.unwrap_or_else(columns);
-        let values = self.epilogue(&work(slots), table.token_of(slots), &sums);
+        let values = self.epilogue(&work([slots; 2]), table.token_of(slots), &sums);
         let values = weights.map_or(values, |weights| values * weights.cast(spec.arithmetic()));
         (slots, values.broadcast(self.operands.shape()))
     }

@@ -103,7 +103,9 @@ impl<'g> Sort<'g> {
         // The place passes through both branches, so that it is worked out only once.
         let unknown = [row, column, column / self.parts(), zero.cast(I64), zero, zero];
         let known = kernel.update_when(is_sorted, unknown, |[row, column, expert, ..]| {
-            let others = self.others(table.blocks()).load((0, column.max(0)), [1, 1]);
+            let last = table.blocks() - 1;
+            let others = self.range(table.experts).offset(bounded(column.min(last))).read();
+            let others = column.le(last).select(others, 0);
             let Run { start, length, .. } =
                 self.shared_block(expert, |_| column - expert * self.parts());
             [row, column, expert, start, length, others]

@@ -5,6 +5,7 @@ use gpu_arch::DataType;
 use isa::Program;
 use serde::{Deserialize, Serialize};
 
+use super::graph::ROOMY_TILE;
 use crate::{
     Epilogue, Error, GemmSpec, MoeProblem, Scales, Split,
     fields::{require, setters},
@@ -113,6 +114,27 @@ impl MoeSpec {
         if self.gemm.type_d.bits() == 16 { self.gemm.type_d } else { self.arithmetic() }
     }
 
+    /// The GEMM, with each wave given tokens of its own if the request leaves that open and it is
+    /// quicker. They then skip LDS, which halves the writes that hold a wave up, and leaves room
+    /// there for a second workgroup.
+    fn gridded(&self) -> GemmSpec {
+        let (gemm, tile @ [m, n, k]) = (self.gemm.clone(), self.gemm.tile_or_default());
+        let (processor, limits) = (gemm.target.processor(), gemm.target.limits());
+        let side = gemm.instruction.map_or(16, |instruction| instruction.0[0]);
+        let waves = gemm.waves.unwrap_or(limits.simds);
+        let is_open = gemm.wave_grid.is_none() && waves == limits.simds;
+        let is_plain =
+            !gemm.preshuffled && !gemm.has_quantised_weights() && gemm.scales.depth().is_none();
+        let writes_stall =
+            processor.timings().lds_write_beside_matrix > 0 && !gemm.loads_straight_to_lds();
+        let is_alone = 4 * (m + n) * k * gemm.type_b.bits() / 8 > limits.lds_bytes;
+        let suits = m == n && m * n <= ROOMY_TILE && n.is_multiple_of(side.saturating_mul(waves));
+        if is_open && is_plain && writes_stall && is_alone && suits {
+            return gemm.with_tile(tile).with_wave_grid([1, waves]);
+        }
+        gemm
+    }
+
     fn describe(&self, gemm: &GemmSpec, tile: [u32; 3], waves: u32) -> Result<Graph, Error> {
         self.clone().with_gemm(gemm.clone()).graph(tile, waves)
     }
@@ -120,13 +142,13 @@ impl MoeSpec {
     /// The kernel's program. A refusal is quick, as it suggests nothing. For searches.
     pub fn try_generate(&self) -> Result<Program, Error> {
         self.validate()?;
-        self.gemm.try_generate_as(&|gemm, tile, waves| self.describe(gemm, tile, waves))
+        self.gridded().try_generate_as(&|gemm, tile, waves| self.describe(gemm, tile, waves))
     }
 
     pub(crate) fn resolve_and_generate(&self) -> Result<(Self, Program), Error> {
         self.validate()?;
         let (gemm, program) = self
-            .gemm
+            .gridded()
             .resolve_and_generate(&|gemm, tile, waves| self.describe(gemm, tile, waves))?;
         Ok((self.clone().with_gemm(gemm), program))
     }
@@ -134,6 +156,6 @@ impl MoeSpec {
     pub(crate) fn lay_out(&self) -> Result<LaidOut, Error> {
         self.validate()?;
         let whole = |gemm| self.clone().with_gemm(gemm).into();
-        self.gemm.lay_out(&|gemm, tile, waves| self.describe(gemm, tile, waves), whole)
+        self.gridded().lay_out(&|gemm, tile, waves| self.describe(gemm, tile, waves), whole)
     }
 }

@@ -1,6 +1,6 @@
 //! The router's table, which has an expert for each slot.
 
-use codegen::graph::{Axis, Builder, Loop, Pointer, Tensor, Value};
+use codegen::graph::{Axis, Builder, Pointer, Tensor, Value};
 use gpu_arch::DataType::{I32, I64};
 
 use super::spec::LONE_BLOCK;
@@ -109,66 +109,91 @@ impl<'g> Table<'g> {
     pub(super) fn survey(&self, expert: Value<'g>, candidate: Value<'g>) -> Survey<'g> {
         const STRAY: i32 = 1;
         const RIVAL: i32 = 2;
-        let [row, chunk] =
-            [self.threads, self.chunk_length()].map(|length| self.kernel.zeros([1, length], I32));
-        let rivals = self.is_sparse().select(candidate, 0);
-        let [counts, below, worst] =
-            self.chunks().fold([row, row, chunk], |chunk, [counts, below, worst]| {
-                let Chunk { slots, ids } = self.chunk(chunk);
+        /// Two counts of this many bits leave ten, for the threads that saw a stray.
+        const FIELD: i32 = 11;
+        let (kernel, rivals) = (self.kernel, self.is_sparse().select(candidate, 0));
+        let row = kernel.zeros([1, self.threads], I32);
+        let [counts, below, worst] = self.fold([row; 3], |sums, part| {
+            self.rows(part).fold(sums, |[counts, below, worst], Part { slots, ids }| {
                 let is_rival = ids.eq(expert) & slots.lt(rivals);
-                let found = is_rival.select(RIVAL, self.is_stray(ids).cast(I32));
-                let [counts, below] =
-                    self.rows(Chunk { slots, ids }).fold([counts, below], |sums, ids| {
-                        [sums[0] + ids.eq(expert).cast(I32), sums[1] + ids.lt(expert).cast(I32)]
-                    });
-                [counts, below, worst.max(found)]
-            });
-        let [total, below] = [counts, below].map(|it| bounded(it.sum_along(Axis::Columns)));
-        let worst = worst.max_along(Axis::Columns);
-        let total = (worst.eq(RIVAL) | self.is_stray(expert)).select(0, total);
-        Survey { counts, total, below, may_have_strays: worst.ge(STRAY) }
+                let worst = worst.max(is_rival.select(RIVAL, self.is_stray(ids).cast(I32)));
+                let ids = self.entries(Part { slots, ids });
+                [counts + ids.eq(expert).cast(I32), below + ids.lt(expert).cast(I32), worst]
+            })
+        });
+        // A sum across the workgroup is slow, so the counts of a small table share a word.
+        let (is_small, sum) =
+            (self.slots.lt(1 << FIELD), |row: Value<'g>| row.sum_along(Axis::Columns));
+        let others = ((worst.min(STRAY) << FIELD) + below) << FIELD;
+        let all = sum(counts + is_small.select(others, 0));
+        let fields = [all, all >> FIELD].map(|field| field & ((1 << FIELD) - 1));
+        let [total, below] = kernel.update_when(!is_small, fields, |_| [all, sum(below)]);
+        let seen = (all >> (2 * FIELD)).ne(0).cast(I32);
+        let [worst] = kernel.update_when(!is_small | self.is_sparse(), [seen], |_| {
+            [worst.max_along(Axis::Columns)]
+        });
+        let total = (worst.eq(RIVAL) | self.is_stray(expert)).select(0, bounded(total));
+        Survey { counts, total, below: bounded(below), may_have_strays: worst.ge(STRAY) }
     }
 
     /// Stores one more than each slot of `expert` in `list`. Those in each column of the table go
     /// to that column's `starts` and on.
     pub(super) fn scatter(&self, expert: Value<'g>, starts: Value<'g>, list: Tensor<'g>) {
-        let _ = self.chunks().fold([starts], |chunk, [mut next]| {
-            let chunk = self.chunk(chunk);
-            let places = self.rows(chunk).map(|ids| {
-                let place = ids.eq(expert).select(next, -1);
-                next = next + ids.eq(expert).cast(I32);
+        let _ = self.fold([starts], |[mut next], part| {
+            let places = self.rows(part).map(|row| {
+                let is_own = self.entries(row).eq(expert);
+                let place = is_own.select(next, -1);
+                next = next + is_own.cast(I32);
                 place
             });
-            list.store((0, side_by_side(&places.collect::<Vec<_>>())), chunk.slots + 1);
+            list.store((0, side_by_side(&places.collect::<Vec<_>>())), part.slots + 1);
             [next]
         });
     }
 
-    fn chunk_length(&self) -> u32 {
-        self.threads * CHUNK_ROWS[usize::from(self.block >= LONE_BLOCK)]
+    /// Updates `first` with each chunk of the table in turn. A table that fits a short chunk takes
+    /// only that, even in a kernel for many tokens.
+    fn fold<const N: usize>(
+        &self,
+        first: [Value<'g>; N],
+        update: impl Fn([Value<'g>; N], Part<'g>) -> [Value<'g>; N],
+    ) -> [Value<'g>; N] {
+        let (kernel, [short, long]) = (self.kernel, CHUNK_ROWS.map(|rows| rows * self.threads));
+        let part = |start: Value<'g>, length| Part {
+            slots: start + kernel.indices(Axis::Columns, length),
+            ids: words(self.ids, self.slots).load((0, start), [1, length]),
+        };
+        let chunks = |first, length: u32, slots: Value<'g>| {
+            let chunks = kernel.range(0, slots.div_ceil(length)).unpipelined();
+            chunks
+                .fold(first, |chunk, so_far| update(so_far, part(bounded(chunk * length), length)))
+        };
+        if self.block < LONE_BLOCK {
+            return chunks(first, short, self.slots);
+        }
+        let is_short = self.slots.le(short);
+        let first = kernel
+            .update_when(is_short, first, |first| update(first, part(kernel.constant(0), short)));
+        chunks(first, long, is_short.select(0, self.slots))
     }
 
-    fn chunks(&self) -> Loop<'g> {
-        self.kernel.range(0, self.slots.div_ceil(self.chunk_length())).unpipelined()
+    fn rows(&self, Part { slots, ids }: Part<'g>) -> impl Iterator<Item = Part<'g>> {
+        let width = self.threads;
+        (0..ids.shape()[1]).step_by(width as usize).map(move |first| {
+            let [slots, ids] = [slots, ids].map(|all| all.slice(Axis::Columns, first, width));
+            Part { slots, ids }
+        })
     }
 
-    fn chunk(&self, chunk: Value<'g>) -> Chunk<'g> {
-        let (first, length) = (bounded(chunk * self.chunk_length()), self.chunk_length());
-        let ids = words(self.ids, self.slots).load((0, first), [1, length]);
-        Chunk { slots: first + self.kernel.indices(Axis::Columns, length), ids }
-    }
-
-    /// The entries of each row of `chunk`. Those past the table's end are above every expert.
-    fn rows(&self, Chunk { slots, ids }: Chunk<'g>) -> impl Iterator<Item = Value<'g>> {
-        let (ids, width) = (slots.lt(self.slots).select(ids, i32::MAX), self.threads);
-        let firsts = (0..self.chunk_length()).step_by(width as usize);
-        firsts.map(move |first| ids.slice(Axis::Columns, first, width))
+    /// The entries of `part`. Those past the table's end are above every expert.
+    fn entries(&self, Part { slots, ids }: Part<'g>) -> Value<'g> {
+        slots.lt(self.slots).select(ids, i32::MAX)
     }
 }
 
 /// Some slots and their entries, with zeros past the table's end.
 #[derive(Clone, Copy)]
-struct Chunk<'g> {
+struct Part<'g> {
     slots: Value<'g>,
     ids: Value<'g>,
 }

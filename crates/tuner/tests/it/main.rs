@@ -96,7 +96,7 @@ fn few_queries_get_a_small_tile_of_attention() {
 }
 
 #[test]
-fn only_a_plain_product_that_is_launched_at_once_may_need_a_workspace() {
+fn a_plain_product_of_many_tokens_is_suited_only_if_it_is_launched_at_once() {
     let spec = Spec::from(GemmSpec::new(Processor::Gfx942, DataType::F16));
     // A few tiles would leave the GPU idle.
     let deep = GemmProblem::new(128, 128, 1 << 16).into();
@@ -104,6 +104,18 @@ fn only_a_plain_product_that_is_launched_at_once_may_need_a_workspace() {
     assert_ne!(suited[0].gemm().unwrap().split, Split::None);
     assert_eq!(mi300x().suit(&spec, &deep, Compilation::AheadOfTime), []);
     assert_eq!(mi300x().suit(&pinned([64, 64, 32]).into(), &deep, Compilation::JustInTime), []);
+}
+
+/// gfx950 has an fp8 instruction for a K of 32, but at half the rate of the one for 128.
+#[test]
+fn a_large_product_gets_an_instruction_of_the_full_rate() {
+    let spec = GemmSpec::new(Processor::Gfx950, DataType::Fp8).into();
+    let tuner = Tuner::new(Product::named("MI355X").unwrap());
+    for size in [[8192; 3], [14336, 8192, 4096], [4096, 4096, 14336]] {
+        let problem = GemmProblem::new(size[0], size[1], size[2]).into();
+        let suited = tuner.suit(&spec, &problem, Compilation::JustInTime);
+        assert_eq!(suited[0].gemm().unwrap().instruction.unwrap().0[2], 128, "{size:?}");
+    }
 }
 
 #[test]

@@ -17,6 +17,7 @@ mod packed_types;
 mod random_graphs;
 mod scans;
 mod schedulers;
+mod splits;
 mod stored_graphs;
 mod streaming;
 mod weights;

@@ -30,8 +30,12 @@ impl Line {
         self.sometimes(4, "--waves", &[1, 2, 4, 8]);
         self.sometimes(4, "--stages", &[1, 2, 3, 5]);
         let (tiles, granules) = ([2, 2, 5], spec.size_granules());
-        let size = [0, 1, 2]
-            .map(|axis| self.size(tile[axis], tiles[axis]).next_multiple_of(granules[axis]));
+        let mut size = [0, 1, 2].map(|axis| self.size(tile[axis], tiles[axis]));
+        // A long table of experts is counted in another way.
+        if experts && self.one_in(12) {
+            size = [size[0].min(24), self.rng.u32(250..700), size[2].min(40)];
+        }
+        let size = [0, 1, 2].map(|axis| size[axis].next_multiple_of(granules[axis]));
         self.push("--size", Extents(size));
         if experts {
             let count = self.one_of("--experts", &[1, 2, 3, 5, 9]);
@@ -43,8 +47,8 @@ impl Line {
         } else {
             self.sometimes(6, "--batch", &[2]);
             self.sometimes(4, "--beta", if spec.gated { &[] } else { &[1] });
-            if self.sometimes(6, "--split-k", &[2, 3]).is_none() {
-                self.sometimes(6, "--stream-k", &[2, 5]);
+            if self.sometimes(3, "--split-k", &[2, 2, 3, 5, 11]).is_none() {
+                self.sometimes(3, "--stream-k", &[2, 5, 13]);
             }
         }
     }
