@@ -179,6 +179,8 @@ impl Selector {
         let bytes = |from: u32| (0x0100 + 0x0101 * from) & ((1 << bits) - 1);
         let selector = bytes(first / 8) | bytes(4 + second / 8) << bits;
         let selector = self.exprs.int(selector as i32);
+        // The high half's source is the newer, and may need an instruction in between.
+        self.value(low);
         self.emit("v_perm_b32", dst, &[high, low, selector]);
     }
 

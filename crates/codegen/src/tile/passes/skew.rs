@@ -340,14 +340,14 @@ impl Halves {
     }
 }
 
-/// About how long a SIMD takes to prepare the operands of the products of `body`, and to reduce.
+/// About how long a SIMD takes for the arithmetic of `body` that it cannot skip.
 fn vector_cycles(kernel: &Kernel, body: BlockId) -> u64 {
     let limits = kernel.target.limits();
     let total = |operand: &Operand, each: u32| {
         [operand.shape[0], operand.shape[1], each].map(u64::from).iter().product::<u64>()
     };
     let cycles = kernel.ops(body).map(|(_, op)| match op.kind {
-        Kind::Product(_) => {
+        Kind::Product(_) | Kind::Map { .. } if op.guard().is_none() => {
             op.operands.iter().map(|it| total(it, arithmetic_cycles(kernel, it))).sum()
         }
         Kind::Reduce { .. } => total(&op.operands[0], kernel.processor().timings().vector),
