@@ -1,31 +1,38 @@
-//! Lets one copy of a loop's body serve both buffers in LDS, where a constant for each would take two.
+//! Lets half as many copies of a loop's body serve both of a fill's buffers in LDS.
 //!
-//! Each address gets a register of its own, in which one bit is flipped once in every iteration. That
-//! must come after its accesses to one tile and before those to the next. Among those places, it
-//! goes where the fewest other instructions lie between two matrix instructions.
+//! Each address gets a register of its own, in which one bit is flipped once in every trip. That must
+//! come after its accesses to one buffer and before those to the other. Among those places, it goes
+//! where the fewest other instructions lie between two matrix instructions.
 
-use std::rc::Rc;
+use std::{cmp::Reverse, rc::Rc};
 
 use gpu_arch::{OpcodeClass, OpcodeFlags, RegisterFile};
 use isa::{Instruction, VirtualRegister, operands};
 
-use super::{Emitter, stage::Buffers};
-use crate::{expr::ValueId, tile::OpId};
+use super::{Emitter, feed::Target, pipeline::Run, stage::Buffers};
+use crate::{
+    expr::{ExprId, Op, ValueId},
+    tile::OpId,
+};
 
 /// How many plain instructions a slow one counts as.
 const SLOW: u32 = 4;
 
 /// A steady state whose addresses alternate.
+#[derive(Default)]
 pub(super) struct Alternation {
-    /// Where its code starts.
+    /// Where its code starts, and how many tiles each trip takes.
     start: usize,
+    copies: u32,
     addresses: Vec<Address>,
-    /// Where the code of each step ends, and how far ahead its tile is.
+    /// Where the code of each step ends, and its tile.
     ends: Vec<(usize, u32)>,
-    /// The buffers as the code outside it addresses them.
-    fixed: Vec<(ValueId, Rc<Buffers>)>,
+    /// The buffers, and the targets of some streams, as the code outside it addresses them.
+    buffers: Vec<(ValueId, Rc<Buffers>)>,
+    targets: Vec<(usize, Vec<Target>)>,
 }
 
+/// An SGPR aims loads into LDS, and a VGPR serves reads or writes.
 struct Address {
     own: VirtualRegister,
     /// What that holds for the first buffer, and the bit that leads to the second.
@@ -33,77 +40,148 @@ struct Address {
     bit: u32,
 }
 
-impl Alternation {
-    /// Notes that the instructions up to `end` work on the tile that is `ahead`.
-    pub(super) fn note(&mut self, end: usize, ahead: u32) {
-        self.ends.push((end, ahead));
-    }
+/// A use of an address: where it is, and how many buffers after the trip's first its own comes.
+#[derive(Clone, Copy)]
+struct Use {
+    at: usize,
+    buffer: i32,
 }
 
-impl Emitter<'_> {
-    /// Makes the accesses to the buffers of `fills` use registers that are yet to be set.
-    pub(super) fn begin_alternation(&mut self, fills: &[OpId]) -> Alternation {
-        let (mut addresses, mut fixed) = (Vec::new(), Vec::new());
-        for &fill in fills {
-            let (value, buffers) = (self.kernel[fill].result(), self.buffers_of(fill));
-            let (bit, mut moving) = (self.kernel.image(value).bytes(), buffers.as_one());
-            let reads = moving.reads.iter_mut().map(|(_, addresses)| addresses);
-            for base in reads.chain([&mut moving.writes]).flat_map(|it| it.bases_mut()) {
-                let own = self.code.ctx.named_register("address", RegisterFile::Vector, 1);
-                addresses.push(Address { own, first: self.code.vector(*base), bit });
-                *base = self.code.leaf(own, *self.code.exprs.facts(*base));
-            }
-            self.buffers.insert(value, Rc::new(moving));
-            fixed.push((value, buffers));
-        }
-        Alternation { start: self.code.ctx.emitted(), addresses, ends: Vec::new(), fixed }
+/// The stretch of code before the matrix instruction that is `at`.
+struct Gap {
+    at: usize,
+    crowd: u32,
+}
+
+impl Alternation {
+    /// Notes that the instructions up to `end` work on `tile`.
+    pub(super) fn note(&mut self, end: usize, tile: u32) {
+        self.ends.push((end, tile));
     }
 
-    /// Sets the registers before the loop that has been emitted since, and flips them within it.
-    pub(super) fn end_alternation(&mut self, alternation: Alternation) {
-        let Alternation { start, addresses, ends, fixed } = alternation;
-        self.buffers.extend(fixed);
-        // By matrix instruction: where it is, and how much lies between it and the one before.
+    /// The gaps of the loop's `code`, and the uses of each address.
+    fn survey(&self, code: &[Instruction]) -> (Vec<Gap>, Vec<Vec<Use>>) {
         let (mut gaps, mut crowd) = (Vec::new(), 0);
-        // By address: where each access is, and how far ahead its tile.
-        let mut accesses = vec![Vec::new(); addresses.len()];
-        for (instruction, at) in self.code.ctx.emitted_from(start).iter().zip(start..) {
+        let mut uses = vec![Vec::new(); self.addresses.len()];
+        for (instruction, at) in code.iter().zip(self.start..) {
+            let is_read = |it: &Address| instruction.operands().contains(&it.own.into());
             match instruction.class() {
-                Some(OpcodeClass::Matrix) => gaps.push((at, std::mem::take(&mut crowd))),
-                Some(OpcodeClass::Lds) => {
-                    let (_, ahead) = ends[ends.partition_point(|&(end, _)| end <= at)];
-                    let reads = |it: &Address| instruction.operands().contains(&it.own.into());
-                    if let Some(address) = addresses.iter().position(reads) {
-                        accesses[address].push((at, ahead));
-                    }
+                Some(OpcodeClass::Matrix) => {
+                    gaps.push(Gap { at, crowd: std::mem::take(&mut crowd) })
+                }
+                Some(class @ (OpcodeClass::Lds | OpcodeClass::Salu))
+                    if let Some(address) = self.addresses.iter().position(is_read) =>
+                {
+                    let (_, tile) = self.ends[self.ends.partition_point(|&(end, _)| end <= at)];
+                    // A batch is loaded with its first tile and those before.
+                    let buffer = match class {
+                        OpcodeClass::Salu => tile.div_ceil(self.copies),
+                        _ => tile / self.copies,
+                    };
+                    uses[address].push(Use { at, buffer: buffer as i32 });
                 }
                 _ => {}
             }
             crowd += weight(instruction);
         }
-        gaps.iter_mut().take(1).for_each(|(_, first)| *first += crowd);
-        let (mut flips, mut firsts) = (Vec::new(), Vec::new());
-        for (Address { own, first, bit }, accesses) in addresses.into_iter().zip(accesses) {
-            let Some(&(opening, _)) = accesses.first() else { continue };
-            // With the flip at `at`, how far ahead the register starts, if all accesses agree on that.
-            let ahead_with = |at: usize| {
-                let mut each = accesses.iter().map(|&(own, it)| it as i32 - i32::from(own >= at));
-                each.next().filter(|&ahead| each.all(|other| other == ahead))
-            };
-            let gap = gaps.iter_mut().filter(|(at, _)| ahead_with(*at).is_some());
-            let at = gap.min_by_key(|(_, crowd)| *crowd).map(|(at, crowd)| {
-                *crowd += 1;
-                *at
-            });
-            let next = accesses.iter().find(|&&(_, ahead)| ahead > accesses[0].1);
-            let at = at.unwrap_or(next.map_or(opening, |&(at, _)| at));
-            let ahead = ahead_with(at).expect("a tile's accesses lie within one iteration");
-            let ctx = &mut self.code.ctx;
-            let parity = if ahead % 2 == 0 { 0 } else { bit };
-            firsts.push(ctx.instruction("v_xor_b32", &operands![own, parity, first]));
-            flips.push((at, ctx.instruction("v_xor_b32", &operands![own, bit, own])));
+        gaps.iter_mut().take(1).for_each(|first| first.crowd += crowd);
+        (gaps, uses)
+    }
+}
+
+impl<'k> Emitter<'k> {
+    /// The fills of `run` whose buffers come round only once in all the copies of its body.
+    fn slowest_fills(&self, run: &Run<'k>) -> Vec<OpId> {
+        let is_slowest = |fill: &&OpId| self.buffers_of(**fill).period() == run.pipeline.unroll;
+        run.fills.iter().filter(is_slowest).copied().collect()
+    }
+
+    /// Whether the pipeliner lets the addresses of `run` alternate, and one bit tells its buffers apart.
+    pub(super) fn can_alternate(&self, run: &Run<'k>) -> bool {
+        let has_one_bit = |fill| {
+            let place = self.buffers_of(fill).holding(0);
+            place.added().is_some_and(|added| added.is_multiple_of(place.block.bytes))
+        };
+        run.pipeline.alternates && self.slowest_fills(run).into_iter().all(has_one_bit)
+    }
+
+    /// Makes the accesses to the slowest buffers use registers that are yet to be set.
+    pub(super) fn begin_alternation(&mut self, run: &mut Run<'k>) -> Alternation {
+        let mut it = Alternation { copies: run.pipeline.least_copies(), ..Alternation::default() };
+        for fill in self.slowest_fills(run) {
+            let (value, buffers) = (self.kernel[fill].result(), self.buffers_of(fill));
+            let (place, mut moving) = (buffers.holding(0), buffers.as_one());
+            let (bit, added) = (place.buffer.bytes, place.added().expect("it can alternate"));
+            let direct =
+                run.feeds.iter().position(|feed| feed.stream.load == fill && feed.direct.is_some());
+            let reads = moving.reads.iter_mut().map(|(_, addresses)| addresses);
+            let writes = direct.is_none().then_some(&mut moving.writes);
+            for base in reads.chain(writes).flat_map(|addresses| addresses.bases_mut()) {
+                let whole = self.code.exprs.with_int(Op::Add, *base, added);
+                let own = self.own_address(whole, RegisterFile::Vector, bit, &mut it);
+                *base = self.code.exprs.with_int(Op::Sub, own, added);
+            }
+            if let Some(stream) = direct {
+                let targets = &mut run.feeds[stream].targets;
+                it.targets.push((stream, targets.clone()));
+                for alike in targets.chunk_by_mut(|a, b| a.0 == b.0) {
+                    let start = alike[0].0.unwrap_or(self.code.exprs.int(0));
+                    let own = self.own_address(start, RegisterFile::Scalar, bit, &mut it);
+                    alike.iter_mut().for_each(|target| target.0 = Some(own));
+                }
+            }
+            self.buffers.insert(value, Rc::new(moving));
+            it.buffers.push((value, buffers));
         }
-        flips.sort_by_key(|&(at, _)| std::cmp::Reverse(at));
+        Alternation { start: self.code.ctx.emitted(), ..it }
+    }
+
+    /// What stands for `address` in the loop.
+    fn own_address(
+        &mut self,
+        address: ExprId,
+        file: RegisterFile,
+        bit: u32,
+        alternation: &mut Alternation,
+    ) -> ExprId {
+        let own = self.code.ctx.named_register("address", file, 1);
+        let first = match file {
+            RegisterFile::Scalar => self.code.scalar_register(address),
+            _ => self.code.vector(address),
+        };
+        alternation.addresses.push(Address { own, first, bit });
+        self.code.leaf(own, *self.code.exprs.facts(address))
+    }
+
+    /// Sets the registers before the loop that has been emitted since, and flips them within it.
+    pub(super) fn end_alternation(&mut self, run: &mut Run<'k>, alternation: Alternation) {
+        let (mut gaps, uses) = alternation.survey(self.code.ctx.emitted_from(alternation.start));
+        let Alternation { start, addresses, buffers, targets, .. } = alternation;
+        self.buffers.extend(buffers);
+        targets.into_iter().for_each(|(stream, targets)| run.feeds[stream].targets = targets);
+        let (mut flips, mut firsts) = (Vec::new(), Vec::new());
+        for (Address { own, first, bit }, uses) in addresses.into_iter().zip(uses) {
+            let Some(opening) = uses.first() else { continue };
+            // With the flip at `at`, the buffer at which the register starts, if all uses agree on that.
+            let start_with = |at: usize| {
+                let mut each = uses.iter().map(|it| it.buffer - i32::from(it.at >= at));
+                each.next().filter(|&buffer| each.all(|other| other == buffer))
+            };
+            let possible = gaps.iter_mut().filter(|gap| start_with(gap.at).is_some());
+            let at = match possible.min_by_key(|gap| gap.crowd) {
+                Some(gap) => {
+                    gap.crowd += 1;
+                    gap.at
+                }
+                None => uses.iter().find(|it| it.buffer > opening.buffer).unwrap_or(opening).at,
+            };
+            let buffer = start_with(at).expect("a buffer's accesses lie within one trip");
+            let xor = if own.file() == RegisterFile::Scalar { "s_xor_b32" } else { "v_xor_b32" };
+            let (ctx, parity) = (&mut self.code.ctx, if buffer % 2 == 0 { 0 } else { bit });
+            firsts.push(ctx.instruction(xor, &operands![own, parity, first]));
+            flips.push((at, ctx.instruction(xor, &operands![own, bit, own])));
+        }
+        flips.sort_by_key(|&(at, _)| Reverse(at));
         flips.into_iter().for_each(|(at, flip)| self.code.ctx.insert(at, vec![flip]));
         self.code.ctx.insert(start, firsts);
     }

@@ -91,12 +91,10 @@ impl Emitter<'_> {
         // The second of two uniform conditions is tested only when the first holds.
         let both = exprs.matches(any, Op::And).filter(|_| exprs.facts(any).is_uniform());
         self.code.branch_unless_any(both.map_or(any, |[first, ..]| first), end);
-        let was_paced = self.pace(false);
         self.code.open_scope(false);
         both.into_iter().for_each(|[_, second, _]| self.code.branch_unless(second, end));
         maps.iter().for_each(|&map| self.whole_map(map));
         self.code.close_scope();
-        self.pace(was_paced);
         self.code.ctx.place(end);
         for result in maps.iter().map(|&map| kernel[map].result()) {
             self.bind_held(result, &self.storage_of(result));

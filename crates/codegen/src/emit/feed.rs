@@ -35,7 +35,7 @@ pub(super) struct Feed<'k> {
     cursor: Cursor,
     gather: Gather,
     /// If it goes straight to LDS: where in a buffer this wave's part of each load begins.
-    targets: Vec<(Option<ExprId>, i32)>,
+    pub(super) targets: Vec<Target>,
     /// Its buffer descriptor, or its address if it loads into LDS without one.
     source: VirtualRegister,
     pub(super) has_descriptor: bool,
@@ -55,6 +55,9 @@ pub(super) struct Feed<'k> {
     carried: Vec<Rc<[VirtualRegister]>>,
 }
 
+/// A place in a buffer: the part that differs between waves, if any does, and a constant.
+pub(super) type Target = (Option<ExprId>, i32);
+
 enum Gather {
     /// The indices, if any, are the same for all tiles. So each load's buffer offset and immediate are.
     Fixed(Vec<(ExprId, u32)>),
@@ -69,7 +72,7 @@ impl Feed<'_> {
         &self.data[tile as usize % self.data.len()]
     }
 
-    fn batch(&self) -> u32 {
+    pub(super) fn batch(&self) -> u32 {
         self.direct.map_or(1, |copy| copy.batch)
     }
 
@@ -357,12 +360,16 @@ impl<'k> Emitter<'k> {
     /// Issues a stream's load for `tile`, or only `aims` it.
     pub(super) fn fetch(&mut self, feed: &mut Feed<'k>, vector: u32, tile: u32, aims: bool) {
         self.start(feed);
+        let (issued_with, value) = (tile, self.kernel[feed.stream.load].result());
         let Some((tile, vector)) = feed.load_of(tile, vector) else { return };
         match (&feed.tensor, aims) {
             (Some(tensor), true) => self.aim_tensor(tensor, tile),
             (Some(tensor), false) => self.issue_tensor(tensor, tile),
             (None, true) if feed.has_descriptor => self.aim(feed, vector, tile),
             (None, true) => {}
+            (None, false) if self.buffers.get(&value).is_some_and(|it| it.is_named_by_tile) => {
+                self.issue(feed, vector, issued_with)
+            }
             (None, false) => self.issue(feed, vector, tile),
         }
     }
@@ -462,7 +469,7 @@ impl<'k> Emitter<'k> {
         self.code.ctx.global_load_to_lds(feed.loads.bytes(access.ty.bits()), from, &to);
     }
 
-    fn targets(&mut self, feed: &Feed<'k>) -> Vec<(Option<ExprId>, i32)> {
+    fn targets(&mut self, feed: &Feed<'k>) -> Vec<Target> {
         let (access, image) =
             (feed.cursor.window.access, &self.kernel.written_image(feed.stream.load));
         let waves = feed.loads.layout.with(LANE, []);

@@ -33,6 +33,7 @@ use crate::{
     expr::{Expr, ExprId, Facts, Op, Type, ValueId, Variance},
     graph::Access,
     layout::Layout,
+    pipeline::has_plain_lead,
     select::Selector,
     tile::{Action, BlockId, Kernel, Kind, OpId, SCALAR, Uses},
 };
@@ -63,6 +64,7 @@ pub(crate) fn emit(kernel: &Kernel, launch: Launch, options: Options) -> Result<
         underway: Vec::new(),
         lds_was_used: false,
         holding: Vec::new(),
+        is_leading: false,
         is_paced: false,
         is_brief: kernel.is_brief(&uses),
         started: None,
@@ -98,6 +100,8 @@ struct Emitter<'k> {
     loading: Option<load::Loading>,
     /// The conditions of the branches around the code being emitted.
     holding: Vec<ExprId>,
+    /// The code being emitted leads to a steady state, and keeps its order.
+    is_leading: bool,
     /// The code being emitted is a steady state that keeps its order.
     is_paced: bool,
     /// SGPRs may be spent on making the kernel shorter.
@@ -124,7 +128,12 @@ impl Emitter<'_> {
     }
 
     fn block(&mut self, block: BlockId) -> Result<()> {
-        let block = &self.kernel[block];
+        let (kernel, block) = (self.kernel, &self.kernel[block]);
+        let first_body = block.ops.iter().find(|&&op| kernel[op].body().is_some());
+        if first_body.is_some_and(|&op| has_plain_lead(kernel, op)) {
+            self.code.ctx.keep_order(true);
+            self.is_leading = true;
+        }
         if block.schedule.is_empty() {
             return self.in_order(&block.ops);
         }
@@ -134,6 +143,13 @@ impl Emitter<'_> {
             Action::Start { op } => self.start_early(op),
             other => Err(Error::internal(format!("{other:?} is outside a pipelined loop"))),
         })
+    }
+
+    /// Ends the code that [leads](has_plain_lead) to a loop, if this is such.
+    fn end_lead(&mut self) {
+        if std::mem::take(&mut self.is_leading) {
+            self.code.ctx.keep_order(false);
+        }
     }
 
     fn op(&mut self, op: OpId) -> Result<()> {

@@ -35,7 +35,7 @@ use crate::{
 pub(super) struct Run<'k> {
     pub(super) op: OpId,
     pub(super) pipeline: &'k Pipeline,
-    fills: Vec<OpId>,
+    pub(super) fills: Vec<OpId>,
     /// By stream.
     pub(super) feeds: Vec<Feed<'k>>,
     /// Counts from minus the number of iterations that are left up to zero.
@@ -259,6 +259,7 @@ impl<'k> Emitter<'k> {
             }
             Ok(())
         })?;
+        self.end_lead();
         // Null tensor loads write nothing, but `check` could not tell that they miss the guarded tiles.
         // A later barrier on part of a buffer could miss the loads that name only their pieces.
         let has_tensors = run.feeds.iter().any(|feed| feed.direct.is_some_and(|it| it.is_tensor));
@@ -320,14 +321,15 @@ impl<'k> Emitter<'k> {
         Ok(())
     }
 
-    /// Addresses alternate only in a loop that `runs_once`, as others need their first values again.
+    /// Unless it `runs_once`, addresses that alternate keep their first values too. Only those of
+    /// batches are few enough for that.
     fn steady_state(&mut self, run: &mut Run<'k>, runs_once: bool) -> Result<()> {
         let (again, done) =
             (self.code.ctx.label("main_loop"), self.code.ctx.label("main_loop_exit"));
-        let (Pipeline { schedule, alternates, .. }, counter) = (run.pipeline, run.counter);
-        let is_near = |&fill: &OpId| self.buffers_of(fill).holding(0).is_near();
-        let alternates = *alternates && runs_once && run.fills.iter().all(is_near);
-        let copies = if alternates { 1 } else { run.pipeline.unroll };
+        let (schedule, counter) = (&run.pipeline.schedule, run.counter);
+        let is_batched = run.feeds.iter().any(|feed| feed.batch() > 1);
+        let alternates = self.can_alternate(run) && (runs_once || is_batched);
+        let copies = if alternates { run.pipeline.least_copies() } else { run.pipeline.unroll };
         let is_paced = is_paced(self.kernel, self.body_of(run.op));
         // Its constant part would take an instruction of its own at each use.
         if let Index::Before(after) = run.index
@@ -337,8 +339,9 @@ impl<'k> Emitter<'k> {
             run.index = Index::Before(self.code.settle(after));
         }
         self.code.open_scope(true);
-        let mut alternation = alternates.then(|| self.begin_alternation(&run.fills));
+        let mut alternation = alternates.then(|| self.begin_alternation(run));
         self.code.is_mostly_arithmetic = run.pipeline.usage.vector >= 3 * run.pipeline.usage.matrix;
+        self.end_lead();
         let was_paced = self.pace(is_paced || run.pipeline.overloads_l1());
         self.code.ctx.place(again);
         for copy in 0..copies {
@@ -350,7 +353,9 @@ impl<'k> Emitter<'k> {
             self.refresh_carried(run.op);
             for &Step { action, ahead } in schedule {
                 self.act(run, action, Turn { tile: copy + ahead, ahead })?;
-                alternation.iter_mut().for_each(|it| it.note(self.code.ctx.emitted(), ahead));
+                alternation
+                    .iter_mut()
+                    .for_each(|it| it.note(self.code.ctx.emitted(), copy + ahead));
             }
             if let Index::Held(index) = run.index {
                 self.code.ctx.op("s_add_i32", &operands![index, index, 1]);
@@ -363,7 +368,7 @@ impl<'k> Emitter<'k> {
         }
         self.code.ctx.branch_if(Condition::NotScc, again);
         self.pace(was_paced);
-        alternation.into_iter().for_each(|it| self.end_alternation(it));
+        alternation.into_iter().for_each(|it| self.end_alternation(run, it));
         self.code.is_mostly_arithmetic = false;
         self.code.close_scope();
         if copies > 1 {
@@ -503,7 +508,7 @@ impl<'k> Emitter<'k> {
     fn barrier_for(&mut self, run: &Run<'k>, tiles: &[u32]) {
         let buffers = run.fills.iter().map(|&fill| self.buffers_of(fill));
         let regions: Vec<_> = buffers
-            .flat_map(|buffers| tiles.iter().map(move |&tile| region(buffers.holding(tile).buffer)))
+            .flat_map(|buffers| tiles.iter().map(move |&tile| region(buffers.naming(tile, &[]))))
             .collect();
         self.code.ctx.barrier(&regions);
     }

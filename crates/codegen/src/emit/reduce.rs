@@ -6,9 +6,10 @@ use super::{
 };
 use crate::{
     Result,
-    expr::{Arena, ExprId, Facts, MachineOp, Op, Type, ValueId, Variance},
+    expr::{Arena, Expr, ExprId, Facts, MachineOp, Op, Type, ValueId, Variance},
     graph::Reduction,
     layout::{Digit, Layout, REGISTER, WAVE},
+    select::Words,
     tile::{OpId, ReductionParts, SCALAR},
 };
 
@@ -48,8 +49,18 @@ impl Emitter<'_> {
             let digits = state.parts.layout.registers().iter();
             let along = digits.filter(|digit| digit.axis == state.axis);
             let length: u32 = along.map(|digit| digit.size).product();
-            for index in state.parts.chunk(part) {
-                let element = self.element_to_reduce(state, index);
+            let indices = state.parts.chunk(part);
+            let elements: Words =
+                indices.clone().map(|at| self.element_to_reduce(state, at)).collect();
+            // Neither a mask nor the result of a slow function can be read by the next instruction.
+            self.code.prepare_masks(&elements);
+            for &element in &elements {
+                if matches!(self.code.exprs.get(element), Expr::Apply(op, _) if op.is_transcendental())
+                {
+                    self.code.value(element);
+                }
+            }
+            for (index, element) in indices.zip(elements) {
                 self.fold(state.reduction, &mut state.partial, element, index % length, length);
             }
             return Ok(());

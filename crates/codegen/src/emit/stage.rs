@@ -34,12 +34,20 @@ pub(super) struct Buffers {
     pub(super) reads: Vec<(OpId, Addresses)>,
     /// If its loop refills it piece by piece.
     pieces: Option<Pieces>,
+    /// Its batches may alternate, so an access cannot name its buffer. It names one half of the block
+    /// for even tiles and the other for odd ones, which orders it as those to the other fills are.
+    pub(super) is_named_by_tile: bool,
 }
 
 impl Buffers {
     /// These as one buffer, for accesses whose registers say which they mean.
     pub(super) fn as_one(&self) -> Self {
         Self { count: 1, ..self.clone() }
+    }
+
+    /// The tiles after which its buffers come round.
+    pub(super) fn period(&self) -> u32 {
+        self.count * self.batch
     }
 
     /// The buffer that holds `tile`.
@@ -53,6 +61,10 @@ impl Buffers {
     /// The part of that buffer which names the pieces of `loads`, or all if it has no pieces.
     pub(super) fn naming(&self, tile: u32, loads: &[u32]) -> LdsAllocation {
         let mut buffer = self.holding(tile).buffer;
+        if self.is_named_by_tile {
+            buffer.bytes = self.block.bytes / 2;
+            buffer.offset = self.block.offset + tile % 2 * buffer.bytes;
+        }
         if let Some(pieces) = &self.pieces {
             let (slices, bytes) = (pieces.slices(loads), buffer.bytes / pieces.count());
             buffer.offset += slices.start * bytes;
@@ -129,7 +141,9 @@ impl<'k> Emitter<'k> {
             let pieces = pipeline
                 .filter(|pipeline| pipeline.is_rolling())
                 .map(|_| Pieces::new(kernel, self.uses, fill));
-            let buffers = Buffers { block, count, batch, vectors, writes, reads, pieces };
+            let is_named_by_tile = batch > 1 && pipeline.is_some_and(|it| it.alternates);
+            let buffers =
+                Buffers { block, count, batch, vectors, writes, reads, pieces, is_named_by_tile };
             self.buffers.insert(value, Rc::new(buffers));
         }
         if self.lds_was_used && !fills.is_empty() {

@@ -30,6 +30,9 @@ const ACCUMULATOR_ROUND: u32 = 64;
 /// Likewise the elements of a tile in VGPRs that is larger than that, if it waits for loads anyway.
 const FETCHING_ROUND: u32 = 32;
 
+/// Elements whose masks are computed together, so that none is read right after it is written.
+const PREPARED: usize = 4;
+
 /// How a store and its deferred loads reach memory.
 #[derive(Clone, Copy, PartialEq)]
 enum Way {
@@ -358,7 +361,12 @@ impl Emitter<'_> {
                     this.fetched_elements(&formula, &order, first..first + width, &mut fetches);
                 let register =
                     element_register(storage, layout, layout.index_of(order.offset(first)));
-                this.code.write_all(&words, register.part(0, register.count() * width));
+                let dwords = register.count();
+                for (words, at) in words.chunks(PREPARED).zip((0..).step_by(PREPARED)) {
+                    let part = register.part(at * dwords, words.len() as u32 * dwords);
+                    this.code.prepare_masks(words);
+                    this.code.write_all(words, part);
+                }
             }
         });
     }

@@ -44,7 +44,7 @@ pub(crate) use usage::arithmetic_cycles;
 use crate::{
     Result,
     tile::{
-        Action, BlockId, Kernel, Kind, Op, OpId, Pipeline, SCALAR, Step, Uses,
+        Action, BlockId, Kernel, Kind, Loop, Op, OpId, Pipeline, SCALAR, Step, Usage, Uses,
         passes::{Backoff, Settings},
     },
 };
@@ -185,9 +185,7 @@ fn scheduled(kernel: &Kernel, uses: &Uses, body: BlockId, mut pipeline: Pipeline
     } else if fills::is_rushed(kernel, &pipeline, body, clock) {
         reads.hurry();
     }
-    pipeline.alternates = can_alternate(kernel, body, &pipeline)
-        && tasks.has_spare_shadows()
-        && clock.period() >= prefetch::BRANCH_INTERVAL.into();
+    pipeline.alternates = !may_roll && can_alternate(kernel, body, &pipeline, clock, &tasks);
     reads.spend(registers::spare(kernel, uses, body), &pipeline);
     let other_reads = placement.last_read_slot().map(|slot| slot * clock.slot_cycles);
     let fragment_reads = reads.in_loop(other_reads);
@@ -209,14 +207,52 @@ fn scheduled(kernel: &Kernel, uses: &Uses, body: BlockId, mut pipeline: Pipeline
     Pipeline { schedule, usage, ..pipeline }
 }
 
-/// Whether the two copies of a paced `body` differ in nothing but one bit of each address in LDS.
-fn can_alternate(kernel: &Kernel, body: BlockId, pipeline: &Pipeline) -> bool {
-    let has_one_bit = |&fill: &OpId| kernel.image(kernel[fill].result()).bytes().is_power_of_two();
+/// Whether the two halves of the unrolled `body` differ in nothing but one bit of some addresses in
+/// LDS, and there is time to flip that.
+fn can_alternate(
+    kernel: &Kernel,
+    body: BlockId,
+    pipeline: &Pipeline,
+    clock: Clock,
+    tasks: &Tasks,
+) -> bool {
     let Pipeline { buffers, unroll, register_sets, rotation, .. } = *pipeline;
-    (buffers, unroll, register_sets, rotation) == (2, 2, 1, 1)
-        && is_paced(kernel, body)
-        && !fills::has_direct(kernel, body)
-        && kernel.fills(body).iter().all(has_one_bit)
+    let batch = |fill: OpId| kernel[fill].as_copy().map_or(1, |copy| copy.batch);
+    let mut slowest = kernel.fills(body);
+    slowest.retain(|&fill| batch(fill) * kernel.lds_buffers(fill, buffers) == unroll);
+    let can_flip = |&fill: &OpId| {
+        kernel.lds_buffers(fill, buffers) == 2
+            && kernel.image(kernel[fill].result()).bytes().is_power_of_two()
+            && !kernel[fill].as_copy().is_some_and(|copy| copy.is_tensor)
+    };
+    // Loads straight into LDS are waited for by the names of their buffers, which one copy would lack.
+    let suits = || {
+        unroll > 2
+            || is_paced(kernel, body)
+                && !fills::has_direct(kernel, body)
+                && tasks.has_spare_shadows()
+    };
+    (buffers, register_sets, rotation) == (2, 1, 1)
+        && !kernel.is_frugal
+        && clock.period() * i64::from(unroll / 2) >= prefetch::BRANCH_INTERVAL.into()
+        && !slowest.is_empty()
+        && prefetch::scale_sets(kernel, body) < unroll
+        && slowest.iter().all(can_flip)
+        && suits()
+}
+
+/// Whether the code before `owner` is to keep its order, as that is a paced loop which the matrix unit
+/// bounds. Such code mostly waits for memory. Before any other loop, the instruction scheduler must
+/// see it, to know what is in flight.
+pub(crate) fn has_plain_lead(kernel: &Kernel, owner: OpId) -> bool {
+    let Some(Loop { body, pipeline: Some(pipeline), .. }) = kernel[owner].as_loop() else {
+        return false;
+    };
+    let Usage { matrix, vector, memory, .. } = pipeline.usage;
+    pipeline.is_counted()
+        && pipeline.rotation == 1
+        && matrix >= vector.max(memory)
+        && is_paced(kernel, *body)
 }
 
 /// The order of one tile's actions within a slot. Equals keep the order in which they were timed.

@@ -170,14 +170,10 @@ fn buffered(
     let period = |&fill: &OpId| {
         kernel[fill].as_copy().map_or(1, |copy| copy.batch) * kernel.lds_buffers(fill, buffers)
     };
-    // Scales that serve all steps are in use all the time, so they take two sets of registers in turn.
-    let mut packings =
-        kernel.ops(body).filter_map(|(_, op)| op.tiling()).flat_map(|it| it.packings);
-    let scale_sets = 1 + u32::from(packings.any(|packing| packing.steps > 1));
     let least = fills
         .iter()
         .map(period)
-        .chain([rotation, scale_sets])
+        .chain([rotation, scale_sets(kernel, body)])
         .fold(register_sets, |a, b| a / gcd(a, b) * b);
     // A second wave on the SIMD keeps the matrix unit busy during a branch.
     let is_alone = kernel.waves <= limits.simds && !rotates;
@@ -190,6 +186,13 @@ fn buffered(
         unroll: (wanted / least).max(1) * least,
         ..Pipeline::default()
     }
+}
+
+/// Scales that serve all steps are in use all the time, so they take two sets of registers in turn.
+pub(super) fn scale_sets(kernel: &Kernel, body: BlockId) -> u32 {
+    let mut packings =
+        kernel.ops(body).filter_map(|(_, op)| op.tiling()).flat_map(|it| it.packings);
+    1 + u32::from(packings.any(|packing| packing.steps > 1))
 }
 
 fn check_room(kernel: &Kernel, fills: &[OpId], buffers: u32) -> Result<()> {

@@ -54,15 +54,16 @@ impl From<LdsAllocation> for LdsPlace {
 }
 
 impl LdsPlace {
-    /// Whether immediate offsets reach all of its block.
-    pub(crate) fn is_near(self) -> bool {
-        self.block.offset + self.block.bytes <= MAX_IMMEDIATE + 1
+    /// What the registers of all accesses to its block hold beside their places in it, if that is
+    /// the same for all.
+    pub(crate) fn added(self) -> Option<u32> {
+        (self.block.bytes <= MAX_IMMEDIATE + 1).then(|| self.split(0).0)
     }
 
     /// The address of `byte` of the buffer, as a part for a register and an immediate offset.
     fn split(self, byte: u32) -> (u32, u32) {
         let Self { buffer, block } = self;
-        let start = if self.is_near() { 0 } else { block.offset };
+        let start = if block.offset + block.bytes > MAX_IMMEDIATE + 1 { block.offset } else { 0 };
         let rest = buffer.offset + byte - start;
         (start + (rest & !MAX_IMMEDIATE), rest & MAX_IMMEDIATE)
     }

@@ -1,4 +1,4 @@
-//! Accesses that only some lanes make.
+//! Accesses that only some lanes make, and the masks that selections take.
 
 use super::{Form, Selector};
 use crate::{
@@ -26,6 +26,15 @@ impl Selector {
                 emit(&mut self.ctx);
                 self.ctx.copy(self.ctx.exec(), -1);
                 self.last_masked = Some(Masked { condition, end: self.ctx.emitted() });
+            }
+        }
+    }
+
+    /// Computes the masks that `words` are selected by. A mask cannot be read at once.
+    pub(crate) fn prepare_masks(&mut self, words: &[ExprId]) {
+        for &word in words {
+            if let Some([condition, ..]) = self.fusable(word, Op::Select) {
+                self.mask(condition);
             }
         }
     }

@@ -19,7 +19,7 @@ pub(crate) struct Pipeline {
     pub(crate) rotation: u32,
     /// Copies of the body: a multiple of all three, so that constants name buffers and registers.
     pub(crate) unroll: u32,
-    /// One copy can serve for the two, if its addresses in LDS alternate between the buffers.
+    /// Half of those will do, if some addresses in LDS alternate between two buffers.
     pub(crate) alternates: bool,
     pub(crate) usage: Usage,
     /// The steady state. Unless the loop [resumes](Kernel::resumes), the body's own schedule
@@ -195,7 +195,7 @@ impl Pipeline {
 
     /// The fewest copies of the body that the loop may get.
     pub(crate) fn least_copies(&self) -> u32 {
-        if self.alternates { 1 } else { self.unroll }
+        self.unroll >> u32::from(self.alternates)
     }
 
     /// The steps that the iterations before the first would have taken, each `ahead` by its tile.

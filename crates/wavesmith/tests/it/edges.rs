@@ -3,12 +3,13 @@
 use wavesmith::{
     ArgValues,
     DataType::{self, F16, F32, F64, Fp6, I8, U4, U8},
-    Kernel, Processor,
+    GemmProblem, GemmSpec, Kernel, Processor, Scales,
     codegen::Mapping,
     graph::{Arguments, Axis, Builder, Graph},
 };
 
 use crate::{
+    graph_kernels::assert_verifies,
     host::{Array, graph, run},
     streaming::verified,
 };
@@ -134,4 +135,12 @@ fn a_product_takes_lines_that_overlap() {
         });
         verified(&graph, processor, Mapping::new(4), &launches);
     }
+}
+
+/// The loop leaves after each copy of its body and with its scales in either buffer, and then resumes.
+#[test]
+fn a_cut_last_step_follows_any_number_of_whole_ones() {
+    let spec = GemmSpec::new(Processor::Gfx950, DataType::Fp4).with_scales(Scales::Mx);
+    let problems = [1, 2, 3, 4].map(|steps| GemmProblem::new(20, 24, 256 * steps + 32));
+    assert_verifies(spec.with_tile([256, 256, 256]), problems);
 }
