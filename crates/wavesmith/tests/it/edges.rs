@@ -3,9 +3,10 @@
 use wavesmith::{
     ArgValues,
     DataType::{self, F16, F32, F64, Fp6, I8, U4, U8},
-    GemmProblem, GemmSpec, Kernel, Processor, Scales,
+    GemmProblem, GemmSpec, Kernel, Processor,
     codegen::Mapping,
     graph::{Arguments, Axis, Builder, Graph},
+    kernels::Scales,
 };
 
 use crate::{
