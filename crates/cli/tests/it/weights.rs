@@ -118,6 +118,14 @@ fn a_popular_expert_is_shared_out_among_the_workgroups() {
 }
 
 #[test]
+fn experts_that_are_tuned_for_a_random_routing_are_timed_on_it() {
+    let flags = "--tile 32x16x64 --waves 2 --size 32x40x256 --experts 6 --top-k 2 --routing random";
+    let best = &passes(&format!("tune moe {flags}"))["best"];
+    let timed = passes(&format!("moe {flags} --stages {} --time", best["spec"]["stages"]));
+    assert_eq!(best["microseconds"], timed["microseconds"]);
+}
+
+#[test]
 fn the_time_of_experts_counts_the_adding_up_of_every_token() {
     let line = "moe --type bf16 --tile 128x64x64 --size 4096x1024x64 --experts 4 --top-k 4 --time";
     let written = passes(line)["launch"]["traffic"]["written"].as_f64().unwrap();
