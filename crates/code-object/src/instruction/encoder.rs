@@ -138,7 +138,8 @@ impl<'p> Encoder<'p> {
         instruction: &'p Instruction,
         code: &mut Vec<u8>,
     ) -> Result<(), Refusal> {
-        if let Some((shape, codes)) = self.shape(opcode, instruction)
+        let shaped = self.shape(opcode, instruction);
+        if let Some((shape, codes)) = shaped
             && let Some(&known) = self.shapes.get(&shape)
             && let pattern = &self.patterns[known]
             && let Some(word) = pattern.adapt(self.machine, instruction, codes)
@@ -146,7 +147,7 @@ impl<'p> Encoder<'p> {
             pattern.encoded.append_with(word, code);
             return Ok(());
         }
-        self.encode_afresh(opcode, instruction, code)
+        self.encode_afresh(opcode, instruction, shaped, code)
     }
 
     #[inline(never)]
@@ -154,11 +155,12 @@ impl<'p> Encoder<'p> {
         &mut self,
         opcode: Opcode,
         instruction: &'p Instruction,
+        shaped: Option<(Shape, Codes)>,
         code: &mut Vec<u8>,
     ) -> Result<(), Refusal> {
         let encoded = encode(self.machine, opcode, instruction)?;
         encoded.append_to(code);
-        if let Some(((shape, codes), layout)) = self.shape(opcode, instruction).zip(encoded.layout)
+        if let Some(((shape, codes), layout)) = shaped.zip(encoded.layout)
             && is_typical(opcode, instruction)
         {
             let pattern = Pattern::new(instruction, layout, encoded, codes, &self.files);

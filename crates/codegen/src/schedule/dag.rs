@@ -52,23 +52,24 @@ pub(super) struct Dag {
 impl Dag {
     pub(super) fn new(instructions: &[Instruction], source: &Source, values: &[Value]) -> Self {
         let count = source.nodes.len();
+        let reordered =
+            |region: &&Range<NodeId>| region.len() > 1 && !source.nodes[region.start as usize].kept;
+        let reordered_nodes: usize = source.regions.iter().filter(reordered).map(Range::len).sum();
         let first_slot = number_dwords(values.iter().map(|value| value.register.count()));
         let slots = first_slot[values.len()];
         let dag = Self {
             predecessor_counts: vec![0; count],
             feeds_load: vec![false; count],
             heads: vec![NONE; count],
-            edges: Lists(Vec::with_capacity(4 * count)),
+            edges: Lists(Vec::with_capacity(3 * reordered_nodes)),
         };
         let mut builder = Builder {
             edges: Edges { dag, source, region_start: 0, node: 0 },
             first_slot,
             slots: vec![History::NONE; slots as usize],
-            readers: Lists(Vec::with_capacity(4 * count)),
+            readers: Lists(Vec::with_capacity(3 * reordered_nodes)),
             areas: Default::default(),
         };
-        let reordered =
-            |region: &&Range<NodeId>| region.len() > 1 && !source.nodes[region.start as usize].kept;
         for region in source.regions.iter().filter(reordered) {
             builder.add_region(region.clone(), instructions);
         }
@@ -129,7 +130,7 @@ impl Edges<'_> {
 }
 
 /// The last write to a register or an area of memory, and the reads since.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct History {
     writer: NodeId,
     readers: u32,
@@ -266,9 +267,15 @@ impl Builder<'_> {
 
     #[inline]
     fn access_slots(&mut self, slots: Range<u32>, writes: bool) {
+        // The dwords of a value mostly share one history, and then go on sharing it.
+        let (mut before, mut after) = (None, History::NONE);
         for history in &mut self.slots[slots.start as usize..slots.end as usize] {
-            self.edges.follow(*history, writes, &self.readers);
-            history.record(self.edges.node, writes, &mut self.readers);
+            if before.replace(*history) != Some(*history) {
+                after = *history;
+                self.edges.follow(after, writes, &self.readers);
+                after.record(self.edges.node, writes, &mut self.readers);
+            }
+            *history = after;
         }
     }
 

@@ -197,18 +197,8 @@ impl<'a> Engine<'a> {
                 continue;
             }
             let references = plan.source.references_of(node);
-            let printed = instruction.operands_mut();
-            let mut has_unprinted = false;
-            for &Reference { register, position, .. } in references {
-                let placed = registers.place(register).ok_or(Stuck::OutOfRegisters(id))?;
-                match printed.get_mut(usize::from(position)) {
-                    Some(operand) => *operand = operand.with_value(Named::Register(placed)),
-                    None => has_unprinted = true,
-                }
-            }
-            if has_unprinted {
-                make_physical(instruction, references, |register| registers.place(register));
-            }
+            make_physical(instruction, references, |register| registers.place(register))
+                .ok_or(Stuck::OutOfRegisters(id))?;
             if node.kind == Kind::Control {
                 for held in plan.held_by(id) {
                     registers.place(held).ok_or(Stuck::OutOfRegisters(id))?;
@@ -387,8 +377,8 @@ impl State<'_> {
         *trial = registers.trial(named.chain(self.plan.held_by(id)), status);
         let instruction = &mut self.instructions[id as usize];
         let references = self.plan.source.references(id);
-        make_physical(instruction, references, |register| registers.resolve(register, trial));
         if !status.is_out_of_registers() {
+            make_physical(instruction, references, |register| registers.resolve(register, trial));
             self.observers.peek_placed(instruction, decoded, status);
         }
         self.fresh += 1;
@@ -429,24 +419,32 @@ impl State<'_> {
     }
 }
 
-/// Writes over each operand of `references` the register that `place` gives for it, if any.
-#[inline]
+/// Writes over each operand of `references` the register that `place` gives for it. Fails at the
+/// first that has none.
+#[inline(always)]
 fn make_physical(
     instruction: &mut Instruction,
     references: &[Reference],
     mut place: impl FnMut(VirtualRegister) -> Option<Register>,
-) {
-    let mut named =
-        references.iter().skip_while(|reference| reference.position == Reference::ALLOCATED);
-    let (mut next, mut position) = (named.next(), 0);
-    instruction.for_each_operand_mut(|operand| {
-        if let Some(reference) = next.filter(|reference| reference.position == position) {
-            if let Some(placed) = place(reference.register) {
-                *operand = operand.with_value(Named::Register(placed));
-            }
-            next = named.next();
+) -> Option<()> {
+    for &Reference { register, position, .. } in references {
+        let placed = Named::Register(place(register)?);
+        match instruction.operands_mut().get_mut(usize::from(position)) {
+            Some(operand) => *operand = operand.with_value(placed),
+            None => set_unprinted(instruction, position, placed),
         }
-        position += 1;
+    }
+    Some(())
+}
+
+/// Changes the operand at `position` in [`Instruction::for_each_operand_mut`], if there is one.
+#[cold]
+fn set_unprinted(instruction: &mut Instruction, position: u16, value: Named) {
+    let mut positions = 0..;
+    instruction.for_each_operand_mut(|operand| {
+        if positions.next() == Some(position) {
+            *operand = operand.with_value(value);
+        }
     });
 }
 

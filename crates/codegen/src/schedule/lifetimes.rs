@@ -119,8 +119,7 @@ impl Lifetimes {
     /// The most registers of `file` that source order needs from `first` until just before `end`.
     pub(super) fn pressure(&self, file: usize, first: NodeId, end: NodeId) -> u32 {
         let (first, end) = (first as usize, end as usize);
-        let most =
-            |counts: &[Pressure]| counts.iter().fold(0, |most, at| at[file].max(most)) as u32;
+        let most = |counts: &[Pressure]| highest(counts)[file] as u32;
         let runs = first.div_ceil(RUN)..end / RUN;
         if runs.is_empty() {
             return most(&self.pressure[first..end]);

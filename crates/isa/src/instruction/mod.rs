@@ -82,27 +82,21 @@ impl Instruction {
 
     /// Gives it the operation that [`Self::new`] makes, and keeps its other parts.
     pub fn set_operation(&mut self, opcode: Opcode, operands: &[Operand]) {
-        (self.opcode, self.dst_count) = (Some(opcode), 0);
-        self.operands = SmallVec::from_slice(operands);
-        for (operand, row) in self.operands.iter_mut().zip(Rows::new(opcode, operands)) {
-            match row.role {
-                Role::Src => break,
-                Role::InOut => *operand = operand.inout(),
-                _ => {}
-            }
-            self.dst_count += 1;
-        }
+        self.opcode = Some(opcode);
+        // Copying a slice of unknown length is a library call, which costs more than the copy.
+        self.operands = match *operands {
+            [a, b] => SmallVec::from_buf_and_len([a, b, b, b], 2),
+            [a, b, c] => SmallVec::from_buf_and_len([a, b, c, c], 3),
+            _ => SmallVec::from_slice(operands),
+        };
+        self.dst_count = mark_destinations(&mut self.operands, Rows::new(opcode, operands));
     }
 
     /// An operation. Destinations that the opcode also reads are marked as in/out.
     pub fn op(opcode: Opcode, dsts: &[Operand], srcs: &[Operand]) -> Self {
         let mut operands: SmallVec<[Operand; 4]> = dsts.iter().chain(srcs).copied().collect();
         let rows = Rows::new(opcode, &operands);
-        for (operand, row) in operands[..dsts.len()].iter_mut().zip(rows) {
-            if row.role == Role::InOut {
-                *operand = operand.inout();
-            }
-        }
+        mark_destinations(&mut operands[..dsts.len()], rows);
         Self { opcode: Some(opcode), dst_count: dsts.len() as u8, operands, ..Self::default() }
     }
 
@@ -284,6 +278,21 @@ impl Instruction {
     fn notes_mut(&mut self) -> &mut Notes {
         self.rare_mut().notes.get_or_insert_default()
     }
+}
+
+/// Marks the in/out operands. Returns how many destinations `operands` starts with.
+#[inline]
+fn mark_destinations(operands: &mut [Operand], rows: Rows) -> u8 {
+    let mut count = 0;
+    for (operand, row) in operands.iter_mut().zip(rows) {
+        match row.role {
+            Role::Src => break,
+            Role::InOut => *operand = operand.inout(),
+            _ => {}
+        }
+        count += 1;
+    }
+    count
 }
 
 /// The table rows of an operation's operands: optional ones go first when some lack.

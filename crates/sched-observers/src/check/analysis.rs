@@ -121,7 +121,7 @@ impl<'p> Analysis<'p> {
 
     /// Takes back all that has been mended.
     pub(crate) fn start_again(&mut self) {
-        self.steps = decode(self.program, &self.banks);
+        self.steps = decode(&self.program.instructions, &self.banks, self.program.processor());
         self.added.clear();
         for (step, instruction) in self.steps.iter_mut().zip(&self.program.instructions) {
             step.fillers += u16::from(is_raw_word(instruction));
@@ -236,7 +236,7 @@ impl<'p> Analysis<'p> {
                         found.push(Breach { instruction, cause, rule });
                     }
                 });
-                state.advance(step, &need, instruction as u32);
+                state.advance_with(step, Some(&need), instruction as u32);
             }
         });
         let mut breaches = found.concat();

@@ -61,7 +61,7 @@ pub(super) fn find(analysis: &Analysis) -> Vec<Finding> {
     );
     let states = plain.solve(&start, AsWritten::join, |node, state| {
         for index in plain.nodes[node].steps.clone() {
-            state.advance(&steps[index], &Pause::default(), index as u32);
+            state.advance(&steps[index], index as u32);
         }
     });
     let (mut entered, mut findings) = (vec![false; plain.nodes.len()], Vec::new());
@@ -82,7 +82,7 @@ pub(super) fn find(analysis: &Analysis) -> Vec<Finding> {
                 }
             }
             known |= step.opcode.is_some();
-            state.advance(&step, &Pause::default(), index as u32);
+            state.advance(&step, index as u32);
         }
     }
     findings
@@ -137,7 +137,7 @@ impl Trial<'_> {
                 return !loosened;
             }
             for state in [&mut actual, &mut weakened] {
-                state.advance(step, &Pause::default(), index as u32);
+                state.advance(step, index as u32);
             }
         }
         !actual.join(&weakened)

@@ -15,6 +15,14 @@ pub(crate) struct Block {
     pub(crate) target: Option<usize>,
 }
 
+/// A longest run of blocks that is entered only at its start, though it may be left early.
+pub(crate) struct Trace {
+    pub(crate) blocks: Range<usize>,
+    pub(crate) steps: Range<usize>,
+    /// Whether its end jumps back to its start.
+    pub(crate) repeats: bool,
+}
+
 /// The blocks of a program, in the order written.
 #[derive(Clone, Debug)]
 pub(crate) struct Graph {
@@ -60,16 +68,16 @@ impl Graph {
         falls_through.then_some(block + 1).into_iter().chain(target)
     }
 
-    /// The longest runs of steps that are entered only at their start, though they may be left early.
-    /// Each comes with whether its end jumps back to its start.
-    pub(crate) fn traces(&self) -> Vec<(Range<usize>, bool)> {
+    /// The traces that the program consists of.
+    pub(crate) fn traces(&self) -> Vec<Trace> {
         let mut targeted = vec![false; self.blocks.len() + 1];
         self.blocks.iter().filter_map(|block| block.target).for_each(|to| targeted[to] = true);
         let (mut traces, mut first) = (Vec::new(), 0);
         for (number, block) in self.blocks.iter().enumerate() {
             let repeats = block.target == Some(first);
             if repeats || !block.falls_through || targeted[number + 1] {
-                traces.push((self.blocks[first].steps.start..block.steps.end, repeats));
+                let steps = self.blocks[first].steps.start..block.steps.end;
+                traces.push(Trace { blocks: first..number + 1, steps, repeats });
                 first = number + 1;
             }
         }

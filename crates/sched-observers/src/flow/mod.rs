@@ -10,7 +10,7 @@ mod traits;
 use gpu_arch::{Counter, Hazard};
 use isa::WaitCount;
 
-pub(crate) use graph::Graph;
+pub(crate) use graph::{Graph, Trace};
 pub(crate) use solve::Solver;
 pub(crate) use span::{SLOTS, Sketch, SlotSet, Span};
 pub(crate) use step::{Region, Step, Use, decode};
@@ -139,13 +139,21 @@ pub(crate) trait Tracker: Clone {
         need
     }
 
+    /// Goes past `step`.
+    #[inline(always)]
+    fn advance(&mut self, step: &Step, index: u32) {
+        self.advance_with(step, None, index);
+    }
+
     /// Goes past `step`, with `added` to its pause.
     #[inline(always)]
-    fn advance(&mut self, step: &Step, added: &Pause, index: u32) {
-        if !step.pause.is_empty() || !added.is_empty() {
-            let mut pause = step.pause;
-            pause.append(added);
-            self.pause(&pause);
+    fn advance_with(&mut self, step: &Step, added: Option<&Pause>, index: u32) {
+        if let Some(added) = added {
+            let mut whole = step.pause;
+            whole.append(added);
+            self.pause(&whole);
+        } else if !step.pause.is_empty() {
+            self.pause(&step.pause);
         }
         self.issue(step, index);
     }

@@ -1,18 +1,17 @@
 //! Runs a tracker over the control-flow graph to a fixed point.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet},
-    ops::Range,
-};
+use std::{borrow::Cow, collections::BTreeMap, ops::Range};
+
+use isa::WaitCount;
 
 use super::{Graph, Pause, Step, Tracker};
 
 /// A program being completed, by one tracker after another.
 pub(crate) struct Solver {
     pub(crate) graph: Graph,
-    /// The instructions, each with what has been added to its pause so far.
-    pub(crate) steps: Vec<Step>,
+    /// Each block's instructions, with what has been added to their pauses so far. These small
+    /// vectors fit the memory that earlier stages have freed, where a single one needs fresh pages.
+    steps: Vec<Vec<Step>>,
     /// What has been added, by the index of the step.
     pub(crate) added: BTreeMap<usize, Pause>,
     /// For each block, a pause on the way in from the block above it, before any label.
@@ -26,9 +25,9 @@ struct Need {
     pause: Pause,
 }
 
-/// Takes `state` through the steps of `range`, and appends their needs.
-fn walk<T: Tracker>(state: &mut T, steps: &[Step], range: Range<usize>, needs: &mut Vec<Need>) {
-    for (index, step) in (range.start..).zip(&steps[range]) {
+/// Takes `state` through `steps`, which start at index `first`, and appends their needs.
+fn walk<T: Tracker>(state: &mut T, first: usize, steps: &[Step], needs: &mut Vec<Need>) {
+    for (index, step) in (first..).zip(steps) {
         if state.ignores(step) {
             continue;
         }
@@ -36,13 +35,8 @@ fn walk<T: Tracker>(state: &mut T, steps: &[Step], range: Range<usize>, needs: &
         state.causes(step, |cause| need.get_or_insert_with(Pause::default).cure(&cause));
         if let Some(pause) = need {
             needs.push(Need { step: index, pause });
-            let mut whole = step.pause;
-            whole.append(&pause);
-            state.pause(&whole);
-        } else if !step.pause.is_empty() {
-            state.pause(&step.pause);
         }
-        state.issue(step, index as u32);
+        state.advance_with(step, need.as_ref(), index as u32);
     }
 }
 
@@ -55,8 +49,8 @@ struct Search<'a, T> {
     checkpoints: Vec<Option<T>>,
     /// For each block, what its steps needed on its last visit, in their order.
     needs: Vec<Vec<Need>>,
-    /// The blocks that have not been visited with their present state.
-    waiting: BTreeSet<usize>,
+    /// For each block, whether it has yet to be visited with its present state.
+    waiting: Vec<bool>,
 }
 
 impl<T: Tracker> Search<'_, T> {
@@ -65,9 +59,7 @@ impl<T: Tracker> Search<'_, T> {
             Some(known) => known.join(&state),
             unknown => unknown.replace(state.into_owned()).is_none(),
         };
-        if grown {
-            self.waiting.insert(block);
-        }
+        self.waiting[block] |= grown;
     }
 
     /// Whether the last visit to `block` had the same `state` here, and so the same from here on.
@@ -78,9 +70,26 @@ impl<T: Tracker> Search<'_, T> {
 }
 
 impl Solver {
-    pub(crate) fn new(graph: Graph, steps: Vec<Step>) -> Self {
+    /// `decode` gives the steps of a range of instructions.
+    pub(crate) fn new(graph: Graph, decode: impl Fn(Range<usize>) -> Vec<Step>) -> Self {
+        let steps = graph.blocks.iter().map(|block| decode(block.steps.clone())).collect();
         let on_entry = vec![Pause::default(); graph.blocks.len()];
         Self { graph, steps, added: BTreeMap::new(), on_entry }
+    }
+
+    /// The steps of some `blocks`, each with its index.
+    pub(crate) fn steps_of(&self, blocks: Range<usize>) -> impl Iterator<Item = (usize, &Step)> {
+        let first = self.graph.blocks.get(blocks.start).map_or(0, |block| block.steps.start);
+        (first..).zip(self.steps[blocks].iter().flatten())
+    }
+
+    /// Changes the wait of a step that has had one added.
+    pub(crate) fn change_wait(&mut self, index: usize, change: impl Fn(WaitCount) -> WaitCount) {
+        let block = self.graph.blocks.partition_point(|block| block.steps.end <= index);
+        let step = &mut self.steps[block][index - self.graph.blocks[block].steps.start];
+        for pause in [self.added.entry(index).or_default(), &mut step.pause] {
+            pause.wait = change(pause.wait);
+        }
     }
 
     /// Adds what every step needs. An innermost loop gets what its steady state needs, and whatever
@@ -88,18 +97,18 @@ impl Solver {
     pub(crate) fn complete<T: Tracker>(&mut self, start: &T) {
         let (loops, mut search) = (self.graph.innermost_loops(), self.search(start));
         // Last first, so that what flows out of one loop is not taken for the next one's steady state.
-        for blocks in loops.iter().rev() {
+        let whole = 0..self.graph.blocks.len();
+        for blocks in loops.iter().rev().chain([&whole]) {
             self.visit(&mut search, blocks.clone(), &loops);
-            self.add(&mut search.needs[blocks.clone()]);
+            blocks.clone().for_each(|block| self.add(block, &mut search.needs[block]));
         }
-        self.visit(&mut search, 0..self.graph.blocks.len(), &loops);
-        self.add(&mut search.needs);
     }
 
-    /// Moves the `needs` of some blocks to their steps.
-    fn add(&mut self, needs: &mut [Vec<Need>]) {
-        for Need { step, pause } in needs.iter_mut().flat_map(std::mem::take) {
-            self.steps[step].pause.append(&pause);
+    /// Moves the `needs` of a block to its steps.
+    fn add(&mut self, block: usize, needs: &mut Vec<Need>) {
+        let first = self.graph.blocks[block].steps.start;
+        for Need { step, pause } in needs.drain(..) {
+            self.steps[block][step - first].pause.append(&pause);
             self.added.entry(step).or_default().append(&pause);
         }
     }
@@ -108,7 +117,7 @@ impl Solver {
         let blocks = self.graph.blocks.len();
         let needs = vec![Vec::new(); blocks];
         let (states, checkpoints) = (vec![None; blocks], vec![None; blocks]);
-        Search { start, states, checkpoints, needs, waiting: (0..blocks).collect() }
+        Search { start, states, checkpoints, needs, waiting: vec![true; blocks] }
     }
 
     /// Visits the waiting ones of `blocks` until there are none.
@@ -121,22 +130,30 @@ impl Solver {
         blocks: Range<usize>,
         loops: &[Range<usize>],
     ) {
-        while let Some(&block) = search.waiting.range(blocks.clone()).next() {
-            search.waiting.remove(&block);
+        // No block below this one is waiting.
+        let mut lowest = blocks.start;
+        while let Some(block) = (lowest..blocks.end).find(|&block| search.waiting[block]) {
+            (search.waiting[block], lowest) = (false, block + 1);
             let mut state =
                 search.states[block].get_or_insert_with(|| search.start.clone()).clone();
-            let Range { start, end } = self.graph.blocks[block].steps;
-            let checkpoint = end.min(start.saturating_add(T::REACH));
+            let (start, steps) = (self.graph.blocks[block].steps.start, &self.steps[block]);
+            let (head, tail) = steps.split_at(steps.len().min(T::REACH));
+            let checkpoint = start + head.len();
             let last_needs = std::mem::take(&mut search.needs[block]);
-            walk(&mut state, &self.steps, start..checkpoint, &mut search.needs[block]);
-            if checkpoint < end && search.repeats_visit(block, &state) {
-                search.needs[block]
-                    .extend(last_needs.iter().filter(|need| need.step >= checkpoint));
-                continue;
+            walk(&mut state, start, head, &mut search.needs[block]);
+            if !tail.is_empty() {
+                if search.repeats_visit(block, &state) {
+                    search.needs[block]
+                        .extend(last_needs.iter().filter(|need| need.step >= checkpoint));
+                    continue;
+                }
+                walk(&mut state, checkpoint, tail, &mut search.needs[block]);
             }
-            walk(&mut state, &self.steps, checkpoint..end, &mut search.needs[block]);
             if let Some(target) = self.graph.blocks[block].target {
                 search.flow_into(target, Cow::Borrowed(&state));
+                if search.waiting[target] && target >= blocks.start {
+                    lowest = lowest.min(target);
+                }
             }
             let next = block + 1;
             if self.graph.blocks[block].falls_through {
@@ -154,21 +171,12 @@ impl Solver {
     /// The pause, in front of a loop, that spares its first iteration any of its own.
     fn first_iteration_need<T: Tracker>(&self, entry: &T, blocks: &Range<usize>) -> Pause {
         let (mut state, mut pause) = (entry.clone(), Pause::default());
-        for index in self.steps_of(blocks).take(T::REACH) {
-            let step = &self.steps[index];
+        for (index, step) in self.steps_of(blocks.clone()).take(T::REACH) {
             if !state.ignores(step) {
                 state.causes(step, |cause| entry.cure_early(&cause, &mut pause));
-                state.advance(step, &Pause::default(), index as u32);
+                state.advance(step, index as u32);
             }
         }
         Pause { idle_valu: false, ..pause }
-    }
-
-    fn steps_of(&self, blocks: &Range<usize>) -> Range<usize> {
-        match &self.graph.blocks[blocks.clone()] {
-            [] => 0..0,
-            [only] => only.steps.clone(),
-            [first, .., last] => first.steps.start..last.steps.end,
-        }
     }
 }

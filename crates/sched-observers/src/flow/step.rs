@@ -4,7 +4,7 @@ use gpu_arch::{
     Access, Bank, Counter, Event, Kind, Kinds, Modifier, Opcode, OpcodeClass, OpcodeFlags,
     OperandName, Processor,
 };
-use isa::{Instruction, Operand, Program, Register, Value, WaitCount};
+use isa::{Instruction, Operand, Register, Value, WaitCount};
 use smallvec::SmallVec;
 
 use super::{
@@ -124,11 +124,14 @@ pub(crate) struct Step {
     pub(crate) is_virtual: bool,
 }
 
-/// The steps of `program`, given the VGPR banks of each instruction. Unknown banks count as zero.
-pub(crate) fn decode(program: &Program, banks: &[Option<u8>]) -> Vec<Step> {
-    let (mut steps, processor) = (Vec::with_capacity(banks.len()), program.processor());
-    for (instruction, &banks) in program.instructions.iter().zip(banks) {
-        let step = steps.push_mut(Step::default());
+/// The steps of `instructions`, given the VGPR banks of each. Unknown banks count as zero.
+pub(crate) fn decode(
+    instructions: &[Instruction],
+    banks: &[Option<u8>],
+    processor: Processor,
+) -> Vec<Step> {
+    let mut steps: Vec<_> = instructions.iter().map(|_| Step::default()).collect();
+    for ((step, instruction), &banks) in steps.iter_mut().zip(instructions).zip(banks) {
         match banks.filter(|&banks| banks != 0) {
             None => step.fill(instruction, processor),
             Some(banks) => step.fill(&with_whole_numbers(instruction, banks), processor),

@@ -123,9 +123,9 @@ impl HazardObserver {
     }
 
     pub(crate) fn observe_step(&mut self, step: &Step) {
-        self.sgprs.iter_mut().for_each(|sgprs| sgprs.advance(step, &Pause::default(), 0));
-        self.forwarding.iter_mut().for_each(|own| own.advance(step, &Pause::default(), 0));
-        self.nops.advance(step, &Pause::default(), 0);
+        self.sgprs.iter_mut().for_each(|sgprs| sgprs.advance(step, 0));
+        self.forwarding.iter_mut().for_each(|own| own.advance(step, 0));
+        self.nops.advance(step, 0);
     }
 }
 

@@ -24,25 +24,8 @@ fn members(mut rows: RowSet) -> impl Iterator<Item = usize> {
     })
 }
 
-/// Counts the instructions of one [`Filler`].
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Clock {
-    AnyInstruction,
-    VectorAlu,
-    WorkingVectorAlu,
-}
-
-const CLOCKS: [Clock; 3] = [Clock::AnyInstruction, Clock::VectorAlu, Clock::WorkingVectorAlu];
-
-impl Clock {
-    fn of(hazard: &Hazard) -> Self {
-        match hazard.filler {
-            Filler::VectorAlu => Self::VectorAlu,
-            Filler::WorkingVectorAlu => Self::WorkingVectorAlu,
-            _ => Self::AnyInstruction,
-        }
-    }
-}
+/// Each has a clock of its own, at its index here.
+const FILLERS: [Filler; 3] = [Filler::AnyInstruction, Filler::VectorAlu, Filler::WorkingVectorAlu];
 
 /// For the producers or the consumers of all rows, which rows each trait of an instruction allows.
 #[derive(Debug)]
@@ -84,9 +67,9 @@ struct Table {
     rows: Vec<&'static Hazard>,
     producers: Side,
     consumers: Side,
-    /// The clock of each row, and the rows of each clock.
-    fillers: [Clock; RowSet::BITS as usize],
-    by_filler: [RowSet; CLOCKS.len()],
+    /// The filler of each row, and the rows of each filler.
+    fillers: [Filler; RowSet::BITS as usize],
+    by_filler: [RowSet; FILLERS.len()],
     required: RowSet,
     without_operands: RowSet,
     /// The rows that hold only across some other instruction.
@@ -99,16 +82,16 @@ struct Table {
 
 impl Table {
     fn of(processor: Processor) -> &'static Self {
-        static TABLES: [OnceLock<Table>; Processor::ALL.len()] = [const { OnceLock::new() }; _];
-        TABLES[processor as usize].get_or_init(|| Self::new(processor.hazards().collect()))
+        static TABLES: [OnceLock<Box<Table>>; Processor::ALL.len()] =
+            [const { OnceLock::new() }; _];
+        TABLES[processor as usize].get_or_init(|| Self::new(processor.hazards().collect()).into())
     }
 
     fn new(rows: Vec<&'static Hazard>) -> Self {
         let set = |pick: &dyn Fn(&Hazard) -> bool| {
             (0..).zip(&rows).map(|(row, hazard)| RowSet::from(pick(hazard)) << row).sum()
         };
-        let clock =
-            |row: usize| rows.get(row).map_or(Clock::AnyInstruction, |hazard| Clock::of(hazard));
+        let filler = |row: usize| rows.get(row).map_or(FILLERS[0], |hazard| hazard.filler);
         let longer = [2, 4, 8, 16].map(|passes| {
             let mut longer = [0; MAX_DISTANCE];
             for (row, hazard) in rows.iter().enumerate() {
@@ -121,8 +104,8 @@ impl Table {
             longer,
             producers: Side::new(&rows, |hazard| hazard.producer),
             consumers: Side::new(&rows, |hazard| hazard.consumer),
-            fillers: std::array::from_fn(clock),
-            by_filler: CLOCKS.map(|clock| set(&|hazard| Clock::of(hazard) == clock)),
+            fillers: std::array::from_fn(filler),
+            by_filler: FILLERS.map(|filler| set(&|hazard| hazard.filler == filler)),
             required: set(&|hazard| hazard.evidence != Evidence::Precaution),
             without_operands: set(&|hazard| hazard.relation == Relation::Always),
             dormant: set(&|hazard| hazard.across.is_some()),
@@ -190,7 +173,7 @@ impl Exposure {
 }
 
 /// Wait states, by filler.
-type Time = [u32; CLOCKS.len()];
+type Time = [u32; FILLERS.len()];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Guarded {
@@ -199,7 +182,7 @@ struct Guarded {
     dormant: RowSet,
     opcode: Opcode,
     passes: u8,
-    filler: Clock,
+    filler: Filler,
 }
 
 #[derive(Clone, Debug)]
@@ -214,8 +197,6 @@ pub(super) struct RowTracker {
     /// Whether an MFMA counts for the time that it holds its [`Pipe`]. LLVM counts it once.
     counts_passes: bool,
     replaces_exec: bool,
-    /// Whether an instruction does nothing to the exposures but age them.
-    only_ages: bool,
     now: Time,
     exposures: Vec<Exposure>,
     /// At least the rows of `exposures`, dormant ones included.
@@ -239,7 +220,6 @@ impl RowTracker {
             spreads_passes,
             counts_passes: !cautious && processor.matrix_unit().kind == MatrixKind::Mfma,
             replaces_exec: !cautious,
-            only_ages: cautious && !spreads_passes && table.dormant == 0,
             now: [0; _],
             exposures: Vec::new(),
             exposed: 0,
@@ -250,7 +230,6 @@ impl RowTracker {
     /// Sets whether a scalar write of EXEC ends the hazards on it.
     pub(super) fn set_replaces_exec(&mut self, replaces: bool) {
         self.replaces_exec = replaces;
-        self.only_ages &= !replaces;
     }
 
     /// The wait states that a pause and `others` supply, by filler.
@@ -337,8 +316,10 @@ impl RowTracker {
         if step.opcode.is_none() {
             return;
         }
-        let pipe = if self.only_ages { None } else { self.change_exposures(step) };
         let table = self.table;
+        let only_ages = !(self.counts_passes || self.replaces_exec || self.spreads_passes)
+            && table.dormant == 0;
+        let pipe = if only_ages { None } else { self.change_exposures(step) };
         let fitting = table.producers.of(step.kinds) & self.obeyed;
         for operand in &step.uses {
             let rows = table.producers.of_operand(operand) & fitting;

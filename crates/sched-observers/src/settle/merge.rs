@@ -4,12 +4,9 @@
 //! `n - k` at the earlier one makes the later needless. That is free when the operations concerned
 //! are sure to be over by then.
 
-use std::ops::Range;
-
 use gpu_arch::{Counter, Event, Kind, Processor};
-use isa::WaitCount;
 
-use crate::flow::{Solver, Step};
+use crate::flow::{Solver, Trace};
 
 /// The clocks after which an operation is taken to be over.
 #[derive(Clone, Copy, Debug)]
@@ -20,13 +17,13 @@ pub(super) struct Latencies {
 
 /// Merges the waits that `solver` has added.
 pub(super) fn merge_waits(solver: &mut Solver, processor: Processor, latencies: Latencies) {
-    for (steps, repeats) in solver.graph.traces() {
+    for trace in solver.graph.traces() {
         let waits: Vec<usize> =
-            solver.added.range(steps.clone()).map(|(&index, _)| index).collect();
+            solver.added.range(trace.steps.clone()).map(|(&index, _)| index).collect();
         if waits.len() < 2 {
             continue;
         }
-        let timeline = Timeline::new(&solver.steps, steps, repeats, processor);
+        let timeline = Timeline::new(solver, trace, processor);
         for (counter, latency) in [(Counter::Ds, latencies.lds), (Counter::Load, latencies.memory)]
         {
             let starts = timeline.starts(processor, counter);
@@ -52,12 +49,13 @@ struct Start {
 }
 
 impl Timeline {
-    fn new(steps: &[Step], trace: Range<usize>, repeats: bool, processor: Processor) -> Self {
+    fn new(solver: &Solver, trace: Trace, processor: Processor) -> Self {
+        let Trace { blocks, steps, repeats } = trace;
         // An issue slot and a matrix pass each take a turn.
         let unit = i64::from(processor.timings().turn);
-        let (first, mut now, mut matrix_free) = (trace.start, 0, 0);
-        let (mut times, mut events) = (Vec::with_capacity(trace.len() + 1), Vec::new());
-        for (index, step) in (first..).zip(&steps[trace]) {
+        let (first, mut now, mut matrix_free) = (steps.start, 0, 0);
+        let (mut times, mut events) = (Vec::with_capacity(steps.len() + 1), Vec::new());
+        for (index, step) in solver.steps_of(blocks) {
             times.push(now);
             if step.kinds.contains(Kind::Matrix) {
                 now = i64::max(now, matrix_free);
@@ -121,8 +119,8 @@ fn merge_counter(
             let age = || timeline.time_of(earlier) - timeline.start_of(starts, last_awaited);
             if last_awaited < started_then && age() >= latency.into() {
                 let moved = (started_then - last_awaited - 1) as u32;
-                change_wait(solver, earlier, |wait| wait.with(counter, moved));
-                change_wait(solver, index, |wait| wait.without(counter));
+                solver.change_wait(earlier, |wait| wait.with(counter, moved));
+                solver.change_wait(index, |wait| wait.without(counter));
                 left = left.without(counter);
             }
         }
@@ -130,11 +128,5 @@ fn merge_counter(
         if left.get(Counter::Ds).or(left.get(Counter::Load)).is_some() {
             anchor = Some((index, started));
         }
-    }
-}
-
-fn change_wait(solver: &mut Solver, index: usize, change: impl Fn(WaitCount) -> WaitCount) {
-    for pause in [solver.added.entry(index).or_default(), &mut solver.steps[index].pause] {
-        pause.wait = change(pause.wait);
     }
 }

@@ -74,11 +74,14 @@ pub fn settle_with(program: &mut Program, options: SettleOptions) -> Result<(), 
     let graph = Graph::new(program);
     vgpr_indexing::attach_modes(program, &graph)
         .map_err(|index| SettleError::UnreachableRegisters { index })?;
-    let steps = decode(program, &vgpr_indexing::modes_in_effect(program, &graph));
-    if let Some(index) = steps.iter().position(|step| step.is_virtual) {
+    let banks = vgpr_indexing::modes_in_effect(program, &graph);
+    let blocks = 0..graph.blocks.len();
+    let mut solver = Solver::new(graph, |block| {
+        decode(&program.instructions[block.clone()], &banks[block], processor)
+    });
+    if let Some((index, _)) = solver.steps_of(blocks).find(|(_, step)| step.is_virtual) {
         return Err(SettleError::VirtualRegister { index });
     }
-    let mut solver = Solver::new(graph, steps);
     solver.complete(&WaitTracker::new(processor, Strictness::Cautious));
     if let Some(latencies) = options.merge_after {
         merge_waits(&mut solver, processor, latencies);

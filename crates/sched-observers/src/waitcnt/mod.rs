@@ -10,7 +10,7 @@ pub(crate) use tracker::WaitTracker;
 
 use crate::{
     Observer,
-    flow::{Pause, Step, Strictness, Tracker},
+    flow::{Step, Strictness, Tracker},
 };
 
 /// Asks for the loosest wait that lets an instruction use its registers and LDS regions.
@@ -67,7 +67,7 @@ impl WaitcntObserver {
 
     pub(crate) fn observe_step(&mut self, step: &Step) {
         if !self.tracker.ignores(step) {
-            self.tracker.advance(step, &Pause::default(), 0);
+            self.tracker.advance(step, 0);
         }
     }
 }
