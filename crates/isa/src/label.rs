@@ -35,7 +35,7 @@ impl Labels {
         while self.0.contains(&unique) {
             unique = format!("{unique}_{}", self.0.len());
         }
-        self.intern(&unique)
+        Label(self.0.insert_full(unique).0 as u32)
     }
 
     /// The label called `name`.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use gpu_arch::Processor;
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 
 use crate::form::{Form, ModifierField, OperandField};
 use crate::row::{Operand, Row};
@@ -35,13 +35,50 @@ impl Pool {
     }
 }
 
+/// Distinct lists, laid end to end.
+#[derive(Default)]
+struct Lists {
+    /// The source of each list, and the position of its first item.
+    starts: IndexMap<String, usize>,
+    length: usize,
+}
+
+impl Lists {
+    /// Adds a list of `length` items if it is new. Returns the source of its `Part`.
+    fn add_source(&mut self, source: String, length: usize) -> String {
+        let start = self.starts.entry(source).or_insert_with(|| {
+            self.length += length;
+            self.length - length
+        });
+        format!("Part({start},{length})")
+    }
+
+    fn add(&mut self, items: Vec<String>) -> String {
+        self.add_source(items.iter().map(|item| format!("{item},")).collect(), items.len())
+    }
+
+    fn array(&self, name: &str, kind: &str) -> String {
+        let lines: String = self.starts.keys().map(|list| format!("{list}\n")).collect();
+        format!("pub(super) static {name}: [{kind}; {}] = [\n{lines}];\n", self.length)
+    }
+
+    fn text(&self, name: &str) -> String {
+        let lines: String = self.starts.keys().map(|word| format!("{word}\\\n")).collect();
+        format!("pub(super) static {name}: &str = \"\\\n{lines}\";\n")
+    }
+}
+
 /// The generated file, as it grows.
 #[derive(Default)]
 pub(crate) struct Source {
     operands: Pool,
     operand_fields: Pool,
     modifier_fields: Pool,
-    modifier_lists: Pool,
+    names: Lists,
+    forms: Lists,
+    operand_lists: Lists,
+    modifier_lists: Lists,
+    runs: Lists,
     layouts: Pool,
     signatures: Pool,
     rows: Pool,
@@ -80,7 +117,8 @@ impl Source {
     ) {
         let indices: Vec<_> = rows.iter().map(|row| self.row(row).to_string()).collect();
         let alias = |(alias, mnemonic): (&String, &String)| {
-            format!("({alias:?},{})", rows.partition_point(|row| row.mnemonic < mnemonic.as_str()))
+            let position = rows.partition_point(|row| row.mnemonic < mnemonic.as_str());
+            format!("({},{position})", self.name(alias))
         };
         let aliases: Vec<_> = aliases.iter().map(alias).collect();
         let (indices, aliases) = (long_list(&indices, 24), long_list(&aliases, 4));
@@ -97,12 +135,14 @@ impl Source {
         let signature =
             format!("signature(C::{},{flags},{reads},{writes},{operands},{modifiers})", row.class);
         let signature = self.signatures.add(signature);
-        let forms = list(
-            row.forms
-                .iter()
-                .map(|form| format!("Form({},{})", self.layout(form), form.sample.number)),
-        );
-        self.rows.add(format!("Row({:?},{signature},{forms})", row.mnemonic))
+        let form = |form: &Form| format!("Form({},{})", self.layout(form), form.sample.number);
+        let forms = row.forms.iter().map(form).collect();
+        let (name, forms) = (self.name(row.mnemonic), self.forms.add(forms));
+        self.rows.add(format!("/* {} */ Row({name},{signature},{forms})", row.mnemonic))
+    }
+
+    fn name(&mut self, name: &str) -> String {
+        self.names.add_source(name.to_owned(), name.len())
     }
 
     fn operand(&mut self, operand: &Operand) -> usize {
@@ -116,17 +156,18 @@ impl Source {
     fn layout(&mut self, form: &Form) -> usize {
         let Form { base, mask, selectors, .. } = form;
         let template = form.sample.template;
-        let operands =
-            list(form.operands.iter().map(|field| format!("F{}", self.operand_field(field))));
+        let operands = form.operands.iter().map(|field| format!("F{}", self.operand_field(field)));
+        let operands = operands.collect();
         let modifiers =
-            list(form.modifiers.iter().map(|field| format!("M{}", self.modifier_field(field))));
-        let modifiers = self.modifier_lists.add(modifiers);
+            form.modifiers.iter().map(|field| format!("M{}", self.modifier_field(field))).collect();
+        let (operands, modifiers) =
+            (self.operand_lists.add(operands), self.modifier_lists.add(modifiers));
         let half = template
             .half
             .map_or("None".to_owned(), |half| format!("Some(DualHalf::{})", half.name));
         let (encoding, bytes, opcode) = (template.encoding, template.bytes, template.opcode);
         self.layouts.add(format!(
-            "layout((E::{encoding},{bytes},{half}),Bits({},{}),[{base:#x},{mask:#x},{selectors:#x}],{operands},L{modifiers})",
+            "layout((E::{encoding},{bytes},{half}),Bits({},{}),[{base:#x},{mask:#x},{selectors:#x}],{operands},{modifiers})",
             opcode.start, opcode.width,
         ))
     }
@@ -141,9 +182,9 @@ impl Source {
 
     fn modifier_field(&mut self, field: &ModifierField) -> usize {
         let ModifierField { name, runs, is_signed, default, entries } = field;
-        let runs = list(
-            runs.iter().map(|(first, run)| format!("({first},Bits({},{}))", run.start, run.width)),
-        );
+        let runs =
+            runs.iter().map(|(first, run)| format!("({first},Bits({},{}))", run.start, run.width));
+        let runs = self.runs.add(runs.collect());
         self.modifier_fields
             .add(format!("modifier({},{runs},{is_signed},{default},{entries})", modifier(name)))
     }
@@ -157,8 +198,12 @@ impl Source {
             self.signatures.array("SIGNATURES", "Signature"),
             self.operand_fields.constants("F", "OperandField"),
             self.modifier_fields.constants("M", "ModifierField"),
-            self.modifier_lists.constants("L", "&[ModifierField]"),
+            self.operand_lists.array("OPERAND_FIELDS", "OperandField"),
+            self.runs.array("RUNS", "(u8, Bits)"),
+            self.modifier_lists.array("MODIFIER_FIELDS", "ModifierField"),
             self.layouts.array("LAYOUTS", "Layout"),
+            self.forms.array("FORMS", "Form"),
+            self.names.text("NAMES"),
             self.rows.array("ROWS", "Row"),
             self.tables.array("TABLES", "Table"),
         ]

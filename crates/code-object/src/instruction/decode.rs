@@ -126,14 +126,14 @@ impl Reader<'_> {
         // Where `op_sel` can pick the halves it does, as LLVM prints by default.
         let op_sel = layout.modifier(Modifier::OpSel).map_or(0, |field| field.place(-1));
         let half_bits = layout
-            .operands
+            .operands()
             .iter()
             .filter_map(|field| field.high_half)
             .fold(0, |all, bit| all | 1 << bit);
-        let names_halves = layout.operands.iter().any(|field| self.is_high_half(field))
+        let names_halves = layout.operands().iter().any(|field| self.is_high_half(field))
             && self.word & half_bits & !op_sel != 0;
         let mut operands = smallvec::SmallVec::<[Operand; 6]>::new();
-        for field in layout.operands {
+        for field in layout.operands() {
             let mut operand = self.operand(
                 field,
                 opcode.operands()[usize::from(field.index)].value_type,
@@ -157,7 +157,7 @@ impl Reader<'_> {
             operands.push(if self.is_set(field.negate) { -operand } else { operand });
         }
         let mut instruction = Instruction::new(opcode, &operands);
-        for field in layout.modifiers {
+        for field in layout.modifiers() {
             let value = field.get(self.word);
             if value != i64::from(field.default) || ALWAYS_SHOWN.contains(&field.modifier) {
                 instruction.set_modifier(field.modifier, value as i32);

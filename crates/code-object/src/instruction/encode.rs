@@ -81,8 +81,8 @@ fn has_shape(layout: &Layout, instruction: &Instruction) -> bool {
         Some(register) if register.is_vector() => register.count() == u32::from(field.dwords),
         _ => field.kinds != OperandKinds::VGPR,
     };
-    layout.operands.len() == instruction.operands().len()
-        && layout.operands.iter().zip(instruction.operands()).all(fits)
+    layout.operands().len() == instruction.operands().len()
+        && layout.operands().iter().zip(instruction.operands()).all(fits)
 }
 
 /// The first success, or else the refusal that came closest.
@@ -133,8 +133,8 @@ fn fit(
     if !is_allowed(layout, instruction) {
         return Err(Misfit::NoSuchEncoding.into());
     }
-    if layout.operands.len() != instruction.operands().len() {
-        return Err(Misfit::OperandCount(layout.operands.len()).into());
+    if layout.operands().len() != instruction.operands().len() {
+        return Err(Misfit::OperandCount(layout.operands().len()).into());
     }
     let word = so_far.word | with_modifiers(form, instruction.modifiers())?;
     let encoded = Encoded { word, bytes: layout.bytes, ..so_far };
@@ -143,7 +143,7 @@ fn fit(
         Fitter { machine, limits, opcode, is_image, layout, encoded, vgpr_selectors: 0 };
     let infos = opcode.operands();
     for (position, (field, &operand)) in
-        layout.operands.iter().zip(instruction.operands()).enumerate()
+        layout.operands().iter().zip(instruction.operands()).enumerate()
     {
         let placed = fitter.place(field, &infos[usize::from(field.index)], operand);
         placed.map_err(|misfit| Refusal { misfit, operand: Some(position) })?;
@@ -187,7 +187,7 @@ fn with_modifiers(form: Form, modifiers: &[(Modifier, i32)]) -> Result<u128, Mis
     }
     let wrong = (word ^ pinned) & layout.selectors;
     if wrong != 0
-        && let Some(field) = layout.modifiers.iter().find(|field| field.place(-1) & wrong != 0)
+        && let Some(field) = layout.modifiers().iter().find(|field| field.place(-1) & wrong != 0)
     {
         return Err(Misfit::WrongModifier(field.modifier));
     }
@@ -385,7 +385,7 @@ impl Fitter {
         let has_wide_literals = self.machine.has_wide_literals() && self.layout.bytes == 4;
         // `v_fmaak_f64` and `v_fmamk_f64` always carry 64 bits.
         let is_always_wide = value_type == ValueType::F64
-            && self.layout.operands.iter().any(|field| field.codec == Codec::Literal);
+            && self.layout.operands().iter().any(|field| field.codec == Codec::Literal);
         let literal = if is_always_wide || operand.is_wide_literal() && value_type == ValueType::I64
         {
             constant.wide_literal()

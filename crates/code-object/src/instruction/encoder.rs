@@ -102,6 +102,7 @@ fn is_offset(modifier: Modifier) -> bool {
 struct Pattern<'p> {
     instruction: &'p Instruction,
     layout: &'static Layout,
+    fields: &'static [OperandField],
     encoded: Encoded,
     codes: Codes,
     /// The bits of `codes` that may differ.
@@ -209,7 +210,7 @@ fn is_typical(opcode: Opcode, instruction: &Instruction) -> bool {
     let is_short = |field: &OperandField| {
         field.high_half.is_some_and(|bit| field.bits.place(u32::MAX) >> bit & 1 != 0)
     };
-    let mut fields = opcode.forms().iter().flat_map(|form| form.layout().operands);
+    let mut fields = opcode.forms().iter().flat_map(|form| form.layout().operands());
     !(repeats_a_scalar || opcode.is(OpcodeFlags::GWS) || fields.any(is_short))
 }
 
@@ -224,6 +225,7 @@ impl<'p> Pattern<'p> {
         let mut pattern = Self {
             instruction,
             layout,
+            fields: layout.operands(),
             encoded,
             codes,
             variable: 0,
@@ -231,7 +233,7 @@ impl<'p> Pattern<'p> {
             fixed: 0,
         };
         for (index, (field, &operand)) in
-            layout.operands.iter().zip(instruction.operands()).enumerate()
+            layout.operands().iter().zip(instruction.operands()).enumerate()
         {
             match files.classify(operand).map(|(class, _)| dropped_bits(field, class)) {
                 Some(Some(dropped)) => {
@@ -252,7 +254,7 @@ impl<'p> Pattern<'p> {
         if changes & !self.variable != 0 || self.fixed != 0 && !self.has_fixed_operands_of(other) {
             return None;
         }
-        for (field, &dropped) in self.layout.operands.iter().zip(&self.dropped_bits) {
+        for (field, &dropped) in self.fields.iter().zip(&self.dropped_bits) {
             word ^= field.bits.place(u32::from(changes as u8) >> dropped);
             changes >>= 8;
         }

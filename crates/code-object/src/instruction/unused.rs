@@ -43,7 +43,7 @@ pub(super) fn unused_bits(opcode: Opcode, layout: &Layout) -> u128 {
             bits(39, 32) | bits(62, 55)
         }
         OpcodeClass::Tensor => bits(2, 0) | bits(25, 22) | bits(63, 56),
-        OpcodeClass::ScalarControl if layout.operands.is_empty() => bits(15, 0),
+        OpcodeClass::ScalarControl if layout.operands().is_empty() => bits(15, 0),
         _ => 0,
     };
     fields & layout.mask & !layout.opcode.place(u32::MAX)

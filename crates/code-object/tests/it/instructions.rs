@@ -124,7 +124,7 @@ fn every_opcode_survives_decoding_and_encoding() {
                 let layout = form.layout();
                 let mut word = form.word();
                 for field in
-                    layout.operands.iter().filter(|field| field.kinds != OperandKinds::LABEL)
+                    layout.operands().iter().filter(|field| field.kinds != OperandKinds::LABEL)
                 {
                     let vector = if field.kinds.intersects(OperandKinds::VGPR | OperandKinds::AGPR)
                     {
@@ -193,7 +193,7 @@ fn random_operands_are_encoded_alike_together_and_alone() {
             let firsts = [0; 8].map(|_| [0, 128, 256, 256][rng.usize(..4)]);
             for _ in 0..6 {
                 let mut word = form.word();
-                for (field, first) in form.layout().operands.iter().zip(firsts) {
+                for (field, first) in form.layout().operands().iter().zip(firsts) {
                     let number = first + [0, 1, 2, 4, 12, 64, 132][rng.usize(..7)];
                     word |= field.bits.place(if field.kinds == OperandKinds::LABEL {
                         0

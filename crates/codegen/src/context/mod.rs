@@ -263,9 +263,10 @@ impl Context {
         });
     }
 
-    /// Makes room for `count` more instructions.
+    /// Makes room for `count` more instructions, and for the values that they write.
     pub(crate) fn reserve(&mut self, count: usize) {
         self.instructions.reserve(count);
+        self.values.reserve(count / 4);
     }
 
     /// How many instructions have been emitted, and not taken.

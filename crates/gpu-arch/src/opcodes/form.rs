@@ -2,7 +2,7 @@
 //!
 //! An instruction of up to 16 bytes is handled as one little-endian `u128`, called its word.
 
-use super::{Encoding, Modifier, OperandKinds, generated};
+use super::{Encoding, Modifier, OperandKinds, generated, table::Part};
 use crate::Codec;
 
 /// One way to encode an opcode. An opcode has a form for each encoding, and for each choice that
@@ -54,17 +54,27 @@ pub struct Layout {
     pub mask: u128,
     /// Modifier bits that the form pins to their values in [`Form::word`].
     pub selectors: u128,
-    /// Its operands, in printed order.
-    pub operands: &'static [OperandField],
-    /// Its modifiers, in printed order.
-    pub modifiers: &'static [ModifierField],
+    pub(super) operands: Part,
+    pub(super) modifiers: Part,
 }
 
 impl Layout {
+    /// Its operands, in printed order.
+    #[inline]
+    pub fn operands(&self) -> &'static [OperandField] {
+        &generated::OPERAND_FIELDS[self.operands.range()]
+    }
+
+    /// Its modifiers, in printed order.
+    #[inline]
+    pub fn modifiers(&self) -> &'static [ModifierField] {
+        &generated::MODIFIER_FIELDS[self.modifiers.range()]
+    }
+
     /// The field of a modifier, if the form has it.
     #[inline]
     pub fn modifier(&self, modifier: Modifier) -> Option<&'static ModifierField> {
-        self.modifiers.iter().find(|field| field.modifier == modifier)
+        self.modifiers().iter().find(|field| field.modifier == modifier)
     }
 }
 
@@ -145,8 +155,7 @@ pub struct OperandField {
 pub struct ModifierField {
     /// The modifier.
     pub modifier: Modifier,
-    /// Runs of bits, each with the bit of the value at which it starts.
-    pub(super) runs: &'static [(u8, Bits)],
+    pub(super) runs: Part,
     /// Whether its value may be negative.
     pub is_signed: bool,
     /// Its value when it is not written.
@@ -156,29 +165,34 @@ pub struct ModifierField {
 }
 
 impl ModifierField {
+    /// Its runs of bits, each with the bit of the value at which it starts.
+    #[inline]
+    fn runs(&self) -> impl Iterator<Item = &'static (u8, Bits)> {
+        generated::RUNS[self.runs.range()].iter()
+    }
+
     /// A word with `value` in this field. Bits of `value` that the field lacks are lost.
     #[inline]
     pub fn place(&self, value: i64) -> u128 {
-        self.runs.iter().fold(0, |word, &(first, bits)| word | bits.place((value >> first) as u32))
+        self.runs().fold(0, |word, &(first, bits)| word | bits.place((value >> first) as u32))
     }
 
     /// The value of this field in `word`.
     #[inline]
     pub fn get(&self, word: u128) -> i64 {
-        let parts = self.runs.iter().map(|&(first, bits)| i64::from(bits.get(word)) << first);
+        let parts = self.runs().map(|&(first, bits)| i64::from(bits.get(word)) << first);
         let value = parts.sum();
         if !self.is_signed {
             return value;
         }
-        let unused = 64 - self.runs.iter().map(|(_, bits)| bits.width()).sum::<u32>();
+        let unused = 64 - self.runs().map(|(_, bits)| bits.width()).sum::<u32>();
         value << unused >> unused
     }
 
     /// The least and greatest values that it holds.
     #[inline]
     pub fn range(&self) -> std::ops::RangeInclusive<i64> {
-        let all =
-            self.runs.iter().map(|&(first, bits)| i64::from(bits.largest()) << first).sum::<i64>();
+        let all = self.runs().map(|&(first, bits)| i64::from(bits.largest()) << first).sum::<i64>();
         if self.is_signed { !(all >> 1)..=all >> 1 } else { 0..=all }
     }
 

@@ -19,7 +19,7 @@ pub use modifier::Modifier;
 pub use operand::{OperandInfo, OperandKinds, OperandName, Role, ValueType};
 pub use properties::{ImplicitRegisters, OpcodeClass, OpcodeFlags};
 
-use self::table::{Row, Signature};
+use self::table::{Part, Row, Signature};
 use crate::Processor;
 
 /// One mnemonic of one processor, whatever its encoding (`v_add_f32`, not `v_add_f32_e64`).
@@ -35,13 +35,12 @@ impl Processor {
     /// The opcode with this lower-case mnemonic, or one of LLVM's aliases for it.
     pub fn opcode(self, mnemonic: &str) -> Option<Opcode> {
         let table = generated::table(self);
-        let name = |&row: &u16| generated::ROWS[usize::from(row)].0;
-        let index = match table.rows.binary_search_by_key(&mnemonic, name) {
+        let compare = |name: Part| generated::NAMES[name.range()].cmp(mnemonic);
+        let row = table.rows.binary_search_by(|&row| compare(generated::ROWS[usize::from(row)].0));
+        let index = match row {
             Ok(index) => index as u16,
             Err(_) => {
-                table.aliases
-                    [table.aliases.binary_search_by_key(&mnemonic, |alias| alias.0).ok()?]
-                .1
+                table.aliases[table.aliases.binary_search_by(|alias| compare(alias.0)).ok()?].1
             }
         };
         Some(Opcode::at(self, index))
@@ -82,7 +81,7 @@ impl Opcode {
     /// The name that LLVM prints on this processor, without an encoding suffix.
     #[inline]
     pub fn mnemonic(self) -> &'static str {
-        self.row().0
+        &generated::NAMES[self.row().0.range()]
     }
 
     /// The unit that executes it.
@@ -138,7 +137,7 @@ impl Opcode {
 
     /// Its machine forms, in the order that an assembler tries them.
     pub fn forms(self) -> &'static [Form] {
-        self.row().2
+        &generated::FORMS[self.row().2.range()]
     }
 
     /// The encoding of each of its forms.

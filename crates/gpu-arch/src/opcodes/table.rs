@@ -1,17 +1,33 @@
 //! The shape of the generated tables, and the terse constructors that keep them small.
 
-use super::{Form, ImplicitRegisters, Modifier, OpcodeClass, OpcodeFlags, OperandInfo};
+use std::ops::Range;
+
+use super::{ImplicitRegisters, Modifier, OpcodeClass, OpcodeFlags, OperandInfo};
+
+/// A start and a length within one of the shared arrays.
+///
+/// The large tables hold these in place of references. A loader must patch every reference, which
+/// would cost each process a millisecond.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Part(pub(super) u32, pub(super) u8);
+
+impl Part {
+    #[inline]
+    pub(super) fn range(self) -> Range<usize> {
+        self.0 as usize..self.0 as usize + usize::from(self.1)
+    }
+}
 
 /// A processor's opcodes.
 pub(super) struct Table {
     /// Indices into the shared rows, sorted by mnemonic.
     pub(super) rows: &'static [u16],
     /// Other names, sorted, each with a position in `rows`.
-    pub(super) aliases: &'static [(&'static str, u16)],
+    pub(super) aliases: &'static [(Part, u16)],
 }
 
 /// A mnemonic, the index of its signature, and its forms.
-pub(super) struct Row(pub(super) &'static str, pub(super) u16, pub(super) &'static [Form]);
+pub(super) struct Row(pub(super) Part, pub(super) u16, pub(super) Part);
 
 /// What many opcodes have in common.
 pub(super) struct Signature {
@@ -24,7 +40,7 @@ pub(super) struct Signature {
 }
 
 pub(super) mod prelude {
-    pub(in crate::opcodes) use super::{Row, Signature, Table};
+    pub(in crate::opcodes) use super::{Part, Row, Signature, Table};
     pub(in crate::opcodes) use crate::opcodes::form::{Bits, Form};
     pub(in crate::opcodes) use crate::{
         Codec, DualHalf, Encoding as E, ImplicitRegisters as I, Layout, Modifier as M,
@@ -78,7 +94,7 @@ pub(super) mod prelude {
 
     pub(in crate::opcodes) const fn modifier(
         modifier: M,
-        runs: &'static [(u8, Bits)],
+        runs: Part,
         is_signed: bool,
         default: u32,
         entries: u8,
@@ -90,8 +106,8 @@ pub(super) mod prelude {
         (encoding, bytes, half): (E, u8, Option<DualHalf>),
         opcode: Bits,
         [base, mask, selectors]: [u128; 3],
-        operands: &'static [OperandField],
-        modifiers: &'static [ModifierField],
+        operands: Part,
+        modifiers: Part,
     ) -> Layout {
         Layout { encoding, bytes, half, opcode, base, mask, selectors, operands, modifiers }
     }

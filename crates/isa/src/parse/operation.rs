@@ -236,7 +236,7 @@ fn mismatch(
     }
     let operands = instruction.operands();
     // Which parts are `off` decides the width of an address.
-    let layouts = opcode.forms().iter().map(|form| form.layout().operands).filter(|fields| {
+    let layouts = opcode.forms().iter().map(|form| form.layout().operands()).filter(|fields| {
         let off_agrees = |(field, operand): (&OperandField, &Operand)| {
             field.kinds.contains(Kinds::OFF) == (*operand == Operand::OFF)
         };

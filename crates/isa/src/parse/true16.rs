@@ -7,7 +7,7 @@ use crate::{Half, Instruction, syntax::op_sel_entries};
 
 /// Whether some operand of `opcode` can be half a register.
 pub(super) fn has_halves(opcode: Opcode) -> bool {
-    let mut fields = opcode.forms().iter().flat_map(|form| form.layout().operands);
+    let mut fields = opcode.forms().iter().flat_map(|form| form.layout().operands());
     fields.any(|field| field.high_half.is_some())
 }
 
@@ -22,7 +22,7 @@ pub(super) fn apply(instruction: &mut Instruction, opcode: Opcode, op_sel: i32) 
     let keeps_op_sel = opcode.modifiers().contains(&Modifier::OpSel);
     for (position, operand) in instruction.operands_mut().iter_mut().enumerate() {
         let half = if op_sel >> entries[position] & 1 == 1 { Half::High } else { Half::Low };
-        let field = long.and_then(|layout| layout.operands.get(position));
+        let field = long.and_then(|layout| layout.operands().get(position));
         let has_half = field.is_some_and(|field| field.high_half.is_some());
         match operand.half() {
             Some(named) if named != half => {

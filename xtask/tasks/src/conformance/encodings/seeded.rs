@@ -46,7 +46,7 @@ pub(super) fn instruction(
 /// A plain instruction in true16 syntax, if the form has 16-bit VGPR operands.
 pub(super) fn with_halves(opcode: Opcode, form: Form, rng: &mut Rng) -> Option<Instruction> {
     let (fields, mut instruction) =
-        (form.layout().operands, instruction(opcode, form, Variety::Plain, rng));
+        (form.layout().operands(), instruction(opcode, form, Variety::Plain, rng));
     for (operand, field) in instruction.operands_mut().iter_mut().zip(fields) {
         if field.high_half.is_some() {
             *operand = operand.with_half(if rng.bool() { Half::High } else { Half::Low });
@@ -70,15 +70,15 @@ fn half(opcode: Opcode, form: Form, variety: Variety, bank: u32, rng: &mut Rng) 
         }
         _ => plain_operand(opcode, field, bank),
     };
-    let operands: Vec<_> = layout.operands.iter().map(operand).collect();
+    let operands: Vec<_> = layout.operands().iter().map(operand).collect();
     let mut instruction = Instruction::new(opcode, &operands);
-    for field in layout.modifiers {
+    for field in layout.modifiers() {
         let pinned = field.get(form.word());
         let is_needed = pinned != i64::from(field.default)
             || matches!(field.modifier, Modifier::DppCtrl | Modifier::Dpp8 | Modifier::Dim);
         if field.modifier == Modifier::Dmask {
             let channels =
-                if opcode.is(OpcodeFlags::GATHER) { 1 } else { layout.operands[0].dwords };
+                if opcode.is(OpcodeFlags::GATHER) { 1 } else { layout.operands()[0].dwords };
             instruction.set_modifier(field.modifier, (1 << channels) - 1);
         } else if variety == Variety::Varied && rng.u8(..3) == 0 {
             let varied = field.place(modifier_value(opcode, field, rng));
