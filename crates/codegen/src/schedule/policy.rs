@@ -26,8 +26,26 @@ pub(super) struct Policy {
     random: fastrand::Rng,
     /// The stream of the last pick.
     current: Option<u32>,
-    /// Candidates with their floor and tie-breaker; kept to save allocating.
-    ranked: Vec<(u64, u64, NodeId)>,
+    /// The candidates by their floors; kept to save allocating.
+    ranked: Vec<Rank>,
+}
+
+/// Orders nodes by cost, then by their stream's turn, and then by age, with one comparison.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank(u128);
+
+impl Rank {
+    fn new(cost: u64, turn: u32, node: NodeId) -> Self {
+        Self(u128::from(cost) << 64 | u128::from(turn) << 32 | u128::from(node))
+    }
+
+    fn with_cost(self, cost: u64) -> Self {
+        Self(u128::from(cost) << 64 | u128::from(self.0 as u64))
+    }
+
+    fn node(self) -> NodeId {
+        self.0 as NodeId
+    }
 }
 
 impl Policy {
@@ -48,51 +66,52 @@ impl Policy {
     /// One of `candidates`, unless none can go.
     pub(super) fn pick(&mut self, candidates: &[NodeId], judge: &mut impl Judge) -> Option<NodeId> {
         let current = self.current.or_else(|| Some(judge.stream(*candidates.iter().min()?)))?;
-        // Orders the streams from `first` round to the one before it, and a stream's nodes by age.
-        let turn = |stream: u32, first: u32, node: NodeId| {
-            u64::from(stream.wrapping_sub(first)) << 32 | u64::from(node)
-        };
         let affordable = candidates.iter().copied().filter(|&node| judge.affordable(node));
         let picked = match self.scheduler {
             Scheduler::Sequential => affordable.min(),
             Scheduler::RoundRobin => {
                 let next = current + u32::from(self.current.is_some());
-                affordable.min_by_key(|&node| turn(judge.stream(node), next, node))
+                affordable.min_by_key(|&node| (judge.stream(node).wrapping_sub(next), node))
             }
             Scheduler::Random => affordable.min_by_key(|_| self.random.u64(..)),
             Scheduler::Cooperative => {
                 let own = affordable.filter(|&node| judge.stream(node) == current).min();
                 // Its kind is the price of staying; anything on top is a reason to look around.
-                own.filter(|&node| judge.cost(node) == Some(judge.base_cost(node)))
-                    .or_else(|| self.cheapest(candidates, judge, |s, node| turn(s, current, node)))
+                own.filter(|&node| judge.cost(node) == Some(judge.base_cost(node))).or_else(|| {
+                    self.cheapest(candidates, judge, |stream| stream.wrapping_sub(current))
+                })
             }
-            Scheduler::Priority => self.cheapest(candidates, judge, |_, node| node.into()),
+            Scheduler::Priority => self.cheapest(candidates, judge, |_| 0),
         }?;
         self.current = Some(judge.stream(picked));
         Some(picked)
     }
 
     /// Asks the observers about candidates from the lowest floor up, until none left can win.
+    /// `turn` orders the streams, to break ties.
     fn cheapest(
         &mut self,
         candidates: &[NodeId],
         judge: &mut impl Judge,
-        tie_breaker: impl Fn(u32, NodeId) -> u64,
+        turn: impl Fn(u32) -> u32,
     ) -> Option<NodeId> {
-        let rank =
-            |&node: &NodeId| (judge.floor(node), tie_breaker(judge.stream(node), node), node);
+        let rank = |&node: &NodeId| Rank::new(judge.floor(node), turn(judge.stream(node)), node);
         self.ranked.clear();
         self.ranked.extend(candidates.iter().map(rank));
         let mut best = None;
-        while let Some(index) = (0..self.ranked.len()).min_by_key(|&index| self.ranked[index]) {
-            let lowest @ (_, tie, node) = self.ranked.swap_remove(index);
-            if best.is_some_and(|best| best < lowest) {
-                break;
-            }
+        while let Some(&lowest) = self.ranked.iter().min()
+            && best.is_none_or(|best| best >= lowest)
+        {
+            let node = lowest.node();
             if let Some(cost) = judge.affordable(node).then(|| judge.cost(node)).flatten() {
-                best = Some(best.map_or((cost, tie, node), |best| (cost, tie, node).min(best)));
+                let found = lowest.with_cost(cost);
+                best = Some(best.map_or(found, |best| found.min(best)));
+                if found == lowest {
+                    break;
+                }
             }
+            self.ranked.retain(|&rank| rank != lowest);
         }
-        best.map(|(_, _, node)| node)
+        best.map(Rank::node)
     }
 }
