@@ -32,6 +32,7 @@ mod number_format;
 #[cfg(feature = "opcodes")]
 mod opcodes;
 mod operand_rules;
+mod probe;
 mod processor;
 mod products;
 mod target;
@@ -70,6 +71,8 @@ pub use opcodes::{
     ValueType,
 };
 pub use operand_rules::OperandRules;
+#[doc(hidden)]
+pub use probe::probe_sequence;
 pub use processor::{Family, Generation, Processor};
 pub use products::Product;
 pub use target::{Target, TargetError};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use gpu_arch::Processor;
+use gpu_arch::{Processor, probe_sequence};
 use indexmap::{IndexMap, IndexSet};
 
 use crate::form::{Form, ModifierField, OperandField};
@@ -96,6 +96,16 @@ fn long_list(items: &[String], per_line: usize) -> String {
     list(items.chunks(per_line).map(|line| format!("\n{}", line.join(","))))
 }
 
+/// The entries of a hash table that is two thirds full of `names`, numbered from 1.
+fn hash_table(names: &[&str]) -> Vec<String> {
+    let mut slots = vec![0; names.len() * 3 / 2];
+    for (entry, name) in (1..).zip(names) {
+        let free = probe_sequence(name, slots.len()).find(|&slot| slots[slot] == 0);
+        slots[free.expect("there are more slots than names")] = entry;
+    }
+    slots.iter().map(u16::to_string).collect()
+}
+
 fn set<'a>(kind: &str, members: impl IntoIterator<Item = &'a &'a str>) -> String {
     let members: Vec<_> = members.into_iter().map(|member| format!("{kind}::{member}")).collect();
     let union = members.into_iter().reduce(|all, member| format!("{all}.union({member})"));
@@ -115,6 +125,8 @@ impl Source {
         rows: &[Row],
         aliases: &BTreeMap<String, String>,
     ) {
+        let names = rows.iter().map(|row| row.mnemonic).chain(aliases.keys().map(String::as_str));
+        let slots = long_list(&hash_table(&names.collect::<Vec<_>>()), 24);
         let indices: Vec<_> = rows.iter().map(|row| self.row(row).to_string()).collect();
         let alias = |(alias, mnemonic): (&String, &String)| {
             let position = rows.partition_point(|row| row.mnemonic < mnemonic.as_str());
@@ -122,7 +134,9 @@ impl Source {
         };
         let aliases: Vec<_> = aliases.iter().map(alias).collect();
         let (indices, aliases) = (long_list(&indices, 24), long_list(&aliases, 4));
-        let table = self.tables.add(format!("Table {{ rows: {indices}, aliases: {aliases} }}"));
+        let table = self
+            .tables
+            .add(format!("Table {{ rows: {indices}, aliases: {aliases}, slots: {slots} }}"));
         self.processors.push(format!("        Processor::{processor:?} => &TABLES[{table}],\n"));
     }
 

@@ -19,8 +19,8 @@ pub use modifier::Modifier;
 pub use operand::{OperandInfo, OperandKinds, OperandName, Role, ValueType};
 pub use properties::{ImplicitRegisters, OpcodeClass, OpcodeFlags};
 
-use self::table::{Part, Row, Signature};
-use crate::Processor;
+use self::table::{Row, Signature};
+use crate::{Processor, probe_sequence};
 
 /// One mnemonic of one processor, whatever its encoding (`v_add_f32`, not `v_add_f32_e64`).
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,15 +35,14 @@ impl Processor {
     /// The opcode with this lower-case mnemonic, or one of LLVM's aliases for it.
     pub fn opcode(self, mnemonic: &str) -> Option<Opcode> {
         let table = generated::table(self);
-        let compare = |name: Part| generated::NAMES[name.range()].cmp(mnemonic);
-        let row = table.rows.binary_search_by(|&row| compare(generated::ROWS[usize::from(row)].0));
-        let index = match row {
-            Ok(index) => index as u16,
-            Err(_) => {
-                table.aliases[table.aliases.binary_search_by(|alias| compare(alias.0)).ok()?].1
-            }
-        };
-        Some(Opcode::at(self, index))
+        let slots = probe_sequence(mnemonic, table.slots.len()).map(|slot| table.slots[slot]);
+        slots.map_while(|entry| entry.checked_sub(1)).find_map(|position| {
+            let (name, index) = match table.rows.get(usize::from(position)) {
+                Some(&row) => (generated::ROWS[usize::from(row)].0, position),
+                None => table.aliases[usize::from(position) - table.rows.len()],
+            };
+            (generated::NAMES[name.range()] == *mnemonic).then(|| Opcode::at(self, index))
+        })
     }
 
     /// All its opcodes, in alphabetical order.

@@ -22,8 +22,11 @@ impl Part {
 pub(super) struct Table {
     /// Indices into the shared rows, sorted by mnemonic.
     pub(super) rows: &'static [u16],
-    /// Other names, sorted, each with a position in `rows`.
+    /// Other names, each with a position in `rows`.
     pub(super) aliases: &'static [(Part, u16)],
+    /// A hash table of all those names. An entry counts from 1 through `rows` and then `aliases`,
+    /// and an empty one is 0.
+    pub(super) slots: &'static [u16],
 }
 
 /// A mnemonic, the index of its signature, and its forms.
