@@ -128,10 +128,6 @@ impl Opcode {
         use crate::Modifier::{Dpp8, DppCtrl, Gds, Lds, MatrixAFmt, MatrixBFmt, OpSelHi};
         let (class, name) = (self.class(), self.mnemonic());
         let none = Kinds::default();
-        let op_sel_hi = modifier(OpSelHi).or_else(|| Some(self.modifier(OpSelHi)?.default));
-        let packed_high = op_sel_hi.is_some_and(|halves| halves & 1 != 0)
-            || name.starts_with("v_fma_mixlo")
-            || name.starts_with("v_fma_mixhi");
         match class {
             OpcodeClass::Matrix => {
                 let fp4 = |format| modifier(format) == Some(4);
@@ -150,6 +146,10 @@ impl Opcode {
             _ if class.is_vector_alu() => {
                 let (trans, double) = (class == OpcodeClass::Trans, self.is(OpcodeFlags::DOUBLE));
                 let partial = self.writes_partly(&modifier);
+                let op_sel_hi = modifier(OpSelHi).or_else(|| Some(self.modifier(OpSelHi)?.default));
+                let packed_high = op_sel_hi.is_some_and(|halves| halves & 1 != 0)
+                    || name.starts_with("v_fma_mixlo")
+                    || name.starts_with("v_fma_mixhi");
                 Kinds::of(&[Kind::Valu])
                     .with(Kind::Trans, trans)
                     .with(Kind::NarrowTrans, trans && !double)

@@ -86,6 +86,7 @@ impl Region {
         self.space != Space::AnyLds
     }
 
+    #[inline]
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         let end = |region: &Self| u64::from(region.start) + u64::from(region.length);
         self.is_lds() == other.is_lds()

@@ -134,19 +134,17 @@ impl WaitTracker {
     }
 
     fn region_causes(&self, queue: &Queue, step: &Step, mut report: impl FnMut(Cause)) {
-        for (held, region) in
-            queue.regions.iter().flat_map(|held| step.regions.iter().map(move |own| (held, own)))
-        {
-            let known = held.what.is_known() && region.is_known();
-            if !(known || self.orders_unknown_regions)
-                || !held.what.overlaps(region)
-                || !(step.is_fence || races(&held.what, step, region))
-            {
-                continue;
+        for region in &step.regions {
+            for held in queue.regions.iter().filter(|held| held.what.overlaps(region)) {
+                let known = held.what.is_known() && region.is_known();
+                if (known || self.orders_unknown_regions)
+                    && (step.is_fence || races(&held.what, step, region))
+                {
+                    let (counter, count) = (queue.counter, self.count(queue, held));
+                    let lack = Lack::Wait { counter, count, awaited: Awaited::Access };
+                    report(Cause { origin: held.origin, span: None, lack });
+                }
             }
-            let (counter, count) = (queue.counter, self.count(queue, held));
-            let lack = Lack::Wait { counter, count, awaited: Awaited::Access };
-            report(Cause { origin: held.origin, span: None, lack });
         }
     }
 
