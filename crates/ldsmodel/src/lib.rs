@@ -82,6 +82,7 @@ mod explain;
 mod expression;
 mod layout;
 mod op;
+mod phases;
 mod queue;
 mod rules;
 mod search;

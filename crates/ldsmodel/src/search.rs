@@ -1,6 +1,6 @@
 //! The layout search: the padding or swizzle under which a tile's accesses conflict least.
 
-use crate::{Error, Layout, Lds, Op, Rule, layout::gcd};
+use crate::{Error, Layout, Lds, Op, Rule, bank::lanes_of, layout::gcd, phases::Phases};
 
 /// Swizzles that are also tried together with each padding.
 const SWIZZLES_WITH_PADDING: usize = 3;
@@ -104,16 +104,11 @@ impl Lds {
             return Ok(plain);
         }
         // Swizzles take no room, so a perfect one cannot be beaten.
-        let mut swizzled = Vec::new();
-        for layout in search.swizzles() {
-            let choice = search.price(layout, None);
-            if choice.is_perfect() {
-                return Ok(choice);
-            }
-            swizzled.push(choice);
+        let wanted = if plain.bytes < search.tile.budget { SWIZZLES_WITH_PADDING } else { 1 };
+        let mut swizzled = search.best_swizzles(plain, wanted);
+        if let Some(&perfect) = swizzled.first().filter(|choice| choice.is_perfect()) {
+            return Ok(perfect);
         }
-        swizzled.sort_by_key(Choice::rank);
-        swizzled.truncate(SWIZZLES_WITH_PADDING);
         swizzled.insert(0, plain);
 
         let mut best = swizzled.iter().copied().min_by_key(Choice::rank).unwrap_or(plain);
@@ -200,12 +195,49 @@ impl<'a> Search<'a> {
         choice
     }
 
-    /// Whether a swizzle in steps of `unit` leaves every access in one piece.
+    /// The `wanted` best swizzles of the `plain` layout in order, unless the first is perfect.
+    fn best_swizzles(&self, plain: Choice, wanted: usize) -> Vec<Choice> {
+        let (swizzles, mut best) = (self.swizzles(), Vec::<Choice>::new());
+        let phases = (!plain.misaligned && !swizzles.is_empty()).then(|| self.phases());
+        for layout in swizzles {
+            let limit = best.get(wanted - 1).map_or(u64::MAX, |last| last.conflict_cycles);
+            let choice = match &phases {
+                Some(all) => {
+                    Choice { layout, conflict_cycles: all.conflicts(layout, limit), ..plain }
+                }
+                None => self.price(layout, None),
+            };
+            best.insert(best.partition_point(|other| other.rank() <= choice.rank()), choice);
+            best.truncate(wanted);
+            if choice.is_perfect() {
+                break;
+            }
+        }
+        best
+    }
+
+    fn phases(&self) -> Phases {
+        let mut phases = Phases::default();
+        for &(Pattern { op, lanes, weight }, rule, active) in &self.patterns {
+            for offset in op.accesses() {
+                for phase in rule.phases() {
+                    let place = |lane: usize| {
+                        let (row, byte) = lanes[lane];
+                        (row, row * self.tile.row_bytes + byte + offset)
+                    };
+                    phases.add(op, rule, lanes_of(phase & active).map(place), weight);
+                }
+            }
+        }
+        phases
+    }
+
+    /// Whether a swizzle in steps of `unit`, a power of two, leaves every access in one piece.
     fn keeps_accesses_whole(&self, unit: u32) -> bool {
         self.patterns.iter().all(|(pattern, ..)| {
             // The second address of a pair is a fixed distance away, which a swizzle would break.
             let reach = pattern.op.accesses().max().unwrap_or(0) + pattern.op.bytes();
-            pattern.lanes.iter().all(|(_, byte)| byte % unit + reach <= unit)
+            pattern.lanes.iter().all(|(_, byte)| (byte & (unit - 1)) + reach <= unit)
         })
     }
 
@@ -214,18 +246,21 @@ impl<'a> Search<'a> {
         let Tile { row_bytes, unit: contiguous, alignment, .. } = self.tile;
         let span = gcd(row_bytes, self.bank_row);
         let row_bits = self.rows_used.next_power_of_two().ilog2();
+        let is_allowed = |&unit: &u32| {
+            unit.is_multiple_of(contiguous)
+                && unit.is_multiple_of(alignment)
+                && self.keeps_accesses_whole(unit)
+        };
+        let units: Vec<_> = (2..span.ilog2()).map(|bit| 1 << bit).filter(is_allowed).collect();
         let mut swizzles = Vec::new();
-        for unit in (2..span.ilog2()).map(|bit| 1 << bit) {
-            if unit % contiguous != 0 || unit % alignment != 0 || !self.keeps_accesses_whole(unit) {
-                continue;
-            }
-            for bits in 1..=(span / unit).ilog2().min(row_bits) {
-                let mask = (1 << bits) - 1;
-                let swizzle = |shift| Layout { shift, mask, unit, ..Layout::plain(row_bytes) };
-                swizzles.extend((0..=row_bits - bits).map(swizzle));
+        for period_bits in 1..=row_bits {
+            for &unit in &units {
+                swizzles.extend((1..=(span / unit).ilog2().min(period_bits)).map(|bits| {
+                    let (shift, mask) = (period_bits - bits, (1 << bits) - 1);
+                    Layout { shift, mask, unit, ..Layout::plain(row_bytes) }
+                }));
             }
         }
-        swizzles.sort_by_key(Layout::period);
         swizzles
     }
 
@@ -246,5 +281,37 @@ impl<'a> Search<'a> {
         }
         paddings.sort_by_key(|layout| layout.bytes(rows));
         paddings
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_arch::Processor;
+
+    use super::*;
+
+    #[test]
+    fn phases_price_every_swizzle_as_the_bank_model_does() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..100 {
+            let processors = [Processor::Gfx942, Processor::Gfx950, Processor::Gfx1201];
+            let lds = Lds::new(random.choice(processors).unwrap());
+            let (width, row_bytes) = (1 << random.u32(0..5), 64 * random.u32(1..5));
+            let (period, rows) = (1 << random.u32(1..6), random.u32(1..33));
+            let is_regular = random.bool();
+            let place = |lane: u32| match is_regular {
+                true => (lane % period, lane / period * width % row_bytes),
+                false => (random.u32(0..rows), random.u32(0..row_bytes / width) * width),
+            };
+            let lanes: Vec<_> = (0..lds.wave_size() - width % 3).map(place).collect();
+            let patterns = [Op::read(width), Op::write(width)]
+                .map(|op| Pattern::new(op.unwrap(), &lanes).weight(width));
+            let search = Search::new(lds, Tile::new(32, row_bytes), &patterns).unwrap();
+            let phases = search.phases();
+            for layout in search.swizzles() {
+                let expected = search.price(layout, None).conflict_cycles;
+                assert_eq!(phases.conflicts(layout, u64::MAX), expected, "{layout}");
+            }
+        }
     }
 }
