@@ -47,7 +47,8 @@ const GFX950_READS: &[TransposingRead] = &[
     read("ds_read_b64_tr_b4", 4, 8, &[(16, Column, 1), (4, Row, 16)], &[(16, Row, 1)]),
 ];
 
-/// The 4-bit and 6-bit forms are left out: the manual does not give their lane order.
+/// The manual does not give the lane order of the 4-bit and 6-bit forms. AMD's simulator (rocjitsu,
+/// in ROCm/rocm-systems) and Triton's AMD back end agree on the first. The second is left out.
 const GFX1250_READS: &[TransposingRead] = &[
     read("ds_load_tr16_b128", 16, 16, &[(8, Column, 1), (4, Row, 8)], &[(8, Row, 1)]),
     read(
@@ -57,6 +58,7 @@ const GFX1250_READS: &[TransposingRead] = &[
         &[(8, Column, 1), (2, Row, 4), (2, Row, 16)],
         &[(4, Row, 1), (2, Row, 8)],
     ),
+    read("ds_load_tr4_b64", 4, 8, &[(16, Column, 1), (2, Row, 8)], &[(8, Row, 1), (2, Row, 16)]),
 ];
 
 /// Loads that write LDS without passing through registers.
@@ -127,5 +129,6 @@ mod tests {
         check(Gfx1250, "ds_load_tr8_b64", |l, n| {
             ((l & !15) + 4 * (l / 8 % 2) + n % 4 + 8 * (n / 4), l % 8)
         });
+        check(Gfx1250, "ds_load_tr4_b64", |l, n| (8 * (l / 16) + n % 8 + 16 * (n / 8), l % 16));
     }
 }

@@ -64,8 +64,7 @@
 //! - Typed buffer, image, cluster and block accesses, scalar scratch accesses, GDS, and LDS append.
 //! - Tensor moves that iterate, signal a barrier or reach other workgroups.
 //! - Named barriers.
-//! - RDNA4's transposing loads, and gfx1250's of 4 and 6 bits, whose lane order the manuals do not
-//!   give.
+//! - RDNA4's transposing loads, and gfx1250's of 6 bits, whose lane order the manuals do not give.
 //! - Cube maps, exports and other graphics instructions.
 //!
 //! These faults are not found:

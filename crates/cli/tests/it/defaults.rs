@@ -100,7 +100,9 @@ fn six_bit_elements_are_turned_round_as_they_are_read() {
 #[test]
 fn gfx1250_fetches_its_tiles_by_tensor_loads() {
     let folder = tempdir().unwrap();
-    for (ty, least) in [("f16", 0.9), ("fp8", 0.8), ("fp4", 0.8), ("fp4 --mx", 0.75)] {
+    for (ty, least) in
+        [("f16", 0.9), ("fp8", 0.8), ("fp4", 0.8), ("fp4 --layout NT", 0.8), ("fp4 --mx", 0.75)]
+    {
         let (_, report) =
             json_in(folder.path(), &format!("gemm --arch gfx1250 --type {ty} --time -o ."));
         let busy = report["main_loop"]["mfma_busy"].as_f64().unwrap();
@@ -120,6 +122,7 @@ fn tensor_loads_stop_at_every_edge() {
         "--tile 64x64x32 --size 70x37x203",
         "--tile 96x48x32 --waves 2 --layout NT --size 101x53x203",
         "--tile 64x64x256 --type fp6 --size 70x37x1100",
+        "--tile 64x64x128 --type fp4 --layout NT --size 70x38x403",
         "--tile 64x64x128 --type fp4 --mx --size 70x37x1248",
     ] {
         let (status, report) =

@@ -351,7 +351,10 @@ impl<'k> Emitter<'k> {
             Vectors { layout, length: first.size }
         };
         let loads = vectors(run, group);
-        let writes = if image.axis == along { loads.clone() } else { vectors(group, run) };
+        let writes = match image.axis == along {
+            true => Vectors { length: copy.writes.length, ..loads.clone() },
+            false => vectors(group, run),
+        };
 
         self.code.ctx.comment("Fetch the vectors that the edge cuts.");
         let (cursor, exprs) = (self.code.cursor(window, &loads.layout), &mut self.code.exprs);

@@ -17,7 +17,7 @@ const LACKING: &str = "
     s_scratch
     _gs_reg subvector ds_gws ds_append ds_consume ds_wrap _src2_ ds_cmpst_f ds_cmpst_rtn_f condxchg
     barrier_init barrier_join barrier_leave barrier_arrive barrier_state wakeup_barrier
-    _tr4 _tr6
+    _tr6
     v_cube v_interp ds_bvh ds_param ds_direct qsad screen_partition
     alloc_vgpr halt setkill clrexcp illegal relsd_2 swaprel";
 

@@ -14,7 +14,7 @@ use crate::{
     graph::Access,
     layout::{Coalescing, Digit, Image, REGISTER, Vectors},
     pipeline::SHORT_ITERATION,
-    tile::{BlockId, Copy, Kernel, Motion},
+    tile::{BlockId, Copy, Kernel, Motion, transposing_read},
 };
 
 /// The most bytes in the lines that are fetched in batches, and in those of a loop with one buffer.
@@ -51,6 +51,8 @@ pub(super) struct Reading {
     pub(super) is_factor: bool,
     /// They read along its lines, which are not blocks.
     pub(super) is_along_lines: bool,
+    /// They read across its lines.
+    pub(super) is_across: bool,
     /// As [`Image::pitch`].
     pub(super) pitch: u32,
 }
@@ -191,7 +193,16 @@ impl<'k> Direct<'k> {
             && image.lines.is_multiple_of(kernel.waves)
             && image.arrangement.row_bytes.is_multiple_of(4)
             && image.arrangement.row_bytes.max(image.lines) <= MAX_TENSOR_SIDE;
-        suits.then(|| (Copy { is_tensor: true, batch, ..direct(access, loads) }, image))
+        let mut copy = Copy { is_tensor: true, batch, ..direct(access, loads) };
+        // A read that takes half of a vector from each line needs padding that is as fine, and the
+        // writes outside the loop must stay aligned under that.
+        if let Some(read) = transposing_read(kernel.processor(), bits)
+            && reading.is_across
+            && bits < 8
+        {
+            copy.writes.length = copy.writes.length.min(8 * read.bytes / bits);
+        }
+        suits.then_some((copy, image))
     }
 }
 

@@ -151,7 +151,7 @@ impl Chooser<'_> {
             .filter_map(|side| Some(WIDE_BITS / loaded_bits[side]?));
         let k_run = match (may_reorder, is_free) {
             (true, _) => loaded_runs.fold(inputs[0].len() * depth, u32::max),
-            (false, true) => self.run_bits(op) / types[0].bits(),
+            (false, true) => WIDE_BITS / types[0].bits(),
             (false, false) => 1,
         };
         let order = if self.is_used_up(op) { Order::Tuples } else { Order::Steps };
@@ -160,8 +160,11 @@ impl Chooser<'_> {
         let pins = if may_pack { self.pins(op, instruction, sides, layers) } else { None };
         let pins = pins.unwrap_or_default();
         let k_pins: Vec<_> = pins[0].blocks.iter().map(|pin| pin * block.unwrap_or(1)).collect();
-        let along_k =
-            Span { size: instruction.k, repeats: layers }.in_runs(&inputs[0], 1, k_run, &k_pins);
+        let span = Span { size: instruction.k, repeats: layers };
+        let along_k = match self.short_run(op).filter(|_| is_free && !may_reorder) {
+            Some(run) => span.in_short_runs(&inputs[0], 1, run),
+            None => span.in_runs(&inputs[0], 1, k_run, &k_pins),
+        };
 
         // Likewise any order of rows, as long as A and the results share it.
         let along_side = [0, 1].map(|side| {
@@ -295,16 +298,16 @@ impl Chooser<'_> {
             && self.uses.users(kernel[product].result()).iter().all(is_map)
     }
 
-    /// The bits of consecutive K that each lane of `product` is to have, where their order is free.
+    /// The most consecutive K that each lane of `product` is to have, if that is limited.
     ///
     /// Tensor loads can only pad, and no padding parts lines that are 16 apart. So beside those, runs
     /// are no longer than one transposing read, which then takes neighbouring lines.
-    fn run_bits(&self, product: OpId) -> u32 {
+    fn short_run(&self, product: OpId) -> Option<u32> {
         let (processor, [ty, _]) = (self.kernel.processor(), self.kernel.factor_types(product));
         let is_turned = (0..2).any(|side| self.transposition(product, side).is_some());
         let read = transposing_read(processor, ty.bits());
         read.filter(|_| is_turned && has_tensor_loads(processor))
-            .map_or(WIDE_BITS, |read| 8 * read.bytes)
+            .map(|read| 8 * read.bytes / ty.bits())
     }
 
     /// What reading a row of each side costs, if `product` has elements that are parts of bytes. Those

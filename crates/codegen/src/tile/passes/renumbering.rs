@@ -51,13 +51,8 @@ impl Span {
         run: u32,
         pins: &[u32],
     ) -> Digits {
-        let strides = |digits: &[Digit]| -> Vec<u32> {
-            bits(digits)
-                .filter(|digit| digit.moves_along(axis) && digit.size == 2)
-                .map(|digit| digit.stride)
-                .collect()
-        };
-        let counting = strides(&[self.digit(axis)]);
+        let strides = |digits| binary_strides(digits, axis);
+        let counting = binary_strides(&[self.digit(axis)], axis);
         let (pinned, free) = counting.split_at(pins.len());
         let own = [&strides(instruction.registers()), free].concat();
         let (leading, rest) = own.split_at(own.len().min(run.ilog2() as usize));
@@ -71,6 +66,14 @@ impl Span {
         }
         pins.iter().zip(pinned).for_each(|(pin, &old)| order.insert(pin.ilog2() as usize, old));
         self.reordered(&order)
+    }
+
+    /// The renumbering that cuts each lane's runs along `axis` down to `run`, and gives the next ones
+    /// to the other lanes.
+    pub(super) fn in_short_runs(self, instruction: &Layout, axis: usize, run: u32) -> Digits {
+        let own = binary_strides(&[instruction.registers(), &[self.digit(axis)]].concat(), axis);
+        let (leading, rest) = own.split_at(own.len().min(run.ilog2() as usize));
+        self.reordered(&[leading, &binary_strides(instruction.lanes(), axis), rest].concat())
     }
 
     /// Whether bit `bit` of an instruction's number can be made worth `pin`.
@@ -97,6 +100,12 @@ impl Span {
         };
         Digit::new(self.size * self.repeats, 0, 1).bits().map(place).collect()
     }
+}
+
+/// What each bit of `digits` that moves along `axis` is worth.
+fn binary_strides(digits: &[Digit], axis: usize) -> Vec<u32> {
+    let along = bits(digits).filter(|digit| digit.moves_along(axis) && digit.size == 2);
+    along.map(|digit| digit.stride).collect()
 }
 
 /// `layout` with each of its axes renumbered, and turned into the axis that goes with that.

@@ -340,6 +340,7 @@ impl Stager<'_> {
         Reading {
             is_factor: k_axes().all(|k_axis| k_axis.is_some()),
             is_along_lines: k_axes().all(|k_axis| k_axis.is_some() && k_axis == contiguous),
+            is_across,
             // Each lane's address in a transposing read must be a multiple of a power of two.
             pitch: if is_across { bits.next_power_of_two() } else { bits },
         }

@@ -70,7 +70,9 @@ fn pad_tensors(kernel: &mut Kernel, uses: &Uses, streams: &[Stream], growth: f64
     for (load, image, suits_lanes) in padded {
         let value = kernel[load].result();
         match &mut kernel[load].kind {
-            Kind::Copy(copy) if falls_back && suits_lanes => copy.is_tensor = false,
+            Kind::Copy(copy) if falls_back && suits_lanes => {
+                (copy.is_tensor, copy.writes) = (false, copy.loads.clone())
+            }
             _ => kernel[value].space = Space::Lds(image),
         }
     }
