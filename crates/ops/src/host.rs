@@ -139,7 +139,7 @@ impl<'a> Machine<'a> {
         let (packed, gpu) = (self.pack(step, earlier_arrivals(step))?, self.plan.target.product());
         // A timing counts the instructions of the program, which the code object pads.
         let program = wavesim::Kernel::new(step.kernel.kernel().program())?;
-        let launch = launch(&program, &packed).bulk_data(self.plan.depends_on_data()).gpu(gpu);
+        let launch = launch(&program, &packed).gpu(gpu);
         let timing = Arc::new(launch.time(&mut self.memory)?);
         Ok(TimedLaunch { label: step.label.clone(), kernel: step.kernel.clone(), timing })
     }

@@ -1,7 +1,7 @@
 //! A built-in kernel in the timing model, on buffers that hold nothing but its tables.
 
 use isa::{ArgValue, ArgValues, Program, ScratchPolicy};
-use kernels::{Data, Input, Problem, Spec, Trial};
+use kernels::{Data, Problem, Spec, Trial};
 use wavesim::{
     Buffer, Kernel, Launch, Memory,
     timing::{Gpu, LaunchTime, Sample, Timing, TimingError},
@@ -119,13 +119,6 @@ impl<'a> Simulated<'a> {
             return Err(kernels::Error::unsupported(message).into());
         }
         let launch = Launch::new(code, packed.grid, &packed.kernarg).workgroup(packed.workgroup);
-        // A table may be read by wide loads, and pass through LDS, on its way to an address.
-        let has_tables = trial.inputs.iter().any(Input::is_read);
-        // Attention's path depends on its scores, which are then all zero.
-        let needs_data = has_tables || matches!(spec, Spec::Attention(_));
-        Ok(launch
-            .bulk_data(needs_data)
-            .gpu(spec.target().product())
-            .sample_with(&mut memory, trial.is_uneven)?)
+        Ok(launch.gpu(spec.target().product()).sample_with(&mut memory, trial.is_uneven)?)
     }
 }

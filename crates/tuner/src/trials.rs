@@ -93,7 +93,7 @@ impl<'a> Trials<'a> {
             microseconds: time.microseconds,
             tflops: flops / time.microseconds / 1e6,
             clock_mhz: time.clock_mhz.round() as u32,
-            mfma_busy: sample.first().main_loop.map_or(0.0, |main| main.mfma_busy),
+            mfma_busy: sample.mfma_busy(),
             workgroups: time.rounds.workgroups,
             limit: time.limit,
         };

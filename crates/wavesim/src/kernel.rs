@@ -20,6 +20,7 @@ use crate::{
     matrix::Shapes,
     operands::{Operands, SEPARATE_AGPRS, place_of},
     registers::{EXEC, NULL, SCALARS, TTMP},
+    stale::Flow,
 };
 
 /// Registers in one numbering: the scalar ones, then the vector ones.
@@ -44,10 +45,7 @@ pub(crate) struct Op {
     pub is_skippable: bool,
     /// A VGPR of it that lies among the kernel's AGPRs.
     pub aliased: Option<Register>,
-    /// It is arithmetic of a kind that works on tiles of data, never on addresses or counters.
-    pub is_bulk: bool,
-    /// It works on floats of 16 bits or fewer, in a kernel that has matrix instructions.
-    pub serves_products: bool,
+    pub flow: Flow,
 }
 
 /// A kernel decoded for execution, which can be launched any number of times.
@@ -187,14 +185,6 @@ impl Kernel {
             }
             kernel.ops.push(op);
         }
-        if kernel.ops.iter().any(|op| matches!(op.action, Action::Matrix(_))) {
-            for op in kernel.ops.iter_mut().filter(|op| op.is_bulk) {
-                let opcode = kernel.program.instructions[op.index as usize].opcode();
-                let name = opcode.map_or("", |opcode| opcode.mnemonic());
-                op.serves_products = matches!(op.action, Action::Vector(_))
-                    && ["f16", "fp8", "bf8", "fp4"].iter().any(|ty| name.contains(ty));
-            }
-        }
         Ok(kernel)
     }
 
@@ -274,8 +264,7 @@ impl Kernel {
             needs_full_exec: false,
             is_skippable: false,
             aliased: None,
-            serves_products: false,
-            is_bulk: instruction.is_some_and(crate::timing::is_bulk_arithmetic),
+            flow: Flow::default(),
         };
         let halves = std::iter::successors(instruction, |half| half.dual());
         let halves: SmallVec<[Operands; 2]> = halves
@@ -310,8 +299,11 @@ impl Kernel {
                 }
             }
             let unusual = |slots: &Range<u16>| usize::from(slots.start) != EXEC;
-            op.reads.extend(half.implicit(false).filter_map(slots_of).filter(unusual));
-            op.writes.extend(half.implicit(true).filter_map(slots_of).filter(unusual));
+            // A wave of 32 leaves VCC's upper half free for other uses.
+            let dwords = self.lanes() as u16 / 32;
+            let used = |slots: Range<u16>| slots.start..slots.end.min(slots.start + dwords);
+            op.reads.extend(half.implicit(false).filter_map(slots_of).filter(unusual).map(used));
+            op.writes.extend(half.implicit(true).filter_map(slots_of).filter(unusual).map(used));
         }
         if let Action::Transfer(transfer) = &action {
             self.observes |= transfer.observes();
@@ -335,7 +327,7 @@ impl Kernel {
         if first.opcode.mnemonic() == "s_set_vgpr_msb" {
             *banks = first.immediate().unwrap_or(0) as u8;
         }
-        Op { action, ..op }
+        Op { flow: Flow::of(&action, &op.writes), action, ..op }
     }
 
     fn declares(&self, register: Register) -> bool {

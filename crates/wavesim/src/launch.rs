@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     sync::{
-        Mutex, PoisonError,
+        Arc, Mutex, PoisonError,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
@@ -18,6 +18,7 @@ use crate::{
     kernel::Op,
     registers::Bits,
     schedule,
+    stale::LeftOut,
 };
 
 /// The most scratch memory that a lane can have, and the most bytes of arguments.
@@ -74,10 +75,11 @@ pub trait Tracer {
     ) {
     }
 
-    /// That instruction is scalar arithmetic or a branch, and is about to run on these SGPRs, each a
-    /// value and its undefined bits. The timing model changes them to skip iterations of a loop.
+    /// That instruction is scalar arithmetic or a branch, and is about to run on these VGPRs and SGPRs.
+    /// Each SGPR is a value and its undefined bits. The timing model changes them to skip iterations
+    /// of a loop.
     #[doc(hidden)]
-    fn scalars(&mut self, _wave: usize, _sgprs: &mut [[u32; 2]]) {}
+    fn scalars(&mut self, _wave: usize, _sgprs: &mut [[u32; 2]], _vgprs: &mut [[u32; 64]]) {}
 }
 
 /// One launch of a kernel. By default all its workgroups run, in parallel, with every check on.
@@ -96,8 +98,9 @@ pub struct Launch<'a> {
     pub(crate) step_limit: u64,
     pub(crate) checks: bool,
     pub(crate) matrix_arithmetic: bool,
-    pub(crate) bulk_data: bool,
-    /// Whether LDS starts as zeros, and takes no bulk data.
+    /// Present in a run that is only timed.
+    pub(crate) left_out: Option<Arc<LeftOut>>,
+    /// Whether LDS starts as zeros, and takes no tiles.
     pub(crate) blank_lds: bool,
     pub(crate) gpu: &'static Product,
     /// Only this many waves of each workgroup run, which is enough to sample one for timing.
@@ -129,7 +132,7 @@ impl<'a> Launch<'a> {
             checks: true,
             matrix_arithmetic: true,
             gpu: kernel.program().target.product(),
-            bulk_data: true,
+            left_out: None,
             blank_lds: false,
             most_waves: usize::MAX,
         }
@@ -180,15 +183,9 @@ impl<'a> Launch<'a> {
         Self { checks, ..self }
     }
 
-    /// Whether matrix instructions compute. If not they give zeros, which is enough to time a kernel.
+    /// Whether matrix instructions compute. If not they give zeros.
     pub fn matrix_arithmetic(self, matrix_arithmetic: bool) -> Self {
         Self { matrix_arithmetic, ..self }
-    }
-
-    /// Whether accesses wider than a dword move their data, and whether arithmetic on tiles is done.
-    /// Leaving both out makes timing quicker, for a kernel whose path and addresses do not depend on them.
-    pub fn bulk_data(self, bulk_data: bool) -> Self {
-        Self { bulk_data, ..self }
     }
 
     /// The GPU that [`Self::time`] models, if not the one that the kernel's target names.

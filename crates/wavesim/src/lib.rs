@@ -91,6 +91,7 @@ mod memory;
 mod operands;
 mod registers;
 mod schedule;
+mod stale;
 pub mod timing;
 mod transfer;
 mod wave;

@@ -102,8 +102,8 @@ impl Registers {
         Bits { value: join(0), undefined: join(1) }
     }
 
-    pub(crate) fn sgprs_mut(&mut self) -> &mut [[u32; 2]] {
-        &mut self.scalar[..TTMP]
+    pub(crate) fn sgprs_and_vgprs(&mut self) -> (&mut [[u32; 2]], &mut [Row]) {
+        (&mut self.scalar[..TTMP], &mut self.vector)
     }
 
     pub(crate) fn word(&self, index: usize) -> u32 {

@@ -17,6 +17,7 @@ use crate::{
     launch::Run,
     memory::bytes::Bytes,
     registers::{Bits, M0, MODE, Registers, SCALARS, SCC, TTMP, low_bits},
+    stale::StaleRegisters,
     workgroup::Shared,
 };
 
@@ -39,6 +40,7 @@ pub(crate) enum Pause {
 pub(crate) struct Wave<'k> {
     pub index: usize,
     pub registers: Registers,
+    pub stale: StaleRegisters,
     pub scratch: Bytes,
     pub pending: Pending<'k>,
     pub visibility: Visibility,
@@ -83,8 +85,12 @@ impl<'k> Step<'_, 'k> {
             if let (Some(tracer), Some(_)) = (&mut self.tracer, &op.hazards) {
                 tracer.step(self.wave.index, op.index as usize);
                 if matches!(op.action, Action::Scalar(_) | Action::Branch { .. }) {
-                    tracer.scalars(self.wave.index, self.wave.registers.sgprs_mut());
+                    let (sgprs, vgprs) = self.wave.registers.sgprs_and_vgprs();
+                    tracer.scalars(self.wave.index, sgprs, vgprs);
                 }
+            }
+            if launch.left_out.is_some() && self.leaves_out(op) {
+                continue;
             }
             let ticket = if launch.checks { self.check(op) } else { Ticket::default() };
             self.perform(op, ticket)?;
@@ -151,10 +157,6 @@ impl<'k> Step<'_, 'k> {
         let Wave { registers, visibility, pending, indexing, steps, .. } = &mut *self.wave;
         match &op.action {
             Action::Nothing => {}
-            _ if op.is_bulk && !self.run.launch.bulk_data => {}
-            // These are slow to simulate, and a run that is only timed has no use for them.
-            _ if op.serves_products
-                && !(self.run.launch.matrix_arithmetic || self.run.launch.checks) => {}
             Action::Scalar(arithmetic) => arithmetic.run_scalar(registers),
             Action::Vector(arithmetic) if *indexing => {
                 let m0 = registers.scalar(M0, 32);
@@ -175,6 +177,8 @@ impl<'k> Step<'_, 'k> {
                 }
             }
             Action::Lanes(operation) => operation.run(registers),
+            Action::Matrix(product)
+                if self.run.launch.left_out.is_some() && product.add_nothing(registers) => {}
             Action::Matrix(product) if self.run.launch.matrix_arithmetic => {
                 product.run(registers, &mut self.group.dense)
             }

@@ -15,6 +15,7 @@ use crate::{
     matrix::Dense,
     memory::bytes::Bytes,
     registers::{POISON, SCALARS},
+    stale::{StaleMemory, StaleRegisters},
     wave::{Pause, Step, Wave},
 };
 
@@ -22,6 +23,7 @@ use crate::{
 pub(crate) struct Shared {
     pub id: [u32; 3],
     pub lds: Bytes,
+    pub stale: StaleMemory,
     /// Present when checks are on.
     pub lds_history: Option<LdsHistory>,
     /// What waves brought to the barriers of even and of odd number. A wave can be one barrier ahead.
@@ -60,14 +62,13 @@ impl<'k> Workgroup<'k> {
         let (kernel, launch, id) = (run.kernel, run.launch, run.workgroups[position]);
         let count = (launch.threads() as usize).div_ceil(kernel.lanes()).min(launch.most_waves);
         let poisoned = |bytes| Bytes::new(bytes, &POISON.to_le_bytes(), 0, launch.checks);
+        let slots = SCALARS + kernel.vectors;
         let wave = |index| Wave {
             index,
             registers: abi::initial_registers(run, id, index),
+            stale: StaleRegisters::new(if launch.left_out.is_some() { slots } else { 0 }),
             scratch: poisoned(launch.scratch_bytes() as usize * kernel.lanes()),
-            pending: Pending::new(
-                &kernel.queues,
-                if launch.checks { SCALARS + kernel.vectors } else { 0 },
-            ),
+            pending: Pending::new(&kernel.queues, if launch.checks { slots } else { 0 }),
             visibility: Visibility::new(
                 position,
                 index,
@@ -92,6 +93,7 @@ impl<'k> Workgroup<'k> {
             } else {
                 poisoned(lds_bytes)
             },
+            stale: StaleMemory::default(),
             lds_history: launch.checks.then(|| LdsHistory::new(lds_bytes, count)),
             knowledge: Default::default(),
             latest_signal: 0,
@@ -121,6 +123,7 @@ impl<'k> Workgroup<'k> {
         for index in (0..count).map(|i| (first + i) % count) {
             let pause = self.waves[index].pause;
             match pause {
+                _ if self.run.is_stopped() && self.run.launch.left_out.is_some() => break,
                 Pause::Ended => continue,
                 Pause::AtBarrier if !self.pass_barrier(index) => continue,
                 _ => {}

@@ -176,7 +176,7 @@ impl Step {
             wavesmith::wavesim::Kernel::new(kernel.program())?,
         );
         let launch = Launch::new(&code, packed.grid, &packed.kernarg).workgroup(packed.workgroup);
-        share(target, 2 * bytes, &launch.bulk_data(true).gpu(target.product()).time(&mut memory)?)
+        share(target, 2 * bytes, &launch.gpu(target.product()).time(&mut memory)?)
     }
 }
 

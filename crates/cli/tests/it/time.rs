@@ -94,3 +94,13 @@ fn a_report_named_svg_is_the_timeline_alone() {
     assert_eq!(bars(&picture), bars(&page.1.unwrap()));
     assert!(matches!(report("64x64x8", "short.svg"), (2, Err(_))), "there is no loop to draw");
 }
+
+#[test]
+fn experts_are_timed_by_the_workgroups_that_have_tokens() {
+    let line = "moe --arch MI355X --type bf16 --experts 32 --top-k 4 --size 2880x8x2880";
+    let all = crate::json(&format!("{line} --tile 64x16x128 --routing random --time")).1;
+    // The 32 choices reach far more than 10 experts, whose weights come at no more than 8 TB/s.
+    let least = 10.0 * 2880.0 * 2880.0 * 2.0 / 8e6;
+    assert!(all["microseconds"].as_f64().unwrap() > least, "{all}");
+    assert!(all["main_loop"]["mfma_busy"].as_f64().unwrap() > 0.0, "{all}");
+}

@@ -71,6 +71,8 @@ impl Buffer {
 
 /// A buffer and its address.
 pub(crate) struct Allocation {
+    /// How many buffers came before it.
+    pub number: usize,
     pub start: u64,
     pub buffer: Buffer,
     /// The written pages of a read-only buffer, which are kept here since they need no lock.
@@ -104,6 +106,8 @@ pub(crate) struct Page {
     pub history: PageHistory,
     /// What it held before the latest launch wrote it, if that was kept.
     before: Option<Bytes>,
+    /// Whether its shard lists it among the recent ones.
+    is_recent: bool,
 }
 
 impl Page {
@@ -114,7 +118,12 @@ impl Page {
     }
 }
 
-type Shard = FxHashMap<u64, Page>;
+#[derive(Default)]
+struct Shard {
+    pages: FxHashMap<u64, Page>,
+    /// The pages that have been used since the latest launch began.
+    recent: Vec<u64>,
+}
 
 /// Global memory. Only pages that are touched take space, so a buffer's size costs nothing.
 pub struct Memory {
@@ -162,7 +171,8 @@ impl Memory {
         if start.saturating_add(buffer.bytes) > 1 << 47 {
             return Err(SimError::AddressSpace(buffer.name));
         }
-        self.allocations.push(Allocation { start, buffer, frozen: FxHashMap::default() });
+        let number = self.allocations.len();
+        self.allocations.push(Allocation { number, start, buffer, frozen: FxHashMap::default() });
         Ok(start)
     }
 
@@ -210,7 +220,8 @@ impl Memory {
         let mut offsets: Vec<_> = frozen.collect();
         for shard in &self.shards {
             let shard = lock(shard);
-            let starts = shard.iter().filter(|(_, page)| page.written).map(|(n, _)| n * PAGE_BYTES);
+            let starts =
+                shard.pages.iter().filter(|(_, page)| page.written).map(|(n, _)| n * PAGE_BYTES);
             offsets.extend(
                 starts.filter(|&at| allocation.holds(at, 1)).map(|at| at - allocation.start),
             );
@@ -245,12 +256,17 @@ impl Memory {
     ) -> T {
         let number = address / PAGE_BYTES;
         let mut shard = lock(&self.shards[number as usize % SHARDS]);
-        let page = shard.entry(number).or_insert_with(|| Page {
+        let Shard { pages, recent } = &mut *shard;
+        let page = pages.entry(number).or_insert_with(|| Page {
             bytes: allocation.blank(number),
             written: false,
             history: PageHistory::default(),
             before: None,
+            is_recent: false,
         });
+        if !std::mem::replace(&mut page.is_recent, true) {
+            recent.push(number);
+        }
         visit(page, (address % PAGE_BYTES) as usize)
     }
 
@@ -258,17 +274,21 @@ impl Memory {
         self.allocations.len()
     }
 
-    fn for_each_page(&mut self, visit: impl Fn(&mut Page)) {
-        self.shards.iter().for_each(|shard| lock(shard).values_mut().for_each(&visit));
+    fn for_each_recent_page(&mut self, visit: impl Fn(&mut Page)) {
+        for shard in &self.shards {
+            let Shard { pages, recent } = &mut *lock(shard);
+            recent.iter().for_each(|number| pages.get_mut(number).into_iter().for_each(&visit));
+        }
     }
 
     pub(crate) fn begin_launch(&mut self) {
-        self.for_each_page(|page| page.before = None);
+        self.for_each_recent_page(|page| (page.before, page.is_recent) = (None, false));
+        self.shards.iter().for_each(|shard| lock(shard).recent.clear());
     }
 
     /// Takes back the writes of the latest launch, to the pages that were [kept](Page::keep).
     pub(crate) fn undo_launch(&mut self) {
-        self.for_each_page(|page| {
+        self.for_each_recent_page(|page| {
             if let Some(before) = page.before.take() {
                 page.bytes = before;
             }
@@ -280,11 +300,12 @@ impl Memory {
     pub(crate) fn end_launch(&mut self, kept: usize) {
         let end =
             self.allocations.drain(kept..).next().map_or(u64::MAX, |own| own.start / PAGE_BYTES);
+        self.for_each_recent_page(|page| page.history = PageHistory::default());
         for shard in &self.shards {
-            lock(shard).retain(|&number, page| {
-                page.history = PageHistory::default();
-                number < end
-            });
+            let Shard { pages, recent } = &mut *lock(shard);
+            for number in recent.extract_if(.., |&mut number| number >= end) {
+                pages.remove(&number);
+            }
         }
     }
 }

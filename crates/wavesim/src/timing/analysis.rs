@@ -31,7 +31,8 @@ impl MatrixUse {
     fn peak_cycles(&self, window: &Range<u64>) -> f64 {
         let inside =
             |run: &Range<u64>| run.end.min(window.end).saturating_sub(run.start.max(window.start));
-        self.runs.iter().map(|(run, _, share)| inside(run) as f64 * share).sum()
+        // An empty `sum` would be -0.
+        self.runs.iter().fold(0.0, |sum, (run, _, share)| sum + inside(run) as f64 * share)
     }
 }
 

@@ -10,6 +10,8 @@ use super::{
 };
 use crate::{
     Launch, Memory, Tracer,
+    launch::Run,
+    registers::Row,
     workgroup::{Round, Workgroup},
 };
 
@@ -62,7 +64,7 @@ impl Tracer for Counter<'_> {
         }
     }
 
-    fn scalars(&mut self, _: usize, sgprs: &mut [[u32; 2]]) {
+    fn scalars(&mut self, _: usize, sgprs: &mut [[u32; 2]], vgprs: &mut [Row]) {
         let Count { steps, counters, tests } = &mut self.count;
         let test = self.loops.comparisons[self.index].filter(|test| test.is_equality);
         if let Some((test, &counter)) = test.zip(counters.last())
@@ -70,7 +72,7 @@ impl Tracer for Counter<'_> {
         {
             tests.push(Test { counter, index: self.index, gap: test.gap(sgprs) as i32 });
         }
-        if let Some(stretch) = self.skipper.see(self.index, *steps, sgprs) {
+        if let Some(stretch) = self.skipper.see(self.index, *steps, sgprs, vgprs) {
             *steps = steps.saturating_add((stretch.repeats * stretch.steps.len() as f64) as usize);
         }
     }
@@ -113,8 +115,9 @@ pub(super) struct Census<'a> {
 }
 
 impl<'a> Census<'a> {
+    /// `launch` is [for timing](Launch::for_timing).
     pub(super) fn new(launch: &Launch<'a>, loops: &'a Loops, work: &'a [Work]) -> Self {
-        let mut launch = launch.for_timing();
+        let mut launch = launch.clone();
         // A lone wave that reads what the others would have put in LDS must find zeros there, and not
         // poison or an old tile. Otherwise it takes paths that the whole workgroup never would.
         (launch.most_waves, launch.blank_lds) = (1, true);
@@ -123,11 +126,14 @@ impl<'a> Census<'a> {
 
     /// Runs the first wave of `workgroup`, unless that cannot finish alone.
     pub(super) fn count(&self, memory: &mut Memory, workgroup: [u32; 3]) -> Option<Count> {
-        let (loops, skipper) = (self.loops, Skipper::new(self.loops, Patience::ToCount));
-        let mut counter =
-            Counter { loops, work: self.work, skipper, index: 0, count: Count::default() };
-        let report = self.launch.trace(memory, workgroup, &mut counter).ok()?;
-        report.findings.is_empty().then_some(counter.count)
+        let run = |memory: &mut Memory| {
+            let (loops, skipper) = (self.loops, Skipper::new(self.loops, Patience::ToCount));
+            let mut counter =
+                Counter { loops, work: self.work, skipper, index: 0, count: Count::default() };
+            let report = self.launch.trace(memory, workgroup, &mut counter)?;
+            Ok(report.findings.is_empty().then_some(counter.count))
+        };
+        self.launch.until_settled(memory, run).ok()?
     }
 
     /// For each buffer that `workgroups` reach within `steps`: at how many places they start in it,
@@ -139,8 +145,8 @@ impl<'a> Census<'a> {
         steps: usize,
     ) -> FxHashMap<u64, f64> {
         let mut starts = FxHashMap::<u64, Vec<u64>>::default();
-        // A workgroup that cannot run ends the look, and what was seen until then serves.
-        let _ = self.launch.execute(memory, workgroups, &mut |run| {
+        let mut look = |run: &Run| {
+            starts.clear();
             for position in 0..run.workgroups.len() {
                 let mut wave = Workgroup::new(run, position);
                 let mut seen = Starts { memory: run.memory, steps: 0, found: FxHashMap::default() };
@@ -153,6 +159,10 @@ impl<'a> Census<'a> {
                 }
             }
             Ok(())
+        };
+        // A workgroup that cannot run ends the look, and what was seen until then serves.
+        let _ = self.launch.until_settled(memory, |memory| {
+            self.launch.execute(memory, workgroups.clone(), &mut look)
         });
         let share = |all: &[u64]| FxHashSet::from_iter(all).len() as f64 / all.len() as f64;
         starts.into_iter().map(|(buffer, all)| (buffer, share(&all))).collect()

@@ -1,17 +1,54 @@
 //! One compute unit, which issues its waves' instructions in order of time.
 
-use std::{cmp::Reverse, collections::VecDeque, ops::Range};
+use std::{collections::VecDeque, ops::Range};
 
 use gpu_arch::{Counter, Timings};
 use ldsmodel::{Cost, Direction, Op};
 
 use super::{
     Cause,
+    calendar::{Calendar, Slots},
     memory::{MemoryPath, Misses, Request},
     trace::{Access, Step, Trace},
     wave::{Issue, Wave},
     work::{Kind, Transfer, Work},
 };
+use crate::registers::lanes_of;
+
+/// No compute unit holds more.
+pub(super) const MOST_WAVES: usize = Slots::BITS as usize;
+
+/// Steps of one class on one SIMD can all issue at the same time, once their own waves are ready.
+#[derive(Clone, Copy)]
+enum Class {
+    Scalar,
+    Branch,
+    Vector,
+    Transcendental,
+    /// It needs the matrix unit to be idle.
+    Matrix,
+    Lds,
+    Memory,
+}
+
+impl Class {
+    const COUNT: usize = Self::Memory as usize + 1;
+
+    /// `None` for a step that needs no unit.
+    #[inline]
+    fn of(kind: &Kind) -> Option<Self> {
+        Some(match kind {
+            Kind::Scalar | Kind::ScalarLoad => Self::Scalar,
+            Kind::Branch => Self::Branch,
+            Kind::Vector { needs_idle_matrix: false, .. } => Self::Vector,
+            Kind::Transcendental(_) => Self::Transcendental,
+            Kind::Vector { .. } | Kind::Matrix(_) => Self::Matrix,
+            Kind::Lds(_) => Self::Lds,
+            Kind::Memory(_) => Self::Memory,
+            _ => return None,
+        })
+    }
+}
 
 /// When each part of a SIMD is next free.
 #[derive(Clone, Copy, Default)]
@@ -25,6 +62,8 @@ struct Simd {
     matrix: u64,
     /// When the running matrix instruction lets vector arithmetic in.
     beside_matrix: u64,
+    /// For each class, the waves that have tried to issue such a step and could not.
+    queued: [Slots; Class::COUNT],
 }
 
 /// What issuing a step did.
@@ -52,6 +91,15 @@ struct Engine<'a> {
     memory: MemoryPath,
     /// In order of time.
     pieces: VecDeque<Piece>,
+    calendar: Calendar,
+    /// The waves that have yet to take their turn at the present time.
+    due: Slots,
+    /// The waves at each priority.
+    priorities: [Slots; 4],
+    /// The waves whose next step goes to a unit that the SIMDs share.
+    sharing: Slots,
+    /// For each wave, the longest delay of its next step so far, and the reason.
+    blocked: [(u64, Cause); MOST_WAVES],
 }
 
 /// Runs `workgroups` copies of the traced workgroup together, and gives their waves' records.
@@ -68,24 +116,19 @@ pub(super) fn run(trace: &Trace, workgroups: usize, misses: Misses) -> Vec<Wave<
         lds: ldsmodel::Unit::new(trace.lds),
         memory: MemoryPath::new(trace.machine, misses),
         pieces: VecDeque::new(),
+        calendar: Calendar::default(),
+        due: 0,
+        priorities: [Slots::MAX, 0, 0, 0],
+        sharing: 0,
+        blocked: [(0, Cause::Issue); MOST_WAVES],
     };
-    let (mut due, mut now) = (Vec::new(), 0);
-    while now != u64::MAX {
+    (0..engine.waves.len()).for_each(|slot| engine.calendar.add(0, 1 << slot));
+    while let Some((now, due)) = engine.calendar.take_next() {
         while let Some(piece) = engine.pieces.pop_front_if(|piece| piece.time <= now) {
             engine.fill(&piece);
         }
-        due.clear();
-        for slot in 0..engine.waves.len() {
-            if engine.waves[slot].ready == now {
-                due.push((engine.rank(slot), slot));
-            }
-        }
-        due.sort_unstable();
-        for &(_, slot) in &due {
-            // A step that takes no time leaves the wave its turn.
-            while engine.waves[slot].ready == now && engine.advance(slot, now) {}
-        }
-        now = engine.waves.iter().fold(u64::MAX, |next, wave| next.min(wave.ready));
+        engine.due = due;
+        engine.give_turns(now);
     }
     engine.waves
 }
@@ -93,11 +136,18 @@ pub(super) fn run(trace: &Trace, workgroups: usize, misses: Misses) -> Vec<Wave<
 impl Engine<'_> {
     /// Higher priority goes first. Then a SIMD's own units serve the oldest wave, and the units
     /// that SIMDs share serve the longest waiting.
-    fn rank(&self, slot: usize) -> (Reverse<u8>, u64) {
-        let wave = &self.waves[slot];
-        let kind = wave.next_step().map(|step| self.trace.kind(step));
-        let shared = matches!(kind, Some(Kind::Lds(_) | Kind::Memory(_)));
-        (Reverse(wave.priority), if shared { wave.since() } else { 0 })
+    fn give_turns(&mut self, now: u64) {
+        let sharing = self.sharing;
+        for level in self.priorities.into_iter().rev() {
+            while self.due & level != 0 {
+                let slot = lanes_of(self.due & level & !sharing).next().or_else(|| {
+                    lanes_of(self.due & level).min_by_key(|&slot| self.waves[slot].since)
+                });
+                let Some(slot) = slot else { break };
+                self.due &= !(1 << slot);
+                while self.advance(slot, now) {}
+            }
+        }
     }
 
     /// The first turn at or after `time`.
@@ -106,58 +156,75 @@ impl Engine<'_> {
         (time + within) & !within
     }
 
-    /// Issues the wave's next step, or notes when to try again. Returns whether it issued.
+    /// Issues the wave's next step, or notes when to try again. Returns whether it still has its
+    /// turn, as it does after a step that takes no time.
     fn advance(&mut self, slot: usize, now: u64) -> bool {
+        let (trace, own) = (self.trace, 1 << slot);
         let Some(step) = self.waves[slot].next_step() else { return false };
-        let work = self.trace.work[step.index as usize];
-        let (earliest, cause) = self.earliest(slot, step, &work, now);
+        let work = &trace.work[step.index as usize];
+        let (earliest, cause) = self.earliest(slot, step, work, now);
+        let mut unqueued = 0;
+        let queued = match Class::of(&work.kind) {
+            Some(class) => &mut self.simds[self.waves[slot].simd].queued[class as usize],
+            None => &mut unqueued,
+        };
         if earliest > now {
+            // A queued wave has waited out its own operands, so what holds it holds its whole queue.
+            let held = own | if *queued & own != 0 { *queued & self.due } else { 0 };
+            *queued |= own;
             let ready = self.turn_at(earliest);
-            let wave = &mut self.waves[slot];
-            wave.blocked = wave.blocked.max((ready - now, cause));
-            wave.ready = ready;
+            for slot in lanes_of(held) {
+                self.blocked[slot] = self.blocked[slot].max((ready - now, cause));
+            }
+            self.due &= !held;
+            self.calendar.add(ready, held);
             return false;
         }
-        let Effect { released, cause, busy, finished } = self.issue(slot, step, &work, now);
+        *queued &= !own;
+        let Effect { released, cause, busy, finished } = self.issue(slot, step, work, now);
         let released = self.turn_at(released);
         let wave = &mut self.waves[slot];
-        for counter in work.counters.into_iter().flatten() {
+        for &counter in work.counters.iter().flatten() {
             wave.count(counter, now, finished);
         }
-        let (_, before) = std::mem::replace(&mut wave.blocked, (0, Cause::Issue));
+        let (_, before) = std::mem::replace(&mut self.blocked[slot], (0, Cause::Issue));
         wave.log.push(Issue { issued: now, released, busy, before, after: cause });
-        let ended = wave.next_step().is_none();
-        wave.ready = if ended || wave.at_barrier { u64::MAX } else { released };
-        if ended || matches!(work.kind, Kind::Barrier { .. }) {
+        wave.since = released;
+        let next = wave.next_step().map(|next| &trace.work[next.index as usize].kind);
+        let shares = matches!(next, Some(Kind::Lds(_) | Kind::Memory(_)));
+        self.sharing = self.sharing & !own | Slots::from(shares) << slot;
+        let goes_on = next.is_some() && !wave.at_barrier;
+        if next.is_none() || matches!(work.kind, Kind::Barrier { .. }) {
             self.open_barrier(self.waves[slot].workgroup, now);
         }
-        true
+        if goes_on && released > now {
+            self.calendar.add(released, own);
+        }
+        goes_on && released == now
     }
 
     /// When `step` could issue as things stand, and what it would wait for.
     fn earliest(&self, slot: usize, step: &Step, work: &Work, now: u64) -> (u64, Cause) {
         let wave = &self.waves[slot];
         let simd = &self.simds[wave.simd];
-        let (own, shared) = match work.kind {
-            Kind::Scalar | Kind::ScalarLoad => (simd.scalar, (0, Cause::Issue)),
-            Kind::Branch => (simd.branch, (0, Cause::Issue)),
-            Kind::Vector { needs_idle_matrix: false, .. } => {
-                (simd.vector, (simd.beside_matrix, Cause::Matrix))
-            }
-            Kind::Transcendental(_) => {
+        let Some(class) = Class::of(&work.kind) else {
+            return (now.max(wave.has(work.delay)), Cause::Issue);
+        };
+        let (own, shared) = match class {
+            Class::Scalar => (simd.scalar, (0, Cause::Issue)),
+            Class::Branch => (simd.branch, (0, Cause::Issue)),
+            Class::Vector => (simd.vector, (simd.beside_matrix, Cause::Matrix)),
+            Class::Transcendental => {
                 (simd.vector.max(simd.transcendental), (simd.beside_matrix, Cause::Matrix))
             }
-            Kind::Vector { .. } | Kind::Matrix(_) => (simd.vector, (simd.matrix, Cause::Matrix)),
-            Kind::Lds(op) => {
-                let service = self.lds.peek(
-                    now,
-                    self.trace.lds.pair_of(wave.simd),
-                    self.lds_cost(slot, step, op),
-                );
+            Class::Matrix => (simd.vector, (simd.matrix, Cause::Matrix)),
+            Class::Lds => {
+                let op = if let Kind::Lds(op) = work.kind { op } else { None };
+                let pair = self.trace.lds.pair_of(wave.simd);
+                let service = self.lds.peek(now, pair, self.lds_cost(slot, step, op));
                 (simd.lds, (service.issued, Cause::LdsQueue))
             }
-            Kind::Memory(_) => (simd.memory, (self.memory.has_room_at(), Cause::MemoryQueue)),
-            _ => return (now.max(wave.has(work.delay)), Cause::Issue),
+            Class::Memory => (simd.memory, (self.memory.has_room_at(), Cause::MemoryQueue)),
         };
         // An operation that would overflow a counter is held back.
         let room = work.counters.into_iter().flatten().filter_map(|counter| {
@@ -201,7 +268,10 @@ impl Engine<'_> {
                 effect.released = now + u64::from(turns) * u64::from(self.machine.turn);
                 effect.cause = Cause::Nop;
             }
-            Kind::Priority(priority) => wave.priority = priority,
+            Kind::Priority(priority) => {
+                self.priorities = self.priorities.map(|level| level & !(1 << slot));
+                self.priorities[usize::from(priority)] |= 1 << slot;
+            }
             Kind::Branch => {
                 simd.branch = next_turn;
                 let next = wave.steps.get(wave.log.len() + 1);
@@ -304,9 +374,10 @@ impl Engine<'_> {
         let waves = &mut self.waves[workgroup * size..][..size];
         let living = waves.iter().filter(|wave| wave.next_step().is_some());
         let Some(passed) = living.map(|wave| wave.arrivals).min() else { return };
-        for wave in waves.iter_mut().filter(|wave| wave.at_barrier && wave.arrivals <= passed) {
-            wave.at_barrier = false;
-            wave.ready = wave.next_step().map_or(u64::MAX, |_| released);
+        let slots = (workgroup * size..).zip(waves);
+        for (slot, wave) in slots.filter(|(_, wave)| wave.at_barrier && wave.arrivals <= passed) {
+            (wave.at_barrier, wave.since) = (false, released);
+            self.calendar.add(released, 1 << slot);
             if let Some(barrier) = wave.log.last_mut() {
                 barrier.released = released;
             }

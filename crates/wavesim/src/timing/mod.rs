@@ -11,6 +11,7 @@
 //!
 //! 1. It records one workgroup, with its real addresses. A loop that ends on a scalar comparison
 //!    runs for a few iterations at each end, and its middle is skipped. Any other loop runs whole.
+//!    Only the data that reach an address or a branch are loaded and computed.
 //! 2. It counts the instructions of up to 18 workgroups from all over the grid. If they differ, as
 //!    causal attention's do, it also records the one that differs most, and interpolates. Where a
 //!    table of lengths makes them uneven, it counts up to 512, and records the shortest and the
@@ -60,6 +61,7 @@
 //! reason why loops with gaps come out 1 to 3 points too high.
 
 mod analysis;
+mod calendar;
 mod census;
 mod engine;
 mod footprint;
@@ -83,7 +85,6 @@ pub use gpu::{Gpu, LaunchTime, Limit};
 pub use recording::Recording;
 pub use report::{Cause, InstructionTime, MainLoop, Profile, Span, Stalls, Timing, Unit};
 pub use sample::Sample;
-pub(crate) use work::is_bulk_arithmetic;
 pub use workload::{BufferUse, Cycles, Rounds, Traffic, Workload};
 
 use crate::{Finding, Launch, Memory, SimError};
@@ -105,7 +106,7 @@ pub enum TimingError {
 
 impl Launch<'_> {
     /// Times the launch on its [GPU](Self::gpu), and in detail the compute unit that gets the first
-    /// workgroup. `memory` is left as by [`Launch::record`].
+    /// workgroup, or [one that is not idle](Sample::first). `memory` is left as by [`Launch::record`].
     pub fn time(&self, memory: &mut Memory) -> Result<Timing, TimingError> {
         Ok(self.sample(memory)?.timing(&Gpu::new(self.gpu)))
     }

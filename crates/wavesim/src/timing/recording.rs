@@ -8,7 +8,7 @@ use super::{
     skipping::{Loops, Patience, Skipper},
     trace::Trace,
 };
-use crate::{FindingKind, Launch, Memory, Tracer};
+use crate::{FindingKind, Launch, Memory, SimError, Tracer, registers::Row, stale::LeftOut};
 
 /// The most instructions that are timed, over all waves: twenty times a large GEMM's.
 const MAX_STEPS: usize = 1 << 22;
@@ -47,14 +47,18 @@ impl Recording {
     }
 
     pub(super) fn round(&self, gpu: &Gpu, workgroups: u32) -> Cycles {
-        let latencies = [self.trace.machine.cache_latency, gpu.cold_latency()];
-        let [cached, cold] = latencies.map(|latency| self.cycles(workgroups, latency));
+        let (cached, cold) = rayon::join(
+            || self.cycles(workgroups, self.trace.machine.cache_latency),
+            || self.cycles(workgroups, gpu.cold_latency()),
+        );
         Cycles { cached, cold }
     }
 
     fn copies(&self, workgroups: u32) -> usize {
         let steps: usize = self.trace.waves.iter().map(Vec::len).sum();
-        (workgroups.min(self.occupancy) as usize).min(MAX_STEPS / steps.max(1)).max(1)
+        let room =
+            (MAX_STEPS / steps.max(1)).min(engine::MOST_WAVES / self.trace.waves.len().max(1));
+        (workgroups.min(self.occupancy) as usize).min(room).max(1)
     }
 }
 
@@ -80,25 +84,26 @@ impl Tracer for Recorder<'_> {
         self.trace.tile(wave, rows, lds_address, bytes);
     }
 
-    fn scalars(&mut self, wave: usize, sgprs: &mut [[u32; 2]]) {
+    fn scalars(&mut self, wave: usize, sgprs: &mut [[u32; 2]], vgprs: &mut [Row]) {
         let steps = &self.trace.waves[wave];
         let Some(step) = steps.last() else { return };
-        let stretch = self.skippers[wave].see(step.index as usize, steps.len(), sgprs);
+        let stretch = self.skippers[wave].see(step.index as usize, steps.len(), sgprs, vgprs);
         self.trace.stretches[wave].extend(stretch);
     }
 }
 
 impl Launch<'_> {
-    /// Runs one workgroup for timing, without checks, matrix arithmetic or the middle of a long
-    /// loop. What it stores in `memory` is therefore not its true result.
+    /// Runs one workgroup for timing, without checks, the middle of a long loop, or data that reach
+    /// no address or branch. What it stores in `memory` is therefore not its true result.
     pub fn record(
         &self,
         memory: &mut Memory,
         workgroup: [u32; 3],
     ) -> Result<Recording, TimingError> {
-        self.record_with(&Loops::of(self.kernel.program()), memory, workgroup)
+        self.for_timing().record_with(&Loops::of(self.kernel.program()), memory, workgroup)
     }
 
+    /// [`Self::record`] of a launch that is [for timing](Self::for_timing).
     pub(super) fn record_with(
         &self,
         loops: &Loops,
@@ -106,19 +111,23 @@ impl Launch<'_> {
         workgroup: [u32; 3],
     ) -> Result<Recording, TimingError> {
         let (program, descriptor) = (self.kernel.program(), &self.kernel.description.descriptor);
-        let (processor, waves, launch) = (program.processor(), self.waves(), self.for_timing());
-        let mut recorder = Recorder {
-            trace: Trace::new(
-                processor,
-                program.wave_size(),
-                &program.instructions,
-                waves as usize,
-            ),
-            skippers: (0..waves).map(|_| Skipper::new(loops, Patience::ToTime)).collect(),
-        };
-        match launch.trace(memory, workgroup, &mut recorder)?.findings.into_iter().next() {
+        let (processor, waves) = (program.processor(), self.waves());
+        let (recorder, report) = self.until_settled(memory, |memory| {
+            let mut recorder = Recorder {
+                trace: Trace::new(
+                    processor,
+                    program.wave_size(),
+                    &program.instructions,
+                    waves as usize,
+                ),
+                skippers: (0..waves).map(|_| Skipper::new(loops, Patience::ToTime)).collect(),
+            };
+            let report = self.trace(memory, workgroup, &mut recorder)?;
+            Ok((recorder, report))
+        })?;
+        match report.findings.into_iter().next() {
             Some(finding) if finding.kind == FindingKind::StepLimit => {
-                Err(TimingError::TooLong(launch.step_limit))
+                Err(TimingError::TooLong(self.step_limit))
             }
             Some(finding) => Err(TimingError::Unfinished(Box::new(finding))),
             None => {
@@ -137,6 +146,25 @@ impl Launch<'_> {
     /// This launch without what timing has no use for.
     pub(super) fn for_timing(&self) -> Self {
         let limit = self.step_limit.min((MAX_STEPS / self.waves() as usize) as u64);
-        self.clone().checks(false).matrix_arithmetic(false).step_limit(limit)
+        Self {
+            left_out: Some(LeftOut::everything(self.kernel).into()),
+            ..self.clone().checks(false).step_limit(limit)
+        }
+    }
+
+    /// Repeats `run`, which runs this launch once, until it has left out nothing that steers it.
+    pub(super) fn until_settled<T>(
+        &self,
+        memory: &mut Memory,
+        mut run: impl FnMut(&mut Memory) -> Result<T, SimError>,
+    ) -> Result<T, SimError> {
+        let left_out = || self.left_out.as_deref().map(LeftOut::get);
+        loop {
+            let (before, result) = (left_out(), run(memory));
+            if left_out() == before {
+                return result;
+            }
+            memory.undo_launch();
+        }
     }
 }

@@ -71,11 +71,11 @@ impl Launch<'_> {
     /// [`Self::sample`], which looks at many more workgroups if the launch `is_uneven`: if tables such
     /// as the lengths of sequences give any of them any amount of work.
     pub fn sample_with(&self, memory: &mut Memory, is_uneven: bool) -> Result<Sample, TimingError> {
-        let loops = Loops::of(self.kernel.program());
+        let (launch, loops) = (&self.for_timing(), Loops::of(self.kernel.program()));
         let id = self.chosen.iter().flatten().next().copied().unwrap_or_default();
-        let first = self.record_with(&loops, memory, id)?;
-        let census = Census::new(self, &loops, &first.trace.work);
-        let mut survey = Survey { launch: self, loops: &loops, census, memory, first: &first, id };
+        let first = launch.record_with(&loops, memory, id)?;
+        let census = Census::new(launch, &loops, &first.trace.work);
+        let mut survey = Survey { launch, loops: &loops, census, memory, first: &first, id };
         let finishers = survey.finishers();
         let outliers = survey.outliers(is_uneven);
         let traffic = survey.traffic(&outliers, &finishers);
@@ -363,16 +363,30 @@ impl Sample {
         }
     }
 
-    /// The first workgroup in detail, beside as many others as share its compute unit.
+    /// The first workgroup, unless it has no matrix work and another has.
+    fn shown(&self) -> &Recording {
+        let mut all = [&self.first].into_iter().chain(self.outliers.iter().map(|it| &it.recording));
+        all.find(|recording| recording.trace.has_products()).unwrap_or(&self.first)
+    }
+
+    /// The share of the matrix unit's peak rate in the main loop of [`Self::first`]: 0 to 1.
+    pub fn mfma_busy(&self) -> f64 {
+        let main = self.shown().trace.has_products().then(|| self.first().main_loop);
+        main.flatten().map_or(0.0, |main| main.mfma_busy)
+    }
+
+    /// The first workgroup in detail, beside as many others as share its compute unit. If it is idle,
+    /// as that of an expert without tokens is, one that has matrix work takes its place.
     pub fn first(&self) -> Timing {
-        self.first.time(self.rounds().resident, 0.0)
+        self.shown().time(self.rounds().resident, 0.0)
     }
 
     /// That, with the banks of its LDS instructions and the time of the whole launch.
     pub fn timing(&self, gpu: &Gpu) -> Timing {
         let mut timing = self.first();
+        let shown = self.shown();
         for instruction in &mut timing.profile.instructions {
-            instruction.banks = self.first.trace.banks(instruction.index);
+            instruction.banks = shown.trace.banks(instruction.index);
         }
         Timing { launch: Some(gpu.time(&self.workload(gpu))), ..timing }
     }

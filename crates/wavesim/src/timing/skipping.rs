@@ -2,13 +2,13 @@
 //!
 //! A loop can be skipped through if every way out of it is decided by a scalar comparison. The
 //! difference of a comparison's operands is its *gap*. If a gap has changed by the same amount in
-//! every iteration, the loop ends when it reaches zero. Every SGPR that has also changed evenly is
-//! then moved on by as many iterations as are skipped, and the wave runs the last few for real.
+//! every iteration, the loop ends when it reaches zero. Every register that has also changed evenly
+//! is then moved on by as many iterations as are skipped, and the wave runs the last few for real.
 //!
 //! With `s_cmp_lt_i32 s4, s5` and s5 = 1000, ten iterations that each add 1 to s4 leave a gap of
 //! -990. Adding 986 to s4 leaves four to run, and the last five that ran stand for the 986 as well.
 //!
-//! Vector registers stay as they are, so addresses repeat and results are wrong. Times are not,
+//! Other registers stay as they are, and stores are missed, so results are wrong. Times are not,
 //! unless the results decide how much work follows. So a loop that only compares integers, in a
 //! kernel that has matrix work, is run whole: it may be counting or sorting a table of that work.
 
@@ -17,7 +17,7 @@ use std::ops::{Range, RangeInclusive};
 use gpu_arch::OpcodeClass;
 use isa::{Instruction, Operand, Program, Register, RegisterKind};
 
-use super::is_bulk_arithmetic;
+use crate::registers::Row;
 
 /// Iterations of this many instructions are long: two of them hold any prefetch.
 const LONG_ITERATION: usize = 600;
@@ -147,12 +147,41 @@ impl Loops {
     }
 }
 
+/// Whether it is a product, or floating-point arithmetic of a kind that no integer division uses.
+fn is_bulk_arithmetic(instruction: &Instruction) -> bool {
+    const MARKS: [&str; 10] = [
+        "f16",
+        "v_fma_mix",
+        "f8",
+        "_pk_",
+        "v_exp",
+        "v_add_f32",
+        "v_sub_f32",
+        "v_max_f32",
+        "v_max3_f32",
+        "accvgpr",
+    ];
+    let Some(opcode) = instruction.opcode().filter(|_| instruction.dual().is_none()) else {
+        return false;
+    };
+    let (class, name) = (opcode.class(), opcode.mnemonic());
+    let is_marked = || !name.starts_with("v_cmp") && MARKS.iter().any(|mark| name.contains(mark));
+    class == OpcodeClass::Matrix || name.starts_with("v_") && is_marked()
+}
+
 /// A number that may change by the same amount in each iteration.
 #[derive(Clone, Copy)]
 struct Series {
     value: u32,
     /// `None` once two changes have differed.
     change: Option<u32>,
+}
+
+/// A vector register whose lanes have each changed by the same amount in every iteration.
+struct VectorSeries {
+    index: usize,
+    value: Row,
+    change: Row,
 }
 
 /// One wave's present run through a loop.
@@ -162,6 +191,9 @@ struct Visit<'a> {
     ends: Vec<usize>,
     /// Its SGPRs, and then the gaps of the loop's exits.
     series: Vec<Series>,
+    /// Its VGPRs at the end of the first iteration, until the second shows which of them change.
+    first_vgprs: Vec<Row>,
+    vectors: Vec<VectorSeries>,
     /// A skip that counts once the next iteration shows that it worked.
     unproven: Option<Stretch>,
     is_over: bool,
@@ -187,6 +219,7 @@ impl<'a> Skipper<'a> {
         index: usize,
         steps: usize,
         sgprs: &mut [[u32; 2]],
+        vgprs: &mut [Row],
     ) -> Option<Stretch> {
         self.visits.retain(|visit| (visit.through.first..=visit.through.last).contains(&index));
         if let Some(comparison) = &self.loops.comparisons[index] {
@@ -198,8 +231,15 @@ impl<'a> Skipper<'a> {
         let values = sgprs.iter().map(|sgpr| sgpr[0]).chain(gaps);
         let Some(visit) = self.visits.iter_mut().find(|visit| visit.through.last == index) else {
             let series = values.map(|value| Series { value, change: Some(0) }).collect();
-            let ends = vec![steps];
-            self.visits.push(Visit { through, ends, series, unproven: None, is_over: false });
+            self.visits.push(Visit {
+                through,
+                ends: vec![steps],
+                series,
+                first_vgprs: vgprs.to_vec(),
+                vectors: Vec::new(),
+                unproven: None,
+                is_over: false,
+            });
             return None;
         };
         if visit.is_over {
@@ -212,18 +252,52 @@ impl<'a> Skipper<'a> {
         }
         visit.ends.push(steps);
         let is_even = visit.series[sgprs.len()..].iter().all(|gap| gap.change.is_some());
+        visit.follow(vgprs);
         if visit.unproven.is_some() || !is_even {
             visit.is_over = true;
-            return visit.unproven.take().filter(|_| is_even);
+            // The loop keeps its count somewhere else, so all of it is run after all.
+            if let Some(failed) = visit.unproven.take_if(|_| !is_even) {
+                visit.move_on(failed.skipped.wrapping_neg(), sgprs, vgprs);
+            }
+            return visit.unproven.take();
         }
-        visit.skip(self.patience, sgprs);
+        visit.skip(self.patience, sgprs, vgprs);
         None
     }
 }
 
 impl Visit<'_> {
+    /// Sees the VGPRs at the end of an iteration after the first.
+    fn follow(&mut self, vgprs: &[Row]) {
+        let since = |value: &Row, index: usize| -> Row {
+            std::array::from_fn(|lane| vgprs[index][lane].wrapping_sub(value[lane]))
+        };
+        self.vectors.retain_mut(|VectorSeries { index, value, change }| {
+            since(&std::mem::replace(value, vgprs[*index]), *index) == *change
+        });
+        for (index, first) in std::mem::take(&mut self.first_vgprs).iter().enumerate() {
+            if *first != vgprs[index] {
+                let (value, change) = (vgprs[index], since(first, index));
+                self.vectors.push(VectorSeries { index, value, change });
+            }
+        }
+    }
+
+    /// Adds the change of so many `iterations` to each register that has changed evenly.
+    fn move_on(&mut self, iterations: u32, sgprs: &mut [[u32; 2]], vgprs: &mut [Row]) {
+        let moved = |value: u32, change: u32| value.wrapping_add(change.wrapping_mul(iterations));
+        for series in &mut self.series {
+            series.value = moved(series.value, series.change.unwrap_or(0));
+        }
+        sgprs.iter_mut().zip(&self.series).for_each(|(sgpr, series)| sgpr[0] = series.value);
+        for VectorSeries { index, value, change } in &mut self.vectors {
+            *value = std::array::from_fn(|lane| moved(value[lane], change[lane]));
+            vgprs[*index] = *value;
+        }
+    }
+
     /// Skips to near the loop's end, if it has been watched for long enough.
-    fn skip(&mut self, patience: Patience, sgprs: &mut [[u32; 2]]) {
+    fn skip(&mut self, patience: Patience, sgprs: &mut [[u32; 2]], vgprs: &mut [Row]) {
         let (seen, now) = (self.ends.len(), self.ends[self.ends.len() - 1]);
         let length = now - self.ends[seen - 2];
         let (wanted, kept) = match patience {
@@ -245,11 +319,7 @@ impl Visit<'_> {
             self.is_over = true;
             return;
         }
-        for series in &mut self.series {
-            let moved = series.change.unwrap_or(0).wrapping_mul(skipped);
-            series.value = series.value.wrapping_add(moved);
-        }
-        sgprs.iter_mut().zip(&self.series).for_each(|(sgpr, series)| sgpr[0] = series.value);
+        self.move_on(skipped, sgprs, vgprs);
         let (first, standing) = (self.through.first as u32, seen / 2);
         let (steps, repeats) =
             (self.ends[seen - 1 - standing]..now, f64::from(skipped) / standing as f64);

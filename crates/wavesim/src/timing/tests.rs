@@ -1,6 +1,6 @@
 //! The timing model against published timings of single instructions.
 
-use super::{Cause, Recording, Timing, TimingError, Unit};
+use super::{Cause, Recording, Timing, TimingError, Unit, work::Kind};
 use crate::{Buffer, Kernel, Launch, Memory};
 
 const MFMA: &str = "v_mfma_f32_16x16x16_f16 v[8:11], v[4:5], v[6:7], v[8:11]\n";
@@ -26,7 +26,7 @@ fn record(target: &str, waves: u32, body: &str) -> Result<Recording, TimingError
         .amdhsa_user_sgpr_kernarg_segment_ptr 1
         .amdhsa_kernarg_size 8
         .amdhsa_group_segment_fixed_size 65536
-        .amdhsa_next_free_vgpr 64
+        .amdhsa_next_free_vgpr 72
         .amdhsa_next_free_sgpr 16
         {accum_offset}
         .end_amdhsa_kernel"
@@ -222,7 +222,7 @@ fn rdna_hides_latency_only_behind_a_delay() {
     assert_eq!(interval("gfx1151", 1, &format!("v_exp_f32 v8, v9\n{}", ADD.repeat(3))), 4);
 }
 
-/// A counter that passes through a VGPR hides the loop's length, so all of it is run.
+/// A counter that passes bit-reversed through a VGPR hides the loop's length, so all of it is run.
 #[test]
 fn skipping_through_a_loop_keeps_the_figures() {
     let body = format!("{LOAD}{NEXT_KIB}s_waitcnt vmcnt(1)\ns_barrier\n{}", MFMA.repeat(12));
@@ -233,9 +233,10 @@ fn skipping_through_a_loop_keeps_the_figures() {
     ];
     for (start, test) in tests {
         let [skipped, whole] = ["s5", "s4"].map(|restored| {
-            let hide = format!("v_readfirstlane_b32 {restored}, v3\n");
-            let step = test.replacen('\n', "\nv_mov_b32 v3, s4\n", 1);
-            let text = format!("s_mov_b32 s4, {start}\nv_mov_b32 v3, s4\ntop:\n{hide}{body}{step}");
+            let hide = format!("v_bfrev_b32 v3, v3\nv_readfirstlane_b32 {restored}, v3\n");
+            let step = test.replacen('\n', "\nv_bfrev_b32 v3, s4\n", 1);
+            let text =
+                format!("s_mov_b32 s4, {start}\nv_bfrev_b32 v3, s4\ntop:\n{hide}{body}{step}");
             record("gfx942", 4, &text).unwrap()
         });
         assert!(skipped.trace.waves[0].len() < 1000 && whole.trace.stretches[0].is_empty());
@@ -257,4 +258,90 @@ fn nested_loops_of_any_length_are_timed() {
     assert_eq!(timing.matrix_floor, 5000 * 1_000_000 * 8 * 16);
     let in_the_loop = 5e9 * timing.main_loop.unwrap().cycles_per_iteration;
     assert!((timing.cycles as f64 / in_the_loop - 1.0).abs() < 1e-4, "{}", timing.cycles);
+}
+
+/// How often a loop runs whose count `setup` leaves in `v2`.
+fn trips(setup: &str) -> u32 {
+    let count = "v_readfirstlane_b32 s6, v2\nagain:\ns_nop 0\ns_sub_u32 s6, s6, 1";
+    let body = format!("{setup}\n{count}\ns_cmp_gt_i32 s6, 0\ns_cbranch_scc1 again");
+    let recording = record("gfx942", 1, &format!("{body}\n{MFMA}")).unwrap();
+    let trace = &recording.trace;
+    let steps = trace.waves[0].iter().zip(trace.weights(0));
+    let nops = steps.filter(|(step, _)| matches!(trace.kind(step), Kind::Idle(1)));
+    // `s_endpgm` is of the same kind.
+    nops.map(|(_, weight)| weight).sum::<f64>().round() as u32 - 1
+}
+
+#[test]
+fn data_that_reach_a_branch_are_worked_out() {
+    // Each of the 16 terms is 1 × 2.
+    let factors =
+        "v_mov_b32 v4, 0x3c003c00\nv_mov_b32 v5, v4\nv_mov_b32 v6, 0x40004000\nv_mov_b32 v7, v6";
+    let product = format!("{factors}\nv_mfma_f32_16x16x16_f16 v[8:11], v[4:5], v[6:7], 0\n");
+    let whole = format!("{product}v_cvt_u32_f32 v8, v8\n");
+    let [store, load] =
+        ["global_store_dwordx2 v1, v[8:9], s[0:1]", "global_load_dword v2, v1, s[0:1]"];
+    let add_one = "v_mov_b32 v3, 1\nglobal_atomic_add v12, v1, v3, s[0:1] sc0";
+    for (setup, expected) in [
+        ("v_mov_b32 v3, 0x4500\nv_cvt_u16_f16 v2, v3".to_owned(), 5),
+        (format!("{whole}v_mov_b32 v2, v8"), 32),
+        (format!("{whole}v_accvgpr_write_b32 a0, v8\nv_accvgpr_read_b32 v2, a0"), 32),
+        (format!("{whole}ds_write_b128 v1, v[8:11]\nds_read_b32 v2, v1"), 32),
+        (
+            format!(
+                "{whole}ds_write_b32 v1, v8 offset:8\nds_read2_b32 v[12:13], v1 offset1:2\nv_mov_b32 v2, v13"
+            ),
+            32,
+        ),
+        (format!("{whole}{store}\n{load}"), 32),
+        (format!("v_mov_b32 v8, 7\n{store}\nglobal_load_dwordx2 v[2:3], v1, s[0:1]"), 7),
+        // Writing some lanes, or half of each, leaves the rest as it was.
+        (
+            format!(
+                "{whole}s_mov_b64 exec, -2\nv_mov_b32 v8, 3\ns_mov_b64 exec, -1\nv_mov_b32 v2, v8"
+            ),
+            32,
+        ),
+        (
+            format!(
+                "{whole}v_mov_b32_sdwa v8, v0 dst_sel:WORD_1 dst_unused:UNUSED_PRESERVE\nv_mov_b32 v2, v8"
+            ),
+            32,
+        ),
+        (
+            format!(
+                "{whole}v_mov_b32 v2, 3\nv_cmpx_eq_u32 vcc, 32, v8\nv_mov_b32 v2, 9\ns_mov_b64 exec, -1"
+            ),
+            9,
+        ),
+        // The run that is stopped leaves no trace in memory.
+        (format!("{add_one}\n{whole}v_add_u32 v2, v8, v12"), 32),
+    ] {
+        assert_eq!(trips(&setup), expected, "{setup}");
+    }
+}
+
+#[test]
+fn data_that_reach_an_address_are_worked_out() {
+    let conflicts = |setup: &str| {
+        let body = format!("{setup}\nds_read_b128 v[4:7], v2\n{MFMA}");
+        time("gfx942", 1, &body).profile.conflict_cycles
+    };
+    let through_memory = "v_lshlrev_b32 v8, 7, v0\nglobal_store_dwordx2 v1, v[8:9], s[0:1]\nglobal_load_dwordx2 v[2:3], v1, s[0:1]";
+    let through_halves = "v_cvt_f16_u16 v2, v0\nv_cvt_u16_f16 v2, v2\nv_lshlrev_b32 v2, 7, v2";
+    assert_eq!([through_memory, through_halves].map(conflicts), [56.0; 2]);
+}
+
+#[test]
+fn a_vector_counter_moves_on_through_a_skipped_loop() {
+    let counting = repeat(1000, "v_add_u32 v2, -1, v2\n");
+    // This loop's own count cannot be moved on, so the attempt must be taken back.
+    let hidden =
+        "v_bfrev_b32 v3, v3\nv_readfirstlane_b32 s4, v3\ns_sub_u32 s4, s4, 1\nv_bfrev_b32 v3, s4";
+    let whole = format!(
+        "v_bfrev_b32 v3, 1000\ntop:\nv_add_u32 v2, -1, v2\n{hidden}\ns_cmp_lg_u32 s4, 0\ns_cbranch_scc1 top"
+    );
+    for counting in [counting, whole] {
+        assert_eq!(trips(&format!("v_mov_b32 v2, 1003\n{counting}")), 3, "{counting}");
+    }
 }

@@ -110,6 +110,11 @@ impl Trace {
         self.waves[wave].iter().zip(self.weights(wave)).map(term).sum()
     }
 
+    /// Whether any wave executes a matrix instruction.
+    pub(super) fn has_products(&self) -> bool {
+        self.waves.iter().flatten().any(|step| matches!(self.kind(step), Kind::Matrix(_)))
+    }
+
     /// The workgroup's [`matrix_cycles`](super::Workload::matrix_cycles).
     pub(super) fn matrix_load(&self, timings: &LaunchTimings) -> f64 {
         let load = |matrix: Matrix| f64::from(matrix.cycles) * timings.power_of(matrix.rows.into());

@@ -24,11 +24,8 @@ pub(super) struct Wave<'a> {
     pub(super) log: Vec<Issue>,
     pub(super) simd: usize,
     pub(super) workgroup: usize,
-    pub(super) priority: u8,
-    /// When it next tries to issue: `u64::MAX` at a barrier, and after its end.
-    pub(super) ready: u64,
-    /// The longest delay of its next step so far, and the reason.
-    pub(super) blocked: (u64, Cause),
+    /// When it reached its next step.
+    pub(super) since: u64,
     /// Barriers that it has arrived at.
     pub(super) arrivals: u32,
     pub(super) at_barrier: bool,
@@ -43,9 +40,7 @@ impl<'a> Wave<'a> {
             log: Vec::with_capacity(steps.len()),
             simd,
             workgroup,
-            priority: 0,
-            ready: if steps.is_empty() { u64::MAX } else { 0 },
-            blocked: (0, Cause::Issue),
+            since: 0,
             arrivals: 0,
             at_barrier: false,
             finishes: Default::default(),
@@ -54,11 +49,6 @@ impl<'a> Wave<'a> {
 
     pub(super) fn next_step(&self) -> Option<&'a Step> {
         self.steps.get(self.log.len())
-    }
-
-    /// When it reached its next step.
-    pub(super) fn since(&self) -> u64 {
-        self.log.last().map_or(0, |issue| issue.released)
     }
 
     /// When `operand` is ready, if control came by way of the instruction that writes it.
@@ -78,12 +68,16 @@ impl<'a> Wave<'a> {
     pub(super) fn count(&mut self, counter: Counter, now: u64, finished: u64) {
         let finishes = &mut self.finishes[counter as usize];
         while finishes.pop_front_if(|&mut earlier| earlier <= now).is_some() {}
-        finishes.insert(finishes.partition_point(|&earlier| earlier <= finished), finished);
+        if finishes.back().is_none_or(|&last| last <= finished) {
+            finishes.push_back(finished);
+        } else {
+            finishes.insert(finishes.partition_point(|&earlier| earlier <= finished), finished);
+        }
     }
 
     /// When it has ended and all its operations have finished.
     pub(super) fn finished(&self) -> u64 {
         let counted = self.finishes.iter().filter_map(|finishes| finishes.back().copied());
-        counted.chain(self.log.iter().map(|issue| issue.busy.end)).fold(self.since(), u64::max)
+        counted.chain(self.log.iter().map(|issue| issue.busy.end)).fold(self.since, u64::max)
     }
 }

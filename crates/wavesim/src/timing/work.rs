@@ -108,28 +108,6 @@ impl Work {
     }
 }
 
-/// Whether it is a product, or floating-point arithmetic of a kind that no integer division uses.
-pub(crate) fn is_bulk_arithmetic(instruction: &Instruction) -> bool {
-    const MARKS: [&str; 10] = [
-        "f16",
-        "v_fma_mix",
-        "f8",
-        "_pk_",
-        "v_exp",
-        "v_add_f32",
-        "v_sub_f32",
-        "v_max_f32",
-        "v_max3_f32",
-        "accvgpr",
-    ];
-    let Some(opcode) = instruction.opcode().filter(|_| instruction.dual().is_none()) else {
-        return false;
-    };
-    let (class, name) = (opcode.class(), opcode.mnemonic());
-    let is_marked = || !name.starts_with("v_cmp") && MARKS.iter().any(|mark| name.contains(mark));
-    class == OpcodeClass::Matrix || name.starts_with("v_") && is_marked()
-}
-
 /// Whether it sets the bit of gfx1250's SCHED_MODE that lets a wave issue during its own WMMA.
 fn frees_wave_during_matrix(instruction: &Instruction) -> bool {
     const SCHED_MODE: i64 = 26;

@@ -113,6 +113,19 @@ impl Addressing {
         (base.bits <= 64).then_some(Self::Global { base, offset, signed, scale, flat, private })
     }
 
+    /// The registers and constants that its addresses are made from.
+    pub(super) fn fields(&self) -> [Field; 4] {
+        let none = Field::constant(0);
+        match *self {
+            Self::Buffer { descriptor, soffset, index, offset } => {
+                [Field::new(Place::Scalar(descriptor), 128), soffset, index.unwrap_or(none), offset]
+            }
+            Self::Global { base, offset, .. } | Self::Lds { base, offset, .. } => {
+                [base, offset, none, none]
+            }
+        }
+    }
+
     /// The addresses of `lanes`, which each access `bytes` bytes at `immediate` past their address.
     pub(super) fn resolve(
         &self,

@@ -4,6 +4,7 @@ pub(crate) mod address;
 mod atomic;
 mod run;
 mod spaces;
+mod stale;
 mod tensor;
 mod whole;
 
@@ -173,7 +174,7 @@ impl Transfer {
                 | Motion::Atomic { to: Some(_), .. }
                 | Motion::ScalarAtomic { returns: true, .. }
         );
-        returns && self.scope == Scope::Device && !matches!(self.addressing, Addressing::Lds { .. })
+        returns && self.scope == Scope::Device && !self.is_lds()
     }
 
     fn transpose(&self) -> Option<&Transpose> {
@@ -187,9 +188,12 @@ impl Transfer {
 
     /// What its addresses must be multiples of. Other accesses may lie anywhere.
     fn alignment(&self) -> u64 {
-        let in_lds = matches!(self.addressing, Addressing::Lds { .. });
-        let natural = self.atomic_result().is_some() || in_lds && self.needs_full_exec();
+        let natural = self.atomic_result().is_some() || self.is_lds() && self.needs_full_exec();
         if natural { self.bytes.next_power_of_two() as u64 } else { 1 }
+    }
+
+    fn is_lds(&self) -> bool {
+        matches!(self.addressing, Addressing::Lds { .. })
     }
 
     fn is_scalar(&self) -> bool {

@@ -104,20 +104,20 @@ impl<'k> Step<'_, 'k> {
             }
             _ => self.branch_on(self.wave.registers.lane_mask(EXEC), "EXEC"),
         };
+        let is_timed = self.run.launch.left_out.is_some();
+        if is_timed && self.stops_for(self.stale_addresses(transfer, exec)) {
+            return;
+        }
         let mut visit = self.begin(transfer, ticket);
         let addresses = self.addresses(transfer, exec, transfer.offsets.0);
         self.trace(transfer, &addresses, exec);
-        let is_bulk = match transfer.motion {
-            Motion::Load { .. } | Motion::Store { .. } => transfer.bytes > 4,
-            Motion::ToLds(_) | Motion::FromLds(_) => true,
-            _ => false,
+        let lds_side = match transfer.motion {
+            Motion::ToLds(side) | Motion::FromLds(side) => {
+                Some(self.lds_side(transfer, side, exec))
+            }
+            _ => None,
         };
-        let launch = &self.run.launch;
-        let writes_lds = || match transfer.motion {
-            Motion::Store { .. } => matches!(transfer.addressing, Addressing::Lds { .. }),
-            _ => matches!(transfer.motion, Motion::ToLds(_)),
-        };
-        if is_bulk && (!launch.bulk_data || launch.blank_lds && writes_lds()) {
+        if is_timed && self.leaves_out_transfer(transfer, &addresses, exec, lds_side.as_ref()) {
             return;
         }
         let mut lanes = [Data::default(); LANES];
@@ -206,7 +206,7 @@ impl<'k> Step<'_, 'k> {
                 }
             }
             Motion::ToLds(side) => {
-                let (places, exec) = self.lds_side(transfer, side, exec);
+                let Some((places, exec)) = lds_side else { return };
                 self.read(transfer, &mut visit, &addresses, exec, &mut lanes);
                 let bytes = if let LdsSide::Consecutive(_) = side {
                     transfer.bytes.max(4)
@@ -218,8 +218,8 @@ impl<'k> Step<'_, 'k> {
                     self.access_lds(lane, places[lane] as usize, bytes, request);
                 }
             }
-            Motion::FromLds(side) => {
-                let (places, exec) = self.lds_side(transfer, side, exec);
+            Motion::FromLds(_) => {
+                let Some((places, exec)) = lds_side else { return };
                 for lane in lanes_of(exec) {
                     lanes[lane] =
                         self.access_lds(lane, places[lane] as usize, transfer.bytes, Request::Read);
@@ -242,7 +242,7 @@ impl<'k> Step<'_, 'k> {
         if let Some(path) = transfer.lds_path() {
             history.begin(Access::new(self.wave.index as u32, self.op, ticket, path, atomic));
         }
-        if !matches!(transfer.addressing, Addressing::Lds { .. }) {
+        if !transfer.is_lds() {
             let kind = match transfer.motion {
                 Motion::Load { .. } => Kind::Load,
                 Motion::ScalarLoad { .. } | Motion::ToLds(_) => Kind::Fetch,

@@ -199,6 +199,7 @@ impl<'k> Step<'_, 'k> {
         }
         let (mut found, mut race) = (Data::default(), None);
         let tracked = self.run.launch.checks && usage != Use::Input;
+        let may_undo = tracked || self.run.launch.left_out.is_some();
         for (at, range) in pieces(address, bytes) {
             if let Some(page) = allocation.frozen_page(at) {
                 let data = page.load((at % PAGE_BYTES) as usize, range.len());
@@ -210,7 +211,7 @@ impl<'k> Step<'_, 'k> {
                 whole => whole,
             };
             memory.with_page(allocation, at, |page, offset| {
-                if tracked && !matches!(piece, Request::Read) {
+                if may_undo && !matches!(piece, Request::Read) {
                     page.keep();
                 }
                 let (old, changed) = piece.perform(&mut page.bytes, offset, range.len());

@@ -1,6 +1,11 @@
 //! gfx1250's moves of a tile between a tensor and LDS: section 10.11 of the CDNA5 manual.
 
-use super::spaces::{Request, Visit};
+use std::ops::Range;
+
+use super::{
+    spaces::{Request, Visit},
+    stale::Location,
+};
 use crate::{
     FindingKind,
     checks::{
@@ -11,6 +16,7 @@ use crate::{
     memory::bytes::{Data, WIDEST},
     operands::Operands,
     registers::low_bits,
+    stale::Origins,
     wave::Step,
 };
 
@@ -132,6 +138,12 @@ impl Step<'_, '_> {
             let rows: Vec<_> = starts.iter().flatten().map(row).collect();
             tracer.tile(self.wave.index, &rows, lds_address as u32, bytes as u32);
         }
+        let is_timed = self.run.launch.left_out.is_some();
+        let padded = bytes + bytes.saturating_sub(1) / interval * padding;
+        let in_lds = lds_address as usize..(lds_address + padded) as usize;
+        if is_timed && self.leaves_out_tile(tensor.stores, &starts, in_lds) {
+            return true;
+        }
         let mut visit = Visit::default();
         if let Some(history) = &mut self.group.lds_history {
             history.begin(Access::new(
@@ -157,6 +169,7 @@ impl Step<'_, '_> {
                 let read = |at| self.access(&mut visit, 0, at, piece, Request::Read);
                 let data = address.map_or(Data::default(), read);
                 self.access_lds(0, place, piece, Request::Write(data));
+                self.note_store(Location::Lds(place..place + piece), Origins::NONE);
             } else if let Some(address) = address {
                 let data = self.access_lds(0, place, piece, Request::Read);
                 self.access(&mut visit, 0, address, piece, Request::Write(data));
@@ -164,5 +177,19 @@ impl Step<'_, '_> {
             done += piece as u64;
         }
         true
+    }
+
+    /// Whether a timed run leaves out the move of a tile whose rows have these `starts`.
+    fn leaves_out_tile(&mut self, stores: bool, starts: &[Option<u64>], lds: Range<usize>) -> bool {
+        let first = starts.iter().flatten().next();
+        let buffer = first.and_then(|&start| self.run.memory.nearest(start)).map(Location::buffer);
+        let Some(buffer) = buffer else { return false };
+        let lds = Location::Lds(lds);
+        let (from, to) = if stores { (lds, buffer) } else { (buffer, lds) };
+        let origins = self.stale_at(from, true);
+        if origins.any() {
+            self.note_store(to, origins);
+        }
+        origins.any()
     }
 }
