@@ -3,7 +3,7 @@
 use gpu_arch::{DataType, Processor};
 use serde::Serialize;
 
-use crate::{AttentionSpec, GemmSpec, Scales, SoftmaxSpec, Spec};
+use crate::{AttentionSpec, GemmSpec, Scales, SoftmaxSpec};
 
 /// What the generator accepts for one processor, found by asking it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -31,23 +31,30 @@ impl Capabilities {
         let types = |accepts: &dyn Fn(DataType) -> bool| {
             DataType::all().filter(|&data_type| accepts(data_type)).collect::<Vec<_>>()
         };
-        let gemm = |data_type| GemmSpec::new(processor, data_type);
+        // The smallest kernel is the quickest to plan.
+        let gemm = |data_type| {
+            GemmSpec::new(processor, data_type)
+                .with_tile([32, 32, 128])
+                .with_waves(1)
+                .with_stages(1)
+        };
         let gemm_types = types(&|input| gemm(input).is_supported());
         let pairs = gemm_types.iter().flat_map(|&a| gemm_types.iter().map(move |&b| [a, b]));
         Self {
             mixed_types: pairs
                 .filter(|&[a, b]| a < b && gemm(a).with_type_b(b).is_supported())
                 .collect(),
-            gemm_types,
             mx_types: types(&|input| gemm(input).with_scales(Scales::Mx).is_supported()),
-            direct_to_lds: gemm(DataType::F16).with_direct_to_lds(true).is_supported(),
+            direct_to_lds: GemmSpec::new(processor, DataType::F16)
+                .with_direct_to_lds(true)
+                .is_supported(),
             transposing_reads: !processor.transposing_reads().is_empty(),
             attention_types: types(&|input| {
-                Spec::from(AttentionSpec::new(processor, input, 64)).generate().is_ok()
+                gemm_types.contains(&input)
+                    && AttentionSpec::new(processor, input, 64).validate().is_ok()
             }),
-            norm_types: types(&|input| {
-                Spec::from(SoftmaxSpec::new(processor, input, 64)).generate().is_ok()
-            }),
+            norm_types: types(&|input| SoftmaxSpec::new(processor, input, 64).validate().is_ok()),
+            gemm_types,
         }
     }
 

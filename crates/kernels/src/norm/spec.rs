@@ -97,7 +97,7 @@ impl SoftmaxSpec {
     /// Up to this `cols`, a kernel cannot spread rows over workgroups, and has no `phase` argument.
     pub const LONGEST_UNSPREAD: u32 = 32768;
 
-    pub(super) fn validate(&self) -> Result<(), Error> {
+    pub(crate) fn validate(&self) -> Result<(), Error> {
         self.validate_shared()
     }
 
