@@ -34,7 +34,7 @@ pub(crate) struct Actions {
     /// problem given, on enough small ones to reach every path
     #[arg(long)]
     pub(crate) verify: bool,
-    /// Verify only this workgroup, so that a huge problem is cheap; may be repeated
+    /// Run and check only this workgroup, for a problem too large to simulate; may be repeated
     #[arg(long, value_name = "XxYxZ", requires = "verify")]
     workgroup: Vec<Extents<3>>,
     /// Show the launch's simulated time, what bounds it, and where its waves stall

@@ -5,11 +5,7 @@ use isa::{ArgType, ArgValue, Argument, ArgumentKind};
 use kernels::{Output, Problem};
 use wavesim::{Bounds, Case, CaseArg};
 
-use crate::{
-    Error, Subject,
-    reference::check_work,
-    staged::{check_tensor_bytes, declared_scalars},
-};
+use crate::{Error, Subject, reference::check_work, staged::declared_scalars};
 
 impl Subject<'_> {
     /// A case with seeded inputs for `problem` and the expected output, each in a file named after
@@ -22,7 +18,7 @@ impl Subject<'_> {
         for (name, layout) in
             inputs.chain(trial.outputs().map(|output| (&output.name, &output.layout)))
         {
-            check_tensor_bytes(name, layout.bytes())?;
+            kernels::TensorLayout::check_bytes(name, layout.bytes())?;
         }
 
         // The pointers can be any address, because only the scalars are read back from the packed

@@ -24,7 +24,7 @@ impl VerifyOptions {
         Self { seed, ..self }
     }
 
-    /// Runs only these workgroups and checks only what they store, so that a huge problem is cheap.
+    /// Runs only these workgroups and checks only what they store. The inputs are still made whole.
     #[must_use]
     pub fn with_workgroups(self, workgroups: Vec<[u32; 3]>) -> Self {
         Self { workgroups: Some(workgroups), ..self }

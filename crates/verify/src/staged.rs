@@ -16,11 +16,6 @@ use crate::{
     machine::{Machine, Usage},
 };
 
-/// The most memory that one tensor may fill. A row that lies far from the others counts as a whole
-/// page more.
-const MAX_TENSOR_BYTES: u64 = 1 << 30;
-const PAGE_BYTES: u64 = 1024;
-
 /// The trial's scalar arguments, without those that the kernel does not declare, such as an unused
 /// beta.
 pub(crate) fn declared_scalars(kernel: &Subject<'_>, trial: &Trial) -> ArgValues {
@@ -35,24 +30,6 @@ fn declares(kernel: &Subject<'_>, name: &str) -> bool {
         .iter()
         .flat_map(|rule| &rule.parameters)
         .any(|parameter| parameter.name == name)
-}
-
-fn check_footprint(name: &str, layout: &TensorLayout) -> Result<(), Error> {
-    let lines = layout.elements().checked_div(layout.shape[0].into()).unwrap_or(0);
-    check_tensor_bytes(
-        name,
-        layout.bytes().min(lines.saturating_mul(layout.line_bytes() as u64 + PAGE_BYTES)),
-    )
-}
-
-pub(crate) fn check_tensor_bytes(name: &str, bytes: u64) -> Result<(), Error> {
-    if bytes > MAX_TENSOR_BYTES {
-        let limit = MAX_TENSOR_BYTES >> 20;
-        return Err(Error::unsupported(format!(
-            "{name} would fill more than the limit of {limit} MiB; use a smaller size"
-        )));
-    }
-    Ok(())
 }
 
 /// A trial that is ready to launch.
@@ -80,7 +57,7 @@ impl<'a> Staged<'a> {
         let (mut values, mut outputs) = (declared_scalars(kernel, trial), Vec::new());
         for output @ Output { name, layout, .. } in trial.outputs() {
             if whole {
-                check_footprint(name, layout)?;
+                layout.check_footprint(name)?;
             }
             let address = machine.reserve(name, layout.bytes(), layout.poison(), Usage::Output)?;
             values.set(name, ArgValue::Pointer(address));
@@ -98,9 +75,6 @@ impl<'a> Staged<'a> {
                 Some(staged) => staged.address,
                 None => machine.reserve(name, layout.bytes(), layout.poison(), Usage::Input)?,
             };
-            if input.is_read() {
-                check_footprint(name, layout)?;
-            }
             input.write_lines(|offset, bytes| machine.write(address + offset, bytes))?;
             values.set(name, ArgValue::Pointer(address));
         }
@@ -112,7 +86,7 @@ impl<'a> Staged<'a> {
             launches.push(machine.pack(kernel.description, &mut values)?);
         }
         for workspace in launches[0].workspaces.iter().filter(|_| whole) {
-            check_tensor_bytes(&workspace.parameter, workspace.bytes)?;
+            TensorLayout::check_bytes(&workspace.parameter, workspace.bytes)?;
         }
         Ok(Self { launches, values, outputs, whole })
     }
@@ -141,6 +115,10 @@ impl<'a> Staged<'a> {
         }
         if self.whole {
             self.check_workspaces(machine, run)?;
+        } else if run.elements == 0 && run.passed() && !self.launches[0].workspaces.is_empty() {
+            return Err(Error::unsupported(
+                "the chosen workgroups stored no output, so there is nothing to check. In this kernel, several may share a result, which the last of them stores; name all of those",
+            ));
         } else if run.elements == 0 {
             run.fault(|| "the chosen workgroups stored nothing".to_owned());
         }

@@ -151,3 +151,11 @@ fn an_empty_row_gets_the_least_scale() {
         assert_eq!(status, 0, "{all}");
     }
 }
+
+#[test]
+fn one_share_of_a_split_is_too_little_to_verify_and_no_fault() {
+    let line = "gemm --tile 32x32x32 --size 32x32x256 --split-k 2 --verify --workgroup 0x0x0";
+    let (status, object) = json(line);
+    assert!(status == 2 && object["error"].as_str().unwrap().contains("name all"), "{object}");
+    assert_eq!(json(&format!("{line} --workgroup 1x0x0")).0, 0);
+}

@@ -3,11 +3,16 @@
 use std::sync::Arc;
 
 use gpu_arch::{DataType, NumberFormat, Target};
+use rayon::prelude::*;
 
 use crate::{Error, fields::require};
 
 /// Elements in one seeded input.
 const MAX_ELEMENTS: u64 = 1 << 29;
+/// The memory that one tensor may fill.
+const MAX_BYTES: u64 = 1 << 30;
+/// The elements that one thread rounds or encodes at a time.
+const SHARE: usize = 1 << 14;
 /// Bytes from a tensor's first element to its last.
 const MAX_SPAN: u128 = 1 << 40;
 
@@ -109,6 +114,25 @@ impl TensorLayout {
         } else {
             self.line_offset([lines - 1, batches - 1]) + self.line_bytes() as u64
         }
+    }
+
+    /// Refuses a tensor that would fill too much memory to be verified. A line that lies far from the
+    /// others counts as a whole page more.
+    pub fn check_footprint(&self, name: &str) -> Result<(), Error> {
+        const PAGE_BYTES: u64 = 1024;
+        let lines = self.elements().checked_div(self.shape[0].into()).unwrap_or(0);
+        let bytes = self.bytes().min(lines.saturating_mul(self.line_bytes() as u64 + PAGE_BYTES));
+        Self::check_bytes(name, bytes)
+    }
+
+    /// Likewise for a buffer of `bytes` that is filled whole.
+    pub fn check_bytes(name: &str, bytes: u64) -> Result<(), Error> {
+        require!(
+            bytes <= MAX_BYTES,
+            "{name} would fill more than the limit of {} MiB; use a smaller size",
+            MAX_BYTES >> 20
+        );
+        Ok(())
     }
 
     /// Bytes in one line.
@@ -216,15 +240,17 @@ impl Input {
             count <= MAX_ELEMENTS,
             "{name} would have {count} elements, and a simulated input at most {MAX_ELEMENTS}; use a smaller size"
         );
+        layout.check_footprint(name)?;
         let format =
             if layout.data_type == DataType::Xf32 { NumberFormat::XF32 } else { layout.format };
         let mut values = Vec::with_capacity(count as usize);
         for [line, batch] in layout.lines() {
-            values.extend(
-                (0..layout.shape[0] as usize)
-                    .map(|element| format.round(value([element, line, batch]))),
-            );
+            values
+                .extend((0..layout.shape[0] as usize).map(|element| value([element, line, batch])));
         }
+        values
+            .par_chunks_mut(SHARE)
+            .for_each(|share| share.iter_mut().for_each(|it| *it = format.round(*it)));
         Ok(Self { name: name.to_owned(), layout, values: Some(Arc::new(values)) })
     }
 
@@ -266,15 +292,23 @@ impl Input {
         &self,
         mut write: impl FnMut(u64, &[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
-        if !self.is_read() {
+        let Some(values) = self.values.as_ref().filter(|values| !values.is_empty()) else {
             return Ok(());
-        }
+        };
         let layout = &self.layout;
-        let mut bytes = vec![layout.poison(); layout.line_bytes()];
-        layout.lines().try_for_each(|line| {
-            layout.encode(self.line(line).iter().copied(), &mut bytes);
-            write(layout.line_offset(line), &bytes)
-        })
+        let (length, line_bytes) = (layout.shape[0] as usize, layout.line_bytes());
+        let (mut lines, mut bytes, shared) = (layout.lines(), Vec::new(), SHARE.div_ceil(length));
+        for values in values.chunks(64 * shared * length) {
+            bytes.resize(values.len() / length * line_bytes, layout.poison());
+            let pairs = values.par_chunks(length).zip(bytes.par_chunks_mut(line_bytes));
+            pairs
+                .with_min_len(shared)
+                .for_each(|(line, bytes)| layout.encode(line.iter().copied(), bytes));
+            for (bytes, line) in bytes.chunks(line_bytes).zip(&mut lines) {
+                write(layout.line_offset(line), bytes)?;
+            }
+        }
+        Ok(())
     }
 
     /// Its bytes, with `fill` wherever nothing is to be read.
