@@ -169,7 +169,7 @@ def test_quantized_weights(
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_weights_round_to_the_nearest_code(dtype: Any) -> None:
-    plain = normal(9, 80, dtype=dtype)
+    plain = normal(2000, 80, dtype=dtype)  # It is rounded in several blocks.
     plain[0], plain[1], plain[2] = 0, np.abs(plain[1]), -np.abs(plain[2])
     for codes, zero_points in (("int4", False), ("int4", True), ("int8", True)):
         weight = wavesmith.quantize(plain, codes, group_size=32, zero_points=zero_points)

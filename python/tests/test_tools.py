@@ -1,3 +1,4 @@
+import pickle
 import re
 import subprocess
 import sys
@@ -89,6 +90,28 @@ def test_a_kernel_verifies_times_reports_and_runs() -> None:
         kernel(a=a.astype(np.float32), b=b, d=d, m=5, n=3, k=40)
 
 
+@wavesmith.kernel
+def doubled(x: Any, y: Any) -> None:
+    y[0:4, 0:8] = 2 * x[0:4, 0:8]
+
+
+def test_kernels_survive_pickling() -> None:
+    x, y = whole(4, 8), whole(4, 8)
+    built_in = wavesmith.generate(arch="MI325X", tile="32x32x32")
+    own = doubled.compile(x, y, arch="gfx1100")
+    copies = pickle.loads(pickle.dumps([built_in, own]))
+    for kernel, copy in zip([built_in, own], copies, strict=True):
+        for part in ("code_object", "assembly", "manifest", "graph"):
+            assert getattr(copy, part) == getattr(kernel, part), part
+    size = (64, 64, 512)
+    assert copies[0].time(size=size).microseconds == built_in.time(size=size).microseconds
+    d = whole(4, 4)
+    copies[0](a=x, b=y, d=d, m=4, n=4, k=8)
+    assert np.array_equal(d, y @ x.T)
+    pickle.loads(pickle.dumps(doubled))(x, y, arch="gfx1100")
+    assert np.array_equal(y, 2 * x)
+
+
 def test_check_finds_what_fix_mends(tmp_path: Path) -> None:
     text = "s_load_dword s2, s[0:1], 0\nv_mov_b32 v0, s2\ns_endpgm\n"
     found = wavesmith.check(text, arch="gfx942")
@@ -108,6 +131,8 @@ def test_tune_and_select(tmp_path: Path) -> None:
     wavesmith.tune(size=[(2048, 2048, 64), (32, 32, 16384)], output=tmp_path, **pinned)
     chosen = wavesmith.select(tmp_path, (40, 7, 20_000))
     assert chosen.spec and chosen.spec.split != "none" and chosen.verify(size=(9, 9, 300)).passed
+    library, copy = pickle.loads(pickle.dumps((wavesmith.Library(tmp_path), chosen)))
+    assert library.select((40, 7, 20_000)).code_object == copy.code_object == chosen.code_object
     with pytest.raises(wavesmith.ArgumentError, match="`size`"):
         wavesmith.select(tmp_path, (40, 7))
     with pytest.raises(wavesmith.InputError, match="library.json"):

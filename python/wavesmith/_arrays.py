@@ -105,12 +105,18 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return dtype
 
 
+@functools.cache
+def _numpy_name(dtype: np.dtype[Any]) -> str:
+    """NumPy takes microseconds to name a dtype."""
+    return str(dtype)
+
+
 def dtype_name(dtype: Any) -> str:
     """The name of a dtype of NumPy's or PyTorch's. A name stays as it is."""
     if isinstance(dtype, str) or type(dtype).__module__ == "torch":
         return str(dtype).removeprefix("torch.")
     try:
-        return str(np.dtype(dtype))
+        return _numpy_name(np.dtype(dtype))
     except TypeError:
         raise DTypeError(f"{dtype!r} is no dtype") from None
 

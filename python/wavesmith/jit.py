@@ -6,6 +6,7 @@ import inspect
 import linecache
 import os
 import re
+import sys
 import traceback
 from collections.abc import Callable
 from typing import Any, overload
@@ -58,6 +59,14 @@ class KernelFunction:
         #: For each target, constants and argument types: kernels, with the sizes that they fix.
         self._kernels: dict[Any, list[tuple[dict[tuple[str, int], int], _native.Kernel]]] = {}
         self._latest: _native.Operator | None = None
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """It is pickled as a function is, by name. Its kernels are generated again."""
+        name = self._function.__qualname__
+        named: object = sys.modules.get(self._function.__module__)
+        for part in name.split("."):
+            named = getattr(named, part, None)
+        return name if named is self else (KernelFunction, (self._function, self._mapping))
 
     @functools.cached_property
     def _body(self) -> Callable[..., Any]:

@@ -47,7 +47,7 @@ class Kernel:
         """The HSA code object, which HIP loads."""
         return self._native.code_object()
 
-    @property
+    @functools.cached_property
     def assembly(self) -> str:
         """A complete assembly file."""
         return self._native.assembly()
@@ -102,6 +102,10 @@ class Kernel:
         """The HTML page with its resources, timeline, liveness, LDS banks and listing."""
         return self._command({**problem, "report": "report"}, kept="report")[1]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        graph = self.graph if self.spec is None else None
+        return _restored, (self.assembly, self._native.manifest(), graph, self._is_stored)
+
     def __repr__(self) -> str:
         return f"<Kernel {self.name} for {self.manifest['target']}>"
 
@@ -110,6 +114,14 @@ class Kernel:
             return tools.framed(self.report())
         text = f"{self!r}\n{self.manifest['resources']}\n\n{self.assembly}"
         return tools.framed(f"<pre>{html.escape(text)}</pre>")
+
+
+def _restored(assembly: str, manifest: str, graph: str | None, is_stored: bool) -> Kernel:
+    """The kernel that was pickled. Pickles name this function."""
+    kernel = Kernel(_native.Kernel.restore(assembly, manifest, graph), is_stored=is_stored)
+    # Parsing drops the comments.
+    kernel.assembly = assembly
+    return kernel
 
 
 def generate(
@@ -132,8 +144,12 @@ class Library:
 
     def __init__(self, folder: "str | os.PathLike[str]") -> None:
         self._native = _native.Library(_path("folder", folder))
+        self._folder = os.path.abspath(folder)
         #: All its kernels.
         self.kernels = [Kernel(each, is_stored=True) for each in self._native.kernels()]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Library, (self._folder,)
 
     def select(self, size: Sequence[int], batch: int = 1) -> Kernel:
         """The best kernel for M, N and K. It is quick enough to call before each launch."""

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from . import _native
 from ._arrays import dtype_name, numpy_dtype
 from ._operators import checked
 from .errors import ArgumentError, DTypeError, ShapeError
+
+_BLOCK_ELEMENTS = 1 << 16
 
 
 def _on_host(name: str, array: Any) -> NDArray[Any]:
@@ -116,6 +118,20 @@ class Quantized:
         )
 
 
+def _float32_blocks(matrix: Any) -> Iterator[bytes]:
+    """The rows of `matrix` as float32, so few at a time that their copies stay in the cache."""
+    is_numpy, count = isinstance(matrix, np.ndarray), max(1, _BLOCK_ELEMENTS // matrix.shape[1])
+    if not is_numpy and hasattr(matrix, "detach"):
+        matrix = matrix.detach().cpu()
+    for first in range(0, len(matrix), count):
+        block = matrix[first : first + count]
+        if is_numpy:
+            wide = block.astype(np.float32, copy=False)
+        else:
+            wide = block.float() if hasattr(block, "float") else block
+        yield _on_host("weight", wide).tobytes()
+
+
 def quantize(
     weight: Any, type: str = "int4", *, group_size: int | None = 128, zero_points: bool = False
 ) -> Quantized:
@@ -124,25 +140,24 @@ def quantize(
     Each `group_size` inputs of a row share a scale, or with None the whole row. The scales have the
     type of `weight`, which should be that of the activations.
     """
-    is_numpy, given = isinstance(weight, np.ndarray), dtype_name(getattr(weight, "dtype", "float"))
+    given = dtype_name(getattr(weight, "dtype", "float"))
     if "float" not in given:
         raise DTypeError(f"`weight` is {given}, but must be of floats")
-    if is_numpy:
-        wide = weight.astype(np.float32, copy=False)
-    else:
-        wide = getattr(weight, "float", lambda: weight)()
-    values = _on_host("weight", wide)
-    if values.ndim < 2 or not values.size:
-        raise ShapeError(f"`weight` has shape {values.shape}, but must be (outputs, inputs)")
+    if not hasattr(weight, "reshape"):
+        raise DTypeError(f"`weight` is a {weight.__class__.__name__}, not an array or a tensor")
+    if weight.ndim < 2 or 0 in weight.shape:
+        raise ShapeError(f"`weight` has shape {tuple(weight.shape)}, but must be (outputs, inputs)")
     if (group_size := checked("group_size", group_size)) and group_size % 16:
         raise ArgumentError(f"`group_size` must be a multiple of 16, not {group_size}")
-    *rows, inputs = values.shape
+    *rows, inputs = weight.shape
     grid = (*rows, math.ceil(inputs / (group_size or inputs)))
     scale_type = given if grid[-1] > 1 and given in ("float16", "bfloat16") else "float32"
     types = [dtype_name(type), scale_type]
-    codes, scales, zeros = _native.quantize(
-        values.tobytes(), inputs, types, group_size or inputs, zero_points
-    )
+    blocks = [
+        _native.quantize(block, inputs, types, group_size or inputs, zero_points)
+        for block in _float32_blocks(weight.reshape(-1, inputs))
+    ]
+    codes, scales, zeros = (bytearray().join(parts) for parts in zip(*blocks, strict=True))
     return Quantized(
         _like(weight, codes, "uint8", (*rows, -1)),
         _by_group(_like(weight, scales, scale_type, grid)),

@@ -49,6 +49,20 @@ impl Kernel {
         detached(py, || Self::of_graph(Graph::from_json(graph)?, settings))
     }
 
+    /// The kernel that was pickled as these texts. One that has a spec needs no graph.
+    #[staticmethod]
+    fn restore(
+        py: Python<'_>,
+        assembly: &str,
+        manifest: &str,
+        graph: Option<&str>,
+    ) -> PyResult<Self> {
+        detached(py, || {
+            let graph = graph.map(Graph::from_json).transpose()?;
+            Ok(Self::new(wavesmith::Kernel::from_saved(assembly, manifest)?, graph))
+        })
+    }
+
     fn name(&self) -> &str {
         &self.0.kernel().description().name
     }

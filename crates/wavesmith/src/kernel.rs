@@ -2,7 +2,7 @@
 
 use codegen::{Mapping, Options, graph::Graph};
 use gpu_arch::Target;
-use isa::{KernelDescription, Program, Summary};
+use isa::{KernelDescription, LaunchRule, Program, Summary};
 use kernels::{Settings, Spec};
 use serde_json::json;
 use verify::Subject;
@@ -70,6 +70,32 @@ impl Kernel {
     /// A kernel that was read back from its files. `program` is what `code_object` holds.
     pub(crate) fn stored(spec: Spec, program: Program, code_object: Vec<u8>) -> Self {
         Self { spec: Some(spec), program, code_object }
+    }
+
+    /// The kernel whose [`Self::assembly`] and [`Self::manifest`] these are, without the comments.
+    /// Nothing is generated.
+    pub fn from_saved(assembly: &str, manifest: &str) -> Result<Self, Error> {
+        #[derive(serde::Deserialize)]
+        struct Manifest {
+            spec: Option<serde::de::IgnoredAny>,
+            launch: Option<LaunchRule>,
+        }
+        let damaged = |cause: &dyn std::fmt::Display| {
+            Error::unsupported(format!("the saved kernel is damaged: {cause}"))
+        };
+        let Manifest { spec, launch } =
+            serde_json::from_str(manifest).map_err(|it| damaged(&it))?;
+        let spec = spec.map(|_| Settings::parse(manifest)?.spec()).transpose()?;
+        let programs = isa::parse(assembly).map_err(|it| damaged(&it))?.programs;
+        let mut program = programs.into_iter().next().ok_or_else(|| damaged(&"it has no code"))?;
+        if let Some(description) = &mut program.kernel {
+            description.launch = launch;
+        }
+        if let Some(spec) = spec.as_ref().filter(|spec| spec.target() == program.target) {
+            // Assembly does not name the product.
+            program.target = spec.target();
+        }
+        Ok(Self { spec, ..Self::from_program(program)? })
     }
 
     /// This kernel's spec and launch rule with other code, such as its assembly after an edit.

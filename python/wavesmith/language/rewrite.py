@@ -16,7 +16,7 @@ import itertools
 import linecache
 import tokenize
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from . import control
@@ -27,12 +27,18 @@ _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _MUTATORS = {"append", "extend", "insert", "pop", "reverse", "update"}
 
 
-def _walk(nodes: list[Any], stop: tuple[type, ...] = ()) -> Iterator[ast.AST]:
-    """The nodes under these that are in the same scope, and not under one of the kinds `stop`."""
-    for node in nodes:
-        yield node
-        if not isinstance(node, _SCOPES + _COMPREHENSIONS + stop):
-            yield from _walk(list(ast.iter_child_nodes(node)), stop)
+def _walk(nodes: list[Any], stop: tuple[type, ...] = _SCOPES + _COMPREHENSIONS) -> list[Any]:
+    """These nodes and those under them, but none under a node of the kinds `stop`."""
+    found = list(nodes)
+    for node in found:
+        if not isinstance(node, stop):
+            for field in node._fields:
+                child = getattr(node, field, None)
+                if type(child) is list:
+                    found += [each for each in child if isinstance(each, ast.AST)]
+                elif field != "ctx" and isinstance(child, ast.AST):
+                    found.append(child)
+    return found
 
 
 def _assigned(nodes: list[Any]) -> set[str]:
@@ -54,9 +60,9 @@ def _mutated(nodes: list[Any]) -> set[str]:
 
 def _jumps(body: list[ast.stmt]) -> bool:
     """Whether `body` can be left other than by its end."""
-    leaves_loop = (ast.Break, ast.Continue)
-    return any(isinstance(node, ast.Return) for node in _walk(body)) or any(
-        isinstance(node, leaves_loop) for node in _walk(body, (ast.For, ast.While))
+    own = _walk(body, (*_SCOPES, ast.For, ast.While))
+    return any(isinstance(node, ast.Break | ast.Continue) for node in own) or any(
+        isinstance(node, ast.Return) for node in _walk(body)
     )
 
 
@@ -72,16 +78,13 @@ def _without_early(body: list[ast.stmt], exit_kind: type) -> list[ast.stmt]:
     return body
 
 
-def _placed(tree: Any, node: ast.AST) -> Any:
-    """`tree`, as if it stood on the first line of `node`."""
-    for part in ast.walk(tree):
-        ast.copy_location(part, node)
-        part.end_lineno, part.end_col_offset = node.lineno, None  # type: ignore[attr-defined]
-    return tree
-
-
-def _statements(text: str, node: ast.AST) -> list[Any]:
-    return [_placed(statement, node) for statement in ast.parse(text).body]
+def _statements(text: str, node: Any) -> list[Any]:
+    """The statements of `text`, as if they stood on the first line of `node`."""
+    statements = ast.parse(text).body
+    for part in _walk(statements, ()):
+        part.lineno = part.end_lineno = node.lineno
+        part.col_offset, part.end_col_offset = node.col_offset, None
+    return statements
 
 
 def _call(name: str, node: ast.AST, *arguments: ast.expr) -> Any:
