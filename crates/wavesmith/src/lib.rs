@@ -49,10 +49,17 @@ pub use tuner;
 pub use verify::{self, Run, Unreached, Verification, VerifyOptions};
 pub use wavesim;
 
+/// Each page has an item of its own, so that a failing example is reported with its page and line.
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/architecture.md")]
-#[doc = include_str!("../../../docs/checking.md")]
-#[doc = include_str!("../../../docs/crates.md")]
-#[doc = include_str!("../../../docs/quantised.md")]
-#[doc = include_str!("../../../docs/scheduling.md")]
-struct Manual;
+mod manual {
+    #[doc = include_str!("../../../docs/architecture.md")]
+    struct Architecture;
+    #[doc = include_str!("../../../docs/checking.md")]
+    struct Checking;
+    #[doc = include_str!("../../../docs/crates.md")]
+    struct Crates;
+    #[doc = include_str!("../../../docs/quantised.md")]
+    struct Quantised;
+    #[doc = include_str!("../../../docs/scheduling.md")]
+    struct Scheduling;
+}
