@@ -137,7 +137,7 @@ pub(crate) fn ignore_closed_pipe(result: io::Result<()>) -> io::Result<()> {
 /// A file beside `path`, with the permissions of the one that it will replace.
 fn stage(path: &Path, contents: &[u8]) -> Result<TempPath> {
     let folder = path.parent().unwrap_or(path);
-    if let Some(file) = folder.ancestors().find(|ancestor| ancestor.is_file()) {
+    if let Some(file) = folder.ancestors().find(|it| it.exists() && !it.is_dir()) {
         bail!("{} is a file, not a folder", file.display());
     }
     fs::create_dir_all(folder)?;

@@ -24,7 +24,7 @@ mod words;
 
 use std::{ffi::OsString, process::ExitCode};
 
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{Args, CommandFactory, FromArgMatches, Parser};
 #[doc(hidden)]
 pub use output::Status;
 use tracing::Level;
@@ -43,16 +43,31 @@ Exit status: 0 fine; 1 the kernel is at fault; 2 the request or input is at faul
 struct Arguments {
     #[command(subcommand)]
     command: commands::Command,
+    #[command(flatten)]
+    shared: SharedFlags,
+}
+
+#[derive(Args)]
+struct SharedFlags {
     /// Print one JSON object instead of text
-    #[arg(long, global = true, help_heading = "Output")]
+    #[arg(long, global = true, help_heading = "Output", display_order = 900)]
     json: bool,
     /// Log progress to standard error; repeat for more
-    #[arg(short, long, global = true, action = clap::ArgAction::Count, help_heading = "Output")]
+    #[arg(short, long, global = true, action = clap::ArgAction::Count, help_heading = "Output", display_order = 900)]
     verbose: u8,
 }
 
 impl Arguments {
-    /// `command` is [`Self::command`], which takes longer to make than many commands take to run.
+    /// As much of [`Self::command`] as `words` need. All of it takes longer to make than many commands
+    /// take to run.
+    fn command_for(words: &[OsString]) -> clap::Command {
+        let chosen = words.get(1).and_then(|word| commands::Command::named(word.to_str()?));
+        chosen.map_or_else(Self::command, |chosen| {
+            let bare = clap::Command::new("wavesmith").args_override_self(true);
+            SharedFlags::augment_args(bare).subcommand(chosen)
+        })
+    }
+
     fn read(command: &mut clap::Command, words: Vec<OsString>) -> Result<Self, clap::Error> {
         let words = words::join_values(command, words);
         Self::from_arg_matches_mut(&mut command.try_get_matches_from_mut(words)?)
@@ -63,10 +78,11 @@ impl Arguments {
 pub fn run(words: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
     let words: Vec<OsString> = words.into_iter().map(Into::into).collect();
     let as_json = words.iter().any(|word| word == "--json");
-    let status = match Arguments::read(&mut Arguments::command(), words) {
+    let arguments = Arguments::read(&mut Arguments::command_for(&words), words);
+    let status = match arguments {
         Ok(arguments) => {
-            start_logging(arguments.verbose);
-            output::print(arguments.command.run(), arguments.json)
+            start_logging(arguments.shared.verbose);
+            output::print(arguments.command.run(), arguments.shared.json)
         }
         Err(error) => output::print_usage(error, as_json),
     };

@@ -111,7 +111,10 @@ impl Contents {
             if table.is_empty() || table.keys().any(|key| key.eq_ignore_ascii_case("kernel")) {
                 return Ok(Self::Ours(Value::Object(table).to_string()));
             }
-            Solution::from_table(&table).map(Self::RocRoller)
+            let solution = Solution::from_table(&table).map_err(|error| {
+                anyhow!("{error:#} (YAML without a `kernel` key is read as rocRoller's)")
+            });
+            solution.map(Self::RocRoller)
         };
         parse().with_context(|| path.display().to_string())
     }

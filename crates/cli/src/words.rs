@@ -40,7 +40,8 @@ impl Switch for Arg {
 pub(crate) fn join_values(command: &Command, words: Vec<OsString>) -> Vec<OsString> {
     let is_switch = |word: &OsString| {
         let name = word.to_str().and_then(|word| word.strip_prefix("--"));
-        let mut flags = command.get_subcommands().flat_map(Command::get_arguments);
+        let all = command.get_subcommands().flat_map(|it| it.get_subcommands().chain([it]));
+        let mut flags = all.flat_map(Command::get_arguments);
         flags.any(|flag| flag.is_require_equals_set() && flag.get_long() == name)
     };
     let mut joined: Vec<OsString> = Vec::new();

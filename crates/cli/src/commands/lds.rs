@@ -3,7 +3,7 @@
 use std::{fmt::Write, path::PathBuf};
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 use wavesmith::ldsmodel::{Error, Explanation, Lds, Op, lane_addresses};
 
 use crate::{files, output::Outcome};
@@ -93,19 +93,21 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
         files::write(path, waves[shown].svg())?;
     }
 
-    let members = |mask: u64| (0..64).filter(|lane| mask >> lane & 1 == 1).collect::<Vec<u32>>();
+    // `json!` would copy a list once for each level of nesting, so lists are moved into their places.
+    let members = |mask: u64| (0..64u32).filter(|lane| mask >> lane & 1 == 1).collect::<Value>();
+    let with_lanes = |mut object: Value, mask| {
+        object["lanes"] = members(mask);
+        object
+    };
     let phases = phases.iter().map(|phase| {
-        let conflicts = phase.banks.iter().filter(|used| used.dwords > 1).map(
-            |used| json!({ "bank": used.bank, "lanes": members(used.lanes), "ways": used.dwords }),
-        );
-        json!({
-            "lanes": members(phase.lanes),
-            "offset": phase.offset,
-            "cycles": phase.cycles(),
-            "conflicts": conflicts.collect::<Vec<_>>(),
-        })
+        let conflicts = phase.banks.iter().filter(|used| used.dwords > 1);
+        let mut json = json!({ "offset": phase.offset, "cycles": phase.cycles() });
+        json["conflicts"] = conflicts
+            .map(|used| with_lanes(json!({ "bank": used.bank, "ways": used.dwords }), used.lanes))
+            .collect();
+        with_lanes(json, phase.lanes)
     });
-    let json = json!({
+    let mut json = json!({
         "arch": lds.to_string(),
         "op": op.to_string(),
         "waves": waves.len(),
@@ -118,7 +120,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome> {
         "evidence": cost.evidence.to_string(),
         "source": rule.source,
         "banks": rule.banks,
-        "phases": phases.collect::<Vec<_>>(),
     });
+    json["phases"] = phases.collect();
     Ok(Outcome::new(text, json))
 }

@@ -17,50 +17,52 @@ mod selftest;
 mod targets;
 mod tune;
 
+use clap::Args;
+
 use crate::output::Outcome;
 
-#[derive(clap::Subcommand)]
-pub(crate) enum Command {
-    Gemm(Box<gemm::Arguments>),
-    Moe(Box<moe::Arguments>),
-    Attention(Box<attention::Arguments>),
-    Decode(Box<decode::Arguments>),
-    Softmax(Box<norm::Softmax>),
-    Rmsnorm(Box<norm::RmsNorm>),
-    Tune(Box<tune::Arguments>),
-    Select(select::Arguments),
-    Run(run::Arguments),
-    Check(check::Arguments),
-    Fix(fix::Arguments),
-    Rules(rules::Arguments),
-    Asm(asm::Arguments),
-    Lds(lds::Arguments),
-    Targets(targets::Arguments),
-    Devices(devices::Arguments),
-    Selftest(selftest::Arguments),
+macro_rules! commands {
+    ($($name:literal: $variant:ident($arguments:ty) => $run:path,)*) => {
+        #[derive(clap::Subcommand)]
+        pub(crate) enum Command {
+            $(#[command(name = $name)] $variant(Box<$arguments>),)*
+        }
+
+        impl Command {
+            /// The flags of the subcommand with this name.
+            pub(crate) fn named(name: &str) -> Option<clap::Command> {
+                match name {
+                    $($name => Some(<$arguments>::augment_args(clap::Command::new($name))),)*
+                    _ => None,
+                }
+            }
+
+            pub(crate) fn run(self) -> anyhow::Result<Outcome> {
+                crate::files::forget_inputs();
+                match self {
+                    $(Self::$variant(arguments) => $run(*arguments),)*
+                }
+            }
+        }
+    };
 }
 
-impl Command {
-    pub(crate) fn run(self) -> anyhow::Result<Outcome> {
-        crate::files::forget_inputs();
-        match self {
-            Self::Gemm(arguments) => gemm::run(*arguments),
-            Self::Moe(arguments) => moe::run(*arguments),
-            Self::Attention(arguments) => attention::run(*arguments),
-            Self::Decode(arguments) => decode::run(*arguments),
-            Self::Softmax(arguments) => norm::softmax(*arguments),
-            Self::Rmsnorm(arguments) => norm::rmsnorm(*arguments),
-            Self::Tune(arguments) => tune::run(*arguments),
-            Self::Select(arguments) => select::run(arguments),
-            Self::Run(arguments) => run::run(arguments),
-            Self::Check(arguments) => check::run(arguments),
-            Self::Fix(arguments) => fix::run(arguments),
-            Self::Rules(arguments) => rules::run(arguments),
-            Self::Asm(arguments) => asm::run(arguments),
-            Self::Lds(arguments) => lds::run(arguments),
-            Self::Targets(arguments) => targets::run(arguments),
-            Self::Devices(arguments) => devices::run(arguments),
-            Self::Selftest(arguments) => selftest::run(arguments),
-        }
-    }
+commands! {
+    "gemm": Gemm(gemm::Arguments) => gemm::run,
+    "moe": Moe(moe::Arguments) => moe::run,
+    "attention": Attention(attention::Arguments) => attention::run,
+    "decode": Decode(decode::Arguments) => decode::run,
+    "softmax": Softmax(norm::Softmax) => norm::softmax,
+    "rmsnorm": Rmsnorm(norm::RmsNorm) => norm::rmsnorm,
+    "tune": Tune(tune::Arguments) => tune::run,
+    "select": Select(select::Arguments) => select::run,
+    "run": Run(run::Arguments) => run::run,
+    "check": Check(check::Arguments) => check::run,
+    "fix": Fix(fix::Arguments) => fix::run,
+    "rules": Rules(rules::Arguments) => rules::run,
+    "asm": Asm(asm::Arguments) => asm::run,
+    "lds": Lds(lds::Arguments) => lds::run,
+    "targets": Targets(targets::Arguments) => targets::run,
+    "devices": Devices(devices::Arguments) => devices::run,
+    "selftest": Selftest(selftest::Arguments) => selftest::run,
 }

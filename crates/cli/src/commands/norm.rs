@@ -39,7 +39,7 @@ pub(crate) struct RmsNorm {
     #[command(flatten)]
     fusion: FusionFlags,
     /// What is added to the mean square
-    #[arg(long, value_name = "X", default_value_t = 1e-6, help_heading = PROBLEM)]
+    #[arg(long, value_name = "X", default_value_t = 1e-6, allow_hyphen_values = true, help_heading = PROBLEM)]
     epsilon: f32,
     /// Elements from one row of the residual, and of the sum, to the next
     #[arg(long, value_name = "N", help_heading = PROBLEM)]

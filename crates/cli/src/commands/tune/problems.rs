@@ -10,6 +10,8 @@ use wavesmith::GemmProblem;
 const MOST: usize = 10_000;
 /// The headings of M, N, K and the batch.
 const HEADINGS: [&[&str]; 4] = [&["m"], &["n"], &["k"], &["batch", "batch_count", "b"]];
+/// The labels of a table's row of totals, which is no problem.
+const TOTALS: [&str; 4] = ["total", "totals", "subtotal", "grand total"];
 /// The characters that may separate cells, in order of preference. Only the first that a line
 /// contains is used, so the comma in `64x8,192x128` is not a separator.
 const SEPARATORS: [u8; 6] = *b";|x,\t ";
@@ -90,6 +92,11 @@ fn problems(rows: &[Row]) -> Result<Vec<GemmProblem>> {
         let place = || format!("line {line}");
         if is_header(cells) {
             columns = Some(Columns::new(row, rows.get(position + 1)).with_context(place)?);
+            continue;
+        }
+        if columns.is_some()
+            && cells.iter().any(|cell| TOTALS.contains(&cell.trim_end_matches(':')))
+        {
             continue;
         }
         let is_kept = |at: &usize| columns.is_some() || used.contains(at);
@@ -195,6 +202,7 @@ mod tests {
             "1.000000e+00 2.0E1 3e+02\n4.00 5 6 7",
             ",1,,20,300\n,4,,5,6,7",
             "M,,N,K,,batch\n1,,20,300,,1\n4,,5,6,,7",
+            "name,M,N,K,batch\nqkv,1,20,300,1\nup,4,5,6,7\nTotal,5,25,306,8",
             "1.0, 20, 300,\r4×5×6×7",
             "# decode\r\n\r\n1 X 20 X 300  # one token\r\n4\t5\t6\t7\r\n",
             "\"K\";\"Batch\";\"M\";\"N\"\n300;1;1;20\n;;;\n6;7;4;5\n",
