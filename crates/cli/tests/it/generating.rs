@@ -15,7 +15,7 @@ fn a_kernel_with_one_instruction_altered_fails_verification() {
     };
     assert_eq!(verify(&assembly).0, 0);
 
-    let product = assembly.lines().find(|line| line.contains("v_mfma")).unwrap();
+    let product = assembly.lines().find(|line| line.contains("v_mfma_f32")).unwrap();
     let (status, object) =
         verify(&assembly.replacen(product, &product.replace("_f16", "_bf16"), 1));
     assert_eq!(status, 1);
