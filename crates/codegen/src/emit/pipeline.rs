@@ -26,7 +26,7 @@ use super::{
 use crate::{
     Condition, Result,
     expr::{ExprId, Facts, Op, Type, Variance},
-    pipeline::is_paced,
+    pipeline::{is_paced, keeps_order},
     select::region,
     tile::{Action, Destination, Kind, Loop, Motion, OpId, Pipeline, Skipped, Step},
 };
@@ -342,7 +342,7 @@ impl<'k> Emitter<'k> {
         let mut alternation = alternates.then(|| self.begin_alternation(run));
         self.code.is_mostly_arithmetic = run.pipeline.usage.vector >= 3 * run.pipeline.usage.matrix;
         self.end_lead();
-        let was_paced = self.pace(is_paced || run.pipeline.overloads_l1());
+        let was_paced = self.pace(keeps_order(self.kernel, self.body_of(run.op), run.pipeline));
         self.code.ctx.place(again);
         for copy in 0..copies {
             // Each time round, the registers hold other tiles, and the counter another index.

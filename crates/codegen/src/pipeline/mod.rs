@@ -241,9 +241,16 @@ fn can_alternate(
         && suits()
 }
 
-/// Whether the code before `owner` is to keep its order, as that is a paced loop which the matrix unit
-/// bounds. Such code mostly waits for memory. Before any other loop, the instruction scheduler must
-/// see it, to know what is in flight.
+/// Whether the instruction scheduler is to leave the steady state of `body` as it is. It has nothing to
+/// gain where a second wave fills the stalls of iterations so long that two of them make a trip.
+pub(crate) fn keeps_order(kernel: &Kernel, body: BlockId, pipeline: &Pipeline) -> bool {
+    let is_long = pipeline.alternates && pipeline.least_copies() == 2;
+    is_paced(kernel, body) || pipeline.overloads_l1() || is_long && waves_per_simd(kernel) > 1
+}
+
+/// Whether the code before `owner` is to keep its order, as that is a loop which keeps its own and
+/// which the matrix unit bounds. Such code mostly waits for memory. Before any other loop, the
+/// instruction scheduler must see it, to know what is in flight.
 pub(crate) fn has_plain_lead(kernel: &Kernel, owner: OpId) -> bool {
     let Some(Loop { body, pipeline: Some(pipeline), .. }) = kernel[owner].as_loop() else {
         return false;
@@ -252,7 +259,7 @@ pub(crate) fn has_plain_lead(kernel: &Kernel, owner: OpId) -> bool {
     pipeline.is_counted()
         && pipeline.rotation == 1
         && matrix >= vector.max(memory)
-        && is_paced(kernel, *body)
+        && keeps_order(kernel, *body, pipeline)
 }
 
 /// The order of one tile's actions within a slot. Equals keep the order in which they were timed.
