@@ -29,12 +29,21 @@ pub(super) fn run(kernel: &mut Kernel, settings: &Settings) -> Result<()> {
         if let Some(inner) = kernel[op].as_loop().filter(|inner| inner.pipeline.is_some()) {
             let body = inner.body;
             while share_one(kernel, body).is_some() {}
-            if settings.backoff == Backoff::Nothing {
+            if settings.backoff == Backoff::Nothing && !is_in_pipeline(kernel, &uses, op) {
                 share_addresses(kernel, &uses, op);
             }
         }
     }
     Ok(())
+}
+
+/// Whether a pipelined loop holds `op`. Its streams start before it, so their addresses cannot come
+/// from maps in its body.
+fn is_in_pipeline(kernel: &Kernel, uses: &Uses, op: OpId) -> bool {
+    uses.ops().iter().any(|&outer| {
+        kernel[outer].as_loop().is_some_and(|outer| outer.pipeline.is_some())
+            && uses.within(outer).contains(&op)
+    })
 }
 
 /// If a product comes before the loop `owner`, or a load before its several products, computes the
