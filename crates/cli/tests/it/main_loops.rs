@@ -36,9 +36,9 @@ fn main_loop(flags: &str, depth: u32, matrix: u32) -> Loop {
 
 #[test]
 fn the_main_loop_holds_the_only_copy_of_the_products() {
-    for flags in
-        ["--arch gfx942", "--arch gfx950", "--arch gfx950 --type fp4 --mx", "--arch gfx1201"]
-    {
+    // MXFP4's default tile is refilled piece by piece, and such a loop cannot resume.
+    let mxfp4 = "--arch gfx950 --type fp4 --mx --tile 256x256x256";
+    for flags in ["--arch gfx942", "--arch gfx950", mxfp4, "--arch gfx1201"] {
         let folder = tempdir().unwrap();
         let (_, report) = json_in(folder.path(), &format!("gemm {flags} -o out"));
         let matrix = |part: &str| report["resources"][part]["matrix"].as_u64().unwrap();
