@@ -11,7 +11,7 @@ use serde_json::json;
 use wavesmith::{
     Kernel, Problem, Settings, Spec, VerifyOptions,
     codegen::Listing,
-    kernels::Extents,
+    kernels::{Extents, Split},
     tuner::{Compilation, Tuner},
 };
 
@@ -148,8 +148,12 @@ pub(crate) fn manifest_beside(path: &Path) -> PathBuf {
 
 /// `spec` with a tiling that suits `problem`, where it leaves that open.
 pub(crate) fn suited(spec: Spec, problem: &Problem) -> Spec {
+    best_tiling(&spec, problem).unwrap_or(spec)
+}
+
+fn best_tiling(spec: &Spec, problem: &Problem) -> Option<Spec> {
     let tuner = Tuner::new(spec.target().product());
-    tuner.suit(&spec, problem, Compilation::AheadOfTime).into_iter().next().unwrap_or(spec)
+    tuner.suit(spec, problem, Compilation::AheadOfTime).into_iter().next()
 }
 
 impl Actions {
@@ -193,6 +197,15 @@ impl Actions {
         let is_open = spec.config.is_none() && self.load.is_none() && rocroller.is_empty();
         let asked = settings.spec()?;
         let mut generated = Generated::new(match problem.filter(|_| is_open) {
+            // A workgroup can be verified by itself only if it shares its tile with no other.
+            Some(problem)
+                if let Spec::Gemm(gemm) = &asked
+                    && gemm.split == Split::None
+                    && !self.workgroup.is_empty() =>
+            {
+                let unsplit = gemm.clone().with_split(Split::SplitK(1));
+                best_tiling(&unsplit.into(), &problem).unwrap_or(asked)
+            }
             Some(problem) => suited(asked, &problem),
             None => asked,
         })?;

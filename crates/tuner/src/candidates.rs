@@ -57,7 +57,7 @@ impl Space<'_> {
         let mut needed = f64::INFINITY;
         splits.iter().filter_map(move |&split| {
             tiling.split = split;
-            tiling.keeps_last_share = self.spec.keeps_last_share(split, [m, n]);
+            tiling.keeps_last_share = self.spec.keeps_last_share(split, [m, n], shape.waves);
             let mut workload = tiling.workload(pace.as_ref()?, gpu.product, self.problem);
             workload.matrix_cycles *= gpu.timings.power_of(shape.instruction[0]);
             let complexity = f64::from(rank_of_split(split) + shape.stages);

@@ -191,7 +191,7 @@ pub(crate) fn pace(space: &Space<'_>, shape: &Shape, tiling: &Tiling) -> Option<
     };
     let rounds = [1, occupancy.min(2), occupancy].map(round);
     let one_trip = both(&|latency| latency);
-    let together = f64::from(spec.shares_read_together([m, n]));
+    let together = f64::from(spec.shares_read_together([m, n], shape.waves));
     Some(Pace {
         rounds,
         misaligned_step: rounds[0].step * UNHIDDEN,

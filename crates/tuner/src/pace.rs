@@ -121,7 +121,11 @@ impl Tiling {
             ],
             sum_bits: spec.accumulator().bits(),
             output_bits: spec.type_d.bits(),
-            keeps_last_share: spec.keeps_last_share(spec.split, [tile[0], tile[1]]),
+            keeps_last_share: spec.keeps_last_share(
+                spec.split,
+                [tile[0], tile[1]],
+                spec.waves.unwrap_or(4),
+            ),
             group_size: spec.group_size.unwrap_or(4).max(1),
             matrix_cycles: flops / f64::from(rate * processor.limits().simds),
         }

@@ -20,8 +20,8 @@ const MIN_SHARE: u32 = 2;
 /// more than this many.
 const GATHERED_REGISTERS: u32 = 128;
 const MAX_GATHERED: u32 = 8;
-/// A tile with at most this many bits of sums leaves registers for a second copy of them.
-const SMALL_TILE_BITS: u32 = 384 * 64 * 32;
+/// Sums that take at most this many sixteenths of a wave's registers leave room for two more copies.
+const FEW_SUMS: u32 = 3;
 
 /// A workgroup's place among those that share a tile.
 struct Share<'g> {
@@ -37,6 +37,7 @@ pub(super) struct Distribution<'g> {
     kernel: &'g Builder,
     spec: &'g GemmSpec,
     tile: [u32; 3],
+    waves: u32,
     /// The columns of D.
     n: Value<'g>,
     /// Tiles along M and N, and K steps.
@@ -57,18 +58,21 @@ impl GemmSpec {
 
     /// Whether the last share of a `split` tile of this shape adds its sums from its registers, and not from
     /// the workspace. Of more than two shares it must hold them beside the running total.
-    pub fn keeps_last_share(&self, split: Split, [rows, columns]: [u32; 2]) -> bool {
-        split == Split::SplitK(2) || rows * columns * self.accumulator().bits() <= SMALL_TILE_BITS
+    pub fn keeps_last_share(&self, split: Split, [rows, columns]: [u32; 2], waves: u32) -> bool {
+        let limits = self.target.limits();
+        let sums = rows * columns * self.accumulator().bits() / (32 * limits.wave_size * waves);
+        let budget = limits.vector_budget(waves).min(limits.vgprs + limits.agprs);
+        split == Split::SplitK(2) || 16 * sums <= FEW_SUMS * budget
     }
 
     /// How many shares' sums of this shape are loaded before any is added, so that they share one
     /// trip to the cache.
-    pub fn shares_read_together(&self, [rows, columns]: [u32; 2]) -> u32 {
+    pub fn shares_read_together(&self, shape @ [rows, columns]: [u32; 2], waves: u32) -> u32 {
         let room = GATHERED_REGISTERS * self.target.limits().wave_size * 32;
         let most = (room / (rows * columns * self.accumulator().bits())).clamp(1, MAX_GATHERED);
         match self.split {
             Split::SplitK(parts @ 2..) => {
-                let read = parts - u32::from(self.keeps_last_share(self.split, [rows, columns]));
+                let read = parts - u32::from(self.keeps_last_share(self.split, shape, waves));
                 read.div_ceil(read.div_ceil(most))
             }
             _ => most,
@@ -129,6 +133,7 @@ impl<'g> Distribution<'g> {
         kernel: &'g Builder,
         spec: &'g GemmSpec,
         tile: [u32; 3],
+        waves: u32,
         sizes: [Value<'g>; 3],
     ) -> Self {
         let batch = kernel.size("batch").default_to(1);
@@ -136,7 +141,7 @@ impl<'g> Distribution<'g> {
         let parts = if let Split::SplitK(parts) = spec.split { parts } else { 1 };
         limit_tiles(kernel, [counts[0], counts[1], batch], parts);
         let tiles = (counts[0] * counts[1] * batch).max(0);
-        Self { kernel, spec, tile, n: sizes[1], counts, batch, tiles }
+        Self { kernel, spec, tile, waves, n: sizes[1], counts, batch, tiles }
     }
 
     /// Calls `multiply` for this workgroup's work, and `finish` where a tile's sums become whole.
@@ -251,7 +256,7 @@ impl<'g> Distribution<'g> {
             .offset(share.tile);
 
         let (is_shared, others) = (share.count.gt(1), share.count - 1);
-        let keeps = self.spec.keeps_last_share(self.spec.split, whole_shape);
+        let keeps = self.spec.keeps_last_share(self.spec.split, whole_shape, self.waves);
         let mut seen = kernel.constant(0);
         if keeps {
             [seen] = kernel.update_when(is_shared, [seen], |_| [arrivals.atomic_add(0)]);
@@ -299,7 +304,7 @@ impl<'g> Distribution<'g> {
         kept: Option<(Value<'g>, [Value<'g>; HALVES])>,
     ) -> [Value<'g>; HALVES] {
         let (kernel, shape @ [rows, columns]) = (self.kernel, first[0].shape());
-        let together = self.spec.shares_read_together([rows, columns * HALVES as u32]);
+        let together = self.spec.shares_read_together([rows, columns * HALVES as u32], self.waves);
         let with_kept = |totals: [Value<'g>; HALVES], is_due: &dyn Fn(Value<'g>) -> Value<'g>| {
             let Some((place, sums)) = kept else { return totals };
             kernel.update_when(is_due(place), totals, |totals| {

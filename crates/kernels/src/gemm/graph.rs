@@ -39,11 +39,11 @@ impl GemmSpec {
         may_wrap.then_some(MAX_INTEGER_DEPTH)
     }
 
-    /// The graph of this GEMM with the given tile, whose M is that of each half.
-    pub(crate) fn graph(&self, tile: [u32; 3]) -> Result<Graph, Error> {
+    /// The graph of this GEMM for `waves` and the given tile, whose M is that of each half.
+    pub(crate) fn graph(&self, tile: [u32; 3], waves: u32) -> Result<Graph, Error> {
         let kernel = Builder::new(self.name.as_deref().unwrap_or("gemm"));
         let gemm = Gemm::declare(&kernel, self, tile);
-        let distribution = Distribution::new(&kernel, self, tile, gemm.sizes);
+        let distribution = Distribution::new(&kernel, self, tile, waves, gemm.sizes);
         let [m, n, _] = gemm.sizes;
         kernel.assert(
             gemm.d.stride.ne(0) | distribution.batch.le(1) | m.eq(0) | n.eq(0),

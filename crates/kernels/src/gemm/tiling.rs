@@ -10,7 +10,7 @@ use crate::{Error, GemmSpec, Scales, Spec, Split, fields::require, spec::LaidOut
 pub(crate) type Describe<'a> = &'a dyn Fn(&GemmSpec, [u32; 3], u32) -> Result<Graph, Error>;
 
 /// The GEMM itself.
-pub(crate) const GEMM: Describe<'static> = &|spec, tile, _| spec.graph(tile);
+pub(crate) const GEMM: Describe<'static> = &GemmSpec::graph;
 
 impl GemmSpec {
     /// The kernel's program. If it cannot be built, the error names a nearby request that can.
@@ -156,6 +156,16 @@ impl GemmSpec {
             let plan = match self.deep_stages(tile, waves).filter(|_| self.stages.is_none()) {
                 Some(deep) => staged(Some(deep)).or_else(|_| staged(None)),
                 None => staged(self.stages),
+            };
+            // 6-bit elements take less LDS if they pass through registers.
+            let may_shrink = self.direct_to_lds.is_none()
+                && self.factor_types().iter().any(|ty| !ty.bits().is_power_of_two());
+            let plan = match plan {
+                Err(error) if may_shrink => {
+                    let indirect = mapping.with_stages(self.stages).with_direct_to_lds(Some(false));
+                    graph.plan(self.target, &indirect).or(Err(error))
+                }
+                plan => plan,
             };
             plan.map(|plan| then(&graph, &plan))
         };

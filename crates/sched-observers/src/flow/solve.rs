@@ -46,7 +46,7 @@ struct Search<'a, T> {
     start: &'a T,
     states: Vec<Option<T>>,
     /// For a long block, the state [`Tracker::REACH`] steps into its last visit.
-    checkpoints: Vec<Option<T>>,
+    checkpoints: Vec<Option<Box<T>>>,
     /// For each block, what its steps needed on its last visit, in their order.
     needs: Vec<Vec<Need>>,
     /// For each block, whether it has yet to be visited with its present state.
@@ -64,7 +64,7 @@ impl<T: Tracker> Search<'_, T> {
 
     /// Whether the last visit to `block` had the same `state` here, and so the same from here on.
     fn repeats_visit(&mut self, block: usize, state: &T) -> bool {
-        let last = self.checkpoints[block].replace(state.clone());
+        let last = self.checkpoints[block].replace(Box::new(state.clone()));
         last.is_some_and(|mut last| !state.clone().join(&last) && !last.join(state))
     }
 }

@@ -24,9 +24,13 @@ pub(super) struct Row {
 impl Row {
     pub(super) fn new(opcode: Opcode, info: &OperandInfo) -> Self {
         let read = opcode.read_access(info);
-        // A d16 load merges its half into the register when it returns, not when it issues.
-        let is_d16 = opcode.is(OpcodeFlags::D16);
-        let as_destination = if is_d16 { [None; 2] } else { [read, read.or(Some(Access::Read))] };
+        let as_destination = match () {
+            // A d16 load merges its half into the register when it returns, not when it issues.
+            () if opcode.is(OpcodeFlags::D16) => [None; 2],
+            // A masked load is marked in/out, but never reads the lanes that it keeps.
+            () if opcode.is(OpcodeFlags::LOAD) => [read; 2],
+            () => [read, read.or(Some(Access::Read))],
+        };
         Self { as_source: read, as_destination }
     }
 }

@@ -72,3 +72,16 @@ fn only_the_columns_of_d_of_all_shares_but_the_last_go_to_memory() {
         assert!((want..want + 0.7).contains(&in_shares), "{parts}: {in_shares}");
     }
 }
+
+#[test]
+fn every_split_fits_the_registers_with_few_waves_or_narrow_ones() {
+    for (processor, waves) in
+        [(Processor::Gfx908, 2), (Processor::Gfx942, 2), (Processor::Gfx1201, 4)]
+    {
+        for split in SPLITS {
+            let spec = GemmSpec::new(processor, F16).with_tile([128, 128, 32]).with_waves(waves);
+            let refusal = Kernel::generate(spec.with_split(split)).err();
+            assert!(refusal.is_none(), "{processor} {split}: {refusal:?}");
+        }
+    }
+}

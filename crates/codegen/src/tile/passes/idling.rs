@@ -1,8 +1,8 @@
 //! Finds constants on which the late half of a [skewed](super::skew) loop does nothing.
 //!
 //! If its loads give zeros and all that it reads of the early half is constant, every tile in it has
-//! one value throughout. So it can be evaluated here, on one number for each tile. An online softmax
-//! idles on exponents of minus infinity:
+//! one value throughout. So it can be evaluated here, on one number for each tile. A sum weighted
+//! by exponentials idles on exponents of minus infinity:
 //!
 //! ```text
 //! total = 0 + sum(exp2(-inf)) = 0        sums = 0 + exp2(-inf) · 0 = 0

@@ -313,9 +313,12 @@ impl Stager<'_> {
             tensor.or_else(|| direct.by_lanes(*access, motion, reading))
         });
         let (copy, image) = direct.unwrap_or_else(|| {
-            let best = Coalescing::new(access.shape, access.contiguous, bits, kernel.threads())
-                .transposing(transposes)
-                .best();
+            let all = Coalescing::new(access.shape, access.contiguous, bits, kernel.threads())
+                .transposing(transposes);
+            // Each load has a register for its offset, so wider ones spare some.
+            let is_short = transposes && self.settings.backoff == Backoff::Overlap;
+            let wide = is_short.then(|| all.best_of(|each| each.vector_bytes() > 4));
+            let best = wide.flatten().unwrap_or_else(|| all.best());
             let image = Image::spaced(best.writes().layout.cover(), axis, bits, reading.pitch);
             (Copy::new(*access, best.loads(), best.writes()), image)
         });
