@@ -155,7 +155,7 @@ fn no_wide_multiply_add_overwrites_its_sources() {
 fn three_stages_fit_where_operands_are_transposed() {
     for flags in ["--arch gfx1201 --type fp8 --waves 4", "--arch gfx950 --type fp6"] {
         let (status, object) =
-            crate::json(&format!("gemm {flags} --layout NN --stages 3 --size 150x70x900 --verify"));
+            json(&format!("gemm {flags} --layout NN --stages 3 --size 152x70x900 --verify"));
         assert_eq!(status, 0, "{flags}: {object}");
     }
 }
