@@ -1,5 +1,7 @@
 //! How a graph is laid onto waves and the matrix unit.
 
+use gpu_arch::Processor;
+
 /// Choices that change how fast a graph runs, never what it computes. Those left as `None` get a
 /// default that suits the graph and the target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +62,11 @@ impl Mapping {
     #[must_use]
     pub fn with_bypass_lds(self, bypass_lds: impl Into<Option<bool>>) -> Self {
         Self { bypass_lds: bypass_lds.into(), ..self }
+    }
+
+    /// [`Self::direct_to_lds`], or else its default on `processor`.
+    pub fn wants_direct_to_lds(&self, processor: Processor) -> bool {
+        self.direct_to_lds.unwrap_or(processor.wide_direct_to_lds().is_some())
     }
 }
 

@@ -70,13 +70,16 @@ impl Graph {
         }
         let target = target.into();
         let plan =
-            |backoff| Plan::new(self, target, Settings { mapping: *mapping, backoff }, |_, _| {});
-        plan(Backoff::Nothing).or_else(|error| match error {
-            Error::LimitExceeded { resource: Resource::Lds, .. } => {
-                plan(Backoff::Overlap).or(Err(error))
-            }
-            other => Err(other),
-        })
+            |mapping, backoff| Plan::new(self, target, Settings { mapping, backoff }, |_, _| {});
+        let error = match plan(*mapping, Backoff::Nothing) {
+            Err(error @ Error::LimitExceeded { resource: Resource::Lds, .. }) => error,
+            outcome => return outcome,
+        };
+        // Tiles that pass through registers need fewer buffers, and 6-bit elements no gaps.
+        let may_detour =
+            mapping.direct_to_lds.is_none() && mapping.wants_direct_to_lds(target.processor());
+        let detour = || plan(mapping.with_direct_to_lds(Some(false)), Backoff::Nothing).ok();
+        plan(*mapping, Backoff::Overlap).ok().or_else(|| may_detour.then(detour)?).ok_or(error)
     }
 }
 
@@ -114,7 +117,10 @@ impl<'g> Plan<'g> {
     /// For each pipelined loop, a line that says which resource bounds it, with an estimate of the
     /// cycles for which an iteration needs each.
     pub fn loop_bounds(&self) -> Vec<String> {
-        self.pipelines().into_iter().map(|pipeline| pipeline.usage.to_string()).collect()
+        self.pipelines(&Uses::new(&self.kernel))
+            .into_iter()
+            .map(|pipeline| pipeline.usage.to_string())
+            .collect()
     }
 
     /// The mapping with its open choices filled in, which gives the same plan. A choice stays open if
@@ -124,7 +130,8 @@ impl<'g> Plan<'g> {
             let first = choices.next()?;
             choices.all(|other| other == first).then_some(first)
         }
-        let (kernel, uses, pipelines) = (&self.kernel, Uses::new(&self.kernel), self.pipelines());
+        let (kernel, uses) = (&self.kernel, Uses::new(&self.kernel));
+        let pipelines = self.pipelines(&uses);
         let tilings = uses.ops().iter().filter_map(|&op| kernel[op].tiling());
         let instructions = tilings.clone().map(|tiling| tiling.instruction);
         let grids = tilings
@@ -144,9 +151,9 @@ impl<'g> Plan<'g> {
             .with_direct_to_lds(agreed(pipelines.iter().map(is_direct)))
     }
 
-    fn pipelines(&self) -> Vec<&Pipeline> {
+    fn pipelines(&self, uses: &Uses) -> Vec<&Pipeline> {
         let pipeline = |&op: &OpId| self.kernel[op].as_loop()?.pipeline.as_ref();
-        Uses::new(&self.kernel).ops().iter().filter_map(pipeline).collect()
+        uses.ops().iter().filter_map(pipeline).collect()
     }
 
     /// The program, and the settings with which it fitted.

@@ -103,6 +103,12 @@ impl Processor {
         };
         Some(DirectToLds { widths, per_lane_address })
     }
+
+    /// The same, if they move 16 bytes for each lane, as loads to registers do. Narrower ones take so
+    /// many more instructions that they seldom pay.
+    pub fn wide_direct_to_lds(self) -> Option<DirectToLds> {
+        self.direct_to_lds().filter(|route| route.widths.contains(&16))
+    }
 }
 
 #[cfg(test)]

@@ -50,14 +50,13 @@ pub(crate) fn rank_of_split(split: Split) -> u32 {
 impl Space<'_> {
     /// `shape` with each of `splits` that is worth timing, or nothing if it cannot fit.
     pub(crate) fn guesses(&self, shape: Shape, splits: &[Split]) -> impl Iterator<Item = Guess> {
-        let (gpu, mut tiling, [m, n, _]) = (self.gpu, self.tiling(shape.tile), shape.tile);
+        let (gpu, tiling, [m, n, _]) = (self.gpu, self.tiling(shape.tile), shape.tile);
         let pace = guess::pace(self, &shape, &tiling);
         let rounds = tiling.tiles(self.problem) as f64 / f64::from(gpu.product.units);
         let size = f64::from(m * n) / 1024.0 + tiling.step_bytes([m, n]) / 4096.0;
         let mut needed = f64::INFINITY;
         splits.iter().filter_map(move |&split| {
-            tiling.split = split;
-            tiling.keeps_last_share = self.spec.keeps_last_share(split, [m, n], shape.waves);
+            let tiling = tiling.with_split(self.spec, split, shape.waves);
             let mut workload = tiling.workload(pace.as_ref()?, gpu.product, self.problem);
             workload.matrix_cycles *= gpu.timings.power_of(shape.instruction[0]);
             let complexity = f64::from(rank_of_split(split) + shape.stages);

@@ -3,6 +3,7 @@
 //! Sampling a launch takes milliseconds. That is too long for ranking thousands of candidates, or for
 //! choosing a kernel at run time, so both ask the timing model about the workload worked out here.
 
+use codegen::Mapping;
 use gpu_arch::Product;
 use kernels::{GemmProblem, GemmSpec, Layout, Split};
 use serde::{Deserialize, Serialize};
@@ -87,7 +88,7 @@ pub(crate) struct Tiling {
     pub(crate) sum_bits: u32,
     pub(crate) output_bits: u32,
     /// Whether the last share of a split keeps its sums out of memory.
-    pub(crate) keeps_last_share: bool,
+    keeps_last_share: bool,
     group_size: u32,
     /// The cycles of one K step at the peak rate of a whole compute unit.
     pub(crate) matrix_cycles: f64,
@@ -110,9 +111,9 @@ impl Tiling {
         let (processor, [a, b]) = (spec.target.processor(), spec.factor_types());
         let rate = processor.peak_matrix_flops(a, b).unwrap_or(1);
         let flops = 2.0 * tile.map(f64::from).iter().product::<f64>();
-        Self {
+        let unsplit = Self {
             tile,
-            split: spec.split,
+            split: Split::None,
             halves: spec.halves(),
             bits: [spec.type_a.bits(), spec.type_b.bits()],
             k_is_contiguous: [
@@ -121,14 +122,17 @@ impl Tiling {
             ],
             sum_bits: spec.accumulator().bits(),
             output_bits: spec.type_d.bits(),
-            keeps_last_share: spec.keeps_last_share(
-                spec.split,
-                [tile[0], tile[1]],
-                spec.waves.unwrap_or(4),
-            ),
+            keeps_last_share: false,
             group_size: spec.group_size.unwrap_or(4).max(1),
             matrix_cycles: flops / f64::from(rate * processor.limits().simds),
-        }
+        };
+        unsplit.with_split(spec, spec.split, spec.waves.unwrap_or(Mapping::default().waves))
+    }
+
+    /// The same kernel of `spec` on so many `waves`, with another split.
+    pub(crate) fn with_split(self, spec: &GemmSpec, split: Split, waves: u32) -> Self {
+        let [m, n, _] = self.tile;
+        Self { split, keeps_last_share: spec.keeps_last_share(split, [m, n], waves), ..self }
     }
 
     /// The same kernel with another tile.

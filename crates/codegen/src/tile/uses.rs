@@ -29,7 +29,7 @@ struct ValuePlace {
     definition: OpId,
     scope: BlockId,
     /// In program order, once for each expression that reads it.
-    users: SmallVec<[OpId; 4]>,
+    users: SmallVec<[OpId; 6]>,
 }
 
 impl Uses {
@@ -48,7 +48,11 @@ impl Uses {
         for (id, op) in kernel.ops(block) {
             let position = self.order.len() as u32;
             self.order.push(id);
-            kernel.reads(id).for_each(|value| self.values[value.index()].users.push(id));
+            for expr in op.exprs() {
+                for value in kernel.exprs.values(expr) {
+                    self.values[value.index()].users.push(id);
+                }
+            }
             self.define(&op.results, id, block);
             if let Some(body) = op.body() {
                 self.owners[body.0 as usize] = Some(id);

@@ -62,9 +62,7 @@ impl AttentionSpec {
                 + queries * (width(parts) + 2 * keys) / limits.wave_size;
             limits.vector_budget(waves).min(limits.vgprs + limits.agprs).saturating_sub(held)
         };
-        let is_direct = processor
-            .direct_to_lds()
-            .is_some_and(|route| route.widths.contains(&16) && !route.per_lane_address);
+        let is_direct = processor.wide_direct_to_lds().is_some_and(|route| !route.per_lane_address);
         // A wave takes a query for every two lanes, and as a rule 256 registers.
         let per_wave = limits.wave_size / 2;
         let is_roomy = |waves, keys| {

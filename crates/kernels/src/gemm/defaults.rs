@@ -115,9 +115,9 @@ impl GemmSpec {
         }
         // Loads straight to LDS stall no wave, so there the second must not make the loop slower. It
         // would where scales, narrow reads or the loads themselves already keep the LDS busy.
-        let is_even = self.factor_types().iter().all(|ty| ty.bits().is_power_of_two());
+        let is_even = !self.has_six_bit_factor();
         let is_direct = match is_even {
-            true => processor.direct_to_lds().is_some_and(|route| route.widths.contains(&16)),
+            true => processor.wide_direct_to_lds().is_some(),
             false => {
                 self.has_wide_direct_loads() && (self.layout != Layout::TN || self.is_direct(k))
             }

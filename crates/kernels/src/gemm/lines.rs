@@ -16,8 +16,12 @@ const REGISTER_PENALTY: f64 = 1.25;
 impl GemmSpec {
     /// Whether the target loads 16 bytes for each lane straight into LDS, lane after lane.
     pub(super) fn has_wide_direct_loads(&self) -> bool {
-        let route = self.target.processor().direct_to_lds();
-        route.is_some_and(|route| route.widths.contains(&16) && !route.per_lane_address)
+        self.target.processor().wide_direct_to_lds().is_some_and(|route| !route.per_lane_address)
+    }
+
+    /// Whether some factor's elements straddle cache lines and vectors.
+    pub(super) fn has_six_bit_factor(&self) -> bool {
+        self.factor_types().iter().any(|ty| ty.bits() == 6)
     }
 
     /// Whether those loads serve A and B with a K step of `depth`. Rows of 6-bit elements along K
@@ -41,8 +45,7 @@ impl GemmSpec {
     /// The best tile that has twice the area of the small one, if any fits.
     pub(super) fn tile_of_whole_lines(&self, [m, n, k]: [u32; 3]) -> Option<[u32; 3]> {
         // The small tile's step is a whole line, unless its elements have 6 bits.
-        let is_even = self.factor_types().iter().all(|ty| ty.bits().is_power_of_two());
-        let least = if is_even { k } else { self.least_depth() };
+        let least = if self.has_six_bit_factor() { self.least_depth() } else { k };
         let depths = DEPTHS.into_iter().filter(|&depth| depth >= least);
         let tiles = depths.flat_map(|k| [[2 * m, n, k], [m, 2 * n, k]]);
         let rank = |tile @ [_, _, k]: [u32; 3]| {

@@ -157,16 +157,6 @@ impl GemmSpec {
                 Some(deep) => staged(Some(deep)).or_else(|_| staged(None)),
                 None => staged(self.stages),
             };
-            // 6-bit elements take less LDS if they pass through registers.
-            let may_shrink = self.direct_to_lds.is_none()
-                && self.factor_types().iter().any(|ty| !ty.bits().is_power_of_two());
-            let plan = match plan {
-                Err(error) if may_shrink => {
-                    let indirect = mapping.with_stages(self.stages).with_direct_to_lds(Some(false));
-                    graph.plan(self.target, &indirect).or(Err(error))
-                }
-                plan => plan,
-            };
             plan.map(|plan| then(&graph, &plan))
         };
         match self.asked_waves() {
@@ -185,8 +175,8 @@ impl GemmSpec {
 
     /// Whether its tiles are meant to go from memory to LDS without passing through registers.
     pub fn loads_straight_to_lds(&self) -> bool {
-        let route = self.target.processor().direct_to_lds();
-        self.direct_to_lds.unwrap_or(route.is_some_and(|route| route.widths.contains(&16)))
+        let mapping = Mapping::default().with_direct_to_lds(self.direct_to_lds);
+        mapping.wants_direct_to_lds(self.target.processor())
     }
 
     /// The wave grid in which each wave has tokens of its own, if no other would fit. A gate that scales

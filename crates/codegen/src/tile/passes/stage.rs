@@ -187,12 +187,7 @@ impl Stager<'_> {
             .filter(|_| !fills.is_empty())
             .and_then(|owner| Lookahead::new(kernel, self.uses, owner, &fills));
         let streams = lookahead.map_or(Vec::new(), |lookahead| lookahead.streams);
-        let route = processor.direct_to_lds();
-        let wants_direct = self
-            .settings
-            .mapping
-            .direct_to_lds
-            .unwrap_or(route.is_some_and(|route| route.widths.contains(&16)));
+        let wants_direct = self.settings.mapping.wants_direct_to_lds(processor);
         let may_describe = (1..=MAX_TENSOR_STREAMS).contains(&streams.len())
             && has_tensor_loads(processor)
             && self.settings.backoff < Backoff::Overlap;
