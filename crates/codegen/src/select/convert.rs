@@ -1,10 +1,7 @@
 //! Conversions and packing, and operations that are built from simpler ones.
 
-use gpu_arch::{
-    DataType::{self, *},
-    Modifier,
-};
-use isa::{Operand, VirtualRegister};
+use gpu_arch::DataType::{self, *};
+use isa::VirtualRegister;
 
 use super::{Selector, narrow::Minifloat};
 use crate::expr::{Arena, Expr, ExprId, MachineOp, Op, Type};
@@ -182,22 +179,6 @@ impl Selector {
         // The high half's source is the newer, and may need an instruction in between.
         self.value(low);
         self.emit("v_perm_b32", dst, &[high, low, selector]);
-    }
-
-    /// Rounds two f32 to f16 without a conversion of pairs: the second goes straight to the high half.
-    fn narrow_halves(&mut self, [low, high]: [ExprId; 2], dst: VirtualRegister) {
-        let overlaps = self.vector(high).overlaps(dst);
-        let word = if overlaps { self.ctx.register(dst.file(), 1) } else { dst };
-        self.emit("v_cvt_f16_f32", word, &[low]);
-        let sources = [high, self.exprs.float(Type::F32, 1.0), self.exprs.int(0)];
-        let kept = Operand::from(word).inout();
-        let mut upper = self.instruction("v_fma_mixhi_f16", &[kept], &sources, None);
-        if let [.., addend] = upper.operands_mut() {
-            // Adding minus zero changes nothing, not even the sign of a zero.
-            *addend = -*addend;
-        }
-        self.ctx.emit(upper.with(Modifier::OpSelHi, 0));
-        self.ctx.copy(dst, word);
     }
 
     fn narrow_pair(&mut self, ty: DataType, sources: [ExprId; 2], dst: VirtualRegister) {

@@ -12,6 +12,7 @@ mod halves;
 mod known;
 mod lds;
 mod masks;
+mod mixed;
 mod narrow;
 mod packing;
 mod paired;
@@ -309,6 +310,9 @@ impl Selector {
     pub(crate) fn new_tuple(&mut self, words: &[ExprId]) -> VirtualRegister {
         let dwords = words.iter().map(|&word| self.dwords(word)).sum();
         let tuple = self.ctx.register(RegisterFile::Vector, dwords);
+        if self.narrow_products(words, tuple) {
+            return tuple;
+        }
         if words.len() == 4 {
             self.prepare_sources(words);
         }

@@ -1,6 +1,6 @@
 //! Per-lane values and all floats, on the vector unit.
 
-use gpu_arch::{DataType, Encoding, Modifier, RegisterFile};
+use gpu_arch::{Encoding, RegisterFile};
 use isa::{Instruction, Opcode, Operand, VirtualRegister, operands};
 use smallvec::SmallVec;
 
@@ -179,50 +179,6 @@ impl Selector {
             Op::Round => self.emit(sized("v_rndne_f32", "v_rndne_f64"), dst, &[a]),
             _ => self.cannot(&format!("{op:?} on floats")),
         }
-    }
-
-    /// Adds without converting, if some operand is a widened f16. Says whether one was.
-    fn add_half(&mut self, a: ExprId, b: ExprId, dst: VirtualRegister) -> bool {
-        if self.fusable(a, Op::Convert).or(self.fusable(b, Op::Convert)).is_none() {
-            return false;
-        }
-        let one = self.exprs.float(Type::F32, 1.0);
-        self.multiply_halves(Op::Fma, [b, one, a], dst)
-    }
-
-    /// Multiplies without converting, if some operand is a widened f16. Says whether one was.
-    fn multiply_halves(&mut self, op: Op, mut sources: [ExprId; 3], dst: VirtualRegister) -> bool {
-        let (mut halves, mut upper) = (0, 0);
-        for (position, source) in sources[..op.arity()].iter_mut().enumerate() {
-            if let Some([half, ..]) = self.fusable(*source, Op::Convert)
-                && self.exprs.ty(half) == Type::Data(DataType::F16)
-            {
-                let (word, offset) = self.bits_of(half);
-                (*source, halves, upper) =
-                    (word, halves | 1 << position, upper | (offset as i32 / 16) << position);
-            }
-        }
-        if halves == 0 {
-            return false;
-        }
-        // A literal would be read as a pair of halves.
-        for source in &mut sources[..op.arity()] {
-            if self.exprs.as_float(*source).is_some() && is_literal(self.value(*source)) {
-                let register = self.scalar_register(*source);
-                *source = self.leaf(register, *self.exprs.facts(*source));
-            }
-        }
-        let is_product = op == Op::Mul;
-        if is_product {
-            sources[2] = self.exprs.int(0);
-        }
-        let mut instruction = self.instruction("v_fma_mix_f32", &[dst.into()], &sources, None);
-        if let (true, [.., addend]) = (is_product, instruction.operands_mut()) {
-            // Adding minus zero changes nothing, not even the sign of a zero.
-            *addend = -*addend;
-        }
-        self.ctx.emit(instruction.with(Modifier::OpSel, upper).with(Modifier::OpSelHi, halves));
-        true
     }
 
     fn shuffle(&mut self, value: ExprId, lanes: u32, dst: VirtualRegister) {
