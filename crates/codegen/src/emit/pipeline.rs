@@ -241,6 +241,9 @@ impl<'k> Emitter<'k> {
         self.lds_was_used = true;
         self.only_if("main_loop_end", runs, |this| {
             this.prepare_addresses(&run);
+            if !keeps_order(kernel, this.body_of(op), run.pipeline) {
+                this.end_lead();
+            }
             if resumes {
                 return this.resuming(&mut run, taken, bounds[1]);
             }

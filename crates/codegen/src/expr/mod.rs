@@ -245,6 +245,9 @@ pub(crate) enum Expr {
     Apply(Op, [ExprId; 3]),
 }
 
+/// An expression and all that it is built from, operands first.
+pub(crate) type Cone = SmallVec<[ExprId; 32]>;
+
 impl Expr {
     #[inline]
     pub(crate) fn operands(&self) -> &[ExprId] {
@@ -373,18 +376,17 @@ impl Arena {
         }
     }
 
-    /// `root` and all that it is built from, operands first.
-    pub(crate) fn cone(&self, root: ExprId) -> Vec<ExprId> {
+    pub(crate) fn cone(&self, root: ExprId) -> Cone {
         self.cone_where(root, |_| true)
     }
 
     /// The parts of a [`Self::cone`] that `matter`, where no part matters unless its users do.
-    pub(crate) fn cone_where(&self, root: ExprId, matter: impl Fn(&Facts) -> bool) -> Vec<ExprId> {
+    pub(crate) fn cone_where(&self, root: ExprId, matter: impl Fn(&Facts) -> bool) -> Cone {
+        let mut cone = Cone::new();
         if !matter(self.facts(root)) {
-            return Vec::new();
+            return cone;
         }
         // In falling order, so that each part is visited after all its users.
-        let mut cone = Vec::with_capacity(16);
         cone.push(root);
         let mut visited = 0;
         while let Some(&id) = cone.get(visited) {

@@ -248,9 +248,11 @@ pub(crate) fn keeps_order(kernel: &Kernel, body: BlockId, pipeline: &Pipeline) -
     is_paced(kernel, body) || pipeline.overloads_l1() || is_long && waves_per_simd(kernel) > 1
 }
 
-/// Whether the code before `owner` is to keep its order, as that is a loop which keeps its own and
-/// which the matrix unit bounds. Such code mostly waits for memory. Before any other loop, the
-/// instruction scheduler must see it, to know what is in flight.
+/// Whether the code before `owner` is to keep its order, as that is a loop which the matrix unit bounds.
+/// Such code mostly waits for memory.
+///
+/// If the instruction scheduler orders the loop, it must know which loads to registers are in flight.
+/// It then sees all that follows the first loads, which is enough if there is one set of registers.
 pub(crate) fn has_plain_lead(kernel: &Kernel, owner: OpId) -> bool {
     let Some(Loop { body, pipeline: Some(pipeline), .. }) = kernel[owner].as_loop() else {
         return false;
@@ -259,7 +261,7 @@ pub(crate) fn has_plain_lead(kernel: &Kernel, owner: OpId) -> bool {
     pipeline.is_counted()
         && pipeline.rotation == 1
         && matrix >= vector.max(memory)
-        && keeps_order(kernel, *body, pipeline)
+        && (pipeline.register_sets == 1 || keeps_order(kernel, *body, pipeline))
 }
 
 /// The order of one tile's actions within a slot. Equals keep the order in which they were timed.

@@ -11,6 +11,7 @@ use sched_observers::{
 
 use super::{
     Job, Value, Weights,
+    copies::Copies,
     dag::Dag,
     lifetimes::Lifetimes,
     locks::Locks,
@@ -156,12 +157,23 @@ impl<'a> Engine<'a> {
     }
 
     fn schedule(&mut self) -> Result<(), Stuck> {
-        let Plan { source, dag, .. } = self.state.plan;
+        let Plan { source, dag, lifetimes, .. } = self.state.plan;
+        let mut copies = None::<Copies>;
         for region in &source.regions {
             let nodes = &source.nodes[region.start as usize..region.end as usize];
             if nodes[0].kept {
                 self.place_in_order(region.clone())?;
                 continue;
+            }
+            let by_hand = nodes.iter().any(|node| node.is_hand_ordered());
+            if let Some(copies) = copies.as_ref().filter(|_| !by_hand)
+                && let Some(order) = copies.order_of(region, &self.order, dag)
+            {
+                self.place_in_order(order.into_iter())?;
+                continue;
+            }
+            if let Some(body) = lifetimes.loop_after(region.start).filter(|_| source.may_skip) {
+                copies = Copies::find(source, body);
             }
             for (id, node) in region.clone().zip(nodes) {
                 let progress = &mut self.state.progress[id as usize];
@@ -173,7 +185,6 @@ impl<'a> Engine<'a> {
                 }
             }
             self.region_start = region.start;
-            let by_hand = nodes.iter().any(|node| node.is_hand_ordered());
             let window = if by_hand { STREAM_WINDOW } else { WINDOW };
             while self.state.find_oldest(region.end) {
                 let oldest = self.state.oldest;
@@ -185,14 +196,16 @@ impl<'a> Engine<'a> {
         Ok(())
     }
 
-    /// Gives a region that keeps its order its registers, without showing it to the other observers.
-    fn place_in_order(&mut self, region: Range<NodeId>) -> Result<(), Stuck> {
-        let (plan, span) = (self.state.plan, region.start as usize..region.end as usize);
+    /// Gives a region whose `order` is known its registers, without showing it to the other observers.
+    fn place_in_order(&mut self, order: impl Iterator<Item = NodeId>) -> Result<(), Stuck> {
+        let (plan, start) = (self.state.plan, self.order.len());
         let supported = SupportedInstructionObserver::new(self.state.processor);
         let (registers, uses_left) =
             (self.state.observers.registers_mut(), &mut self.uses_left[..]);
-        let nodes = plan.source.nodes[span.clone()].iter().zip(&mut self.state.instructions[span]);
-        for (id, (node, instruction)) in (region.start..).zip(nodes) {
+        self.order.extend(order);
+        for &id in &self.order[start..] {
+            let (node, instruction) =
+                (&plan.source.nodes[id as usize], &mut self.state.instructions[id as usize]);
             if node.kind == Kind::Comment {
                 continue;
             }
@@ -211,8 +224,7 @@ impl<'a> Engine<'a> {
             self.locks.record(node.stream, instruction);
             plan.count_uses(id, node, uses_left, registers);
         }
-        self.state.oldest = region.end;
-        self.order.extend(region);
+        self.state.oldest = self.order.len() as NodeId;
         Ok(())
     }
 
@@ -390,7 +402,7 @@ impl State<'_> {
         let Plan { job, source, lifetimes, .. } = self.plan;
         let Peeked { status, decoded, .. } = &mut self.peeked[index];
         let kind = source.nodes[id as usize].kind;
-        if kind == Kind::Control && lifetimes.is_loop_header(id) {
+        if kind == Kind::Control && lifetimes.loop_after(id).is_some() {
             // `settle` lets the first iteration catch up in front of the loop.
             status.stall_cycles += SETTLING_SLOTS;
         }

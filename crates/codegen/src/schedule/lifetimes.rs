@@ -44,7 +44,7 @@ pub(super) struct Lifetimes {
     pub(super) of: Vec<Lifetime>,
     /// Labels and branches that keep a value alive without naming it, in order of node.
     holds: Vec<(NodeId, u32)>,
-    loop_headers: Vec<NodeId>,
+    loops: Vec<Span>,
     /// The registers in use at each node.
     pressure: Vec<Pressure>,
     run_pressure: Vec<Pressure>,
@@ -100,8 +100,7 @@ impl Lifetimes {
         }
         let run_pressure: Vec<_> = pressure.chunks(RUN).map(highest).collect();
         let peaks = highest(&run_pressure);
-        let loop_headers = spans.iter().map(|span| span.first).collect();
-        Ok(Self { of, holds, loop_headers, pressure, run_pressure, peaks })
+        Ok(Self { of, holds, loops: spans, pressure, run_pressure, peaks })
     }
 
     /// The most registers of each file that source order needs at once.
@@ -129,8 +128,10 @@ impl Lifetimes {
         edges.max(most(&self.run_pressure[runs]))
     }
 
-    pub(super) fn is_loop_header(&self, node: NodeId) -> bool {
-        self.loop_headers.binary_search(&node).is_ok()
+    /// If `node` is a loop's label, the rest of that loop.
+    pub(super) fn loop_after(&self, node: NodeId) -> Option<Range<NodeId>> {
+        let found = self.loops.binary_search_by_key(&node, |span| span.first).ok()?;
+        Some(node + 1..self.loops[found].last + 1)
     }
 
     /// The holds of a label or branch, each with the value that it keeps alive.

@@ -11,7 +11,8 @@
 //! soon as its unit is free. An instruction that is too long for what is left of a gap waits for
 //! the next gap. Loads, and the arithmetic that they depend on, go before other work. A memory
 //! instruction that the emitter put in a short run between two matrix instructions may slip later,
-//! but moves at most one matrix instruction earlier.
+//! but moves at most one matrix instruction earlier. The [`copies`] of an unrolled loop's body share
+//! their order.
 //!
 //! # Registers
 //!
@@ -22,6 +23,7 @@
 //! released are not reused for a while, if others are free. On gfx1250 the bottom of the file is
 //! kept for scale operands, which must lie in the first 256 registers.
 
+mod copies;
 mod cost;
 mod dag;
 mod engine;
@@ -126,10 +128,9 @@ pub(crate) fn run(
     let by_cost = matches!(job.options.scheduler, Scheduler::Priority | Scheduler::Cooperative);
     let source =
         Source::new(program, values, job.entry_length, by_cost && job.observers.is_empty())?;
-    // The observers do not see code that keeps its order, and showing it to them would change
+    // The observers do not see code whose order is given, and showing it to them would change
     // what they say of the rest. So whoever wants to look gets a replay of the finished schedule.
-    let is_watched = diagnostics.is_some() || job.options.keep_statuses;
-    let replays = is_watched && source.nodes.iter().any(|node| node.kept);
+    let replays = source.may_skip && (diagnostics.is_some() || job.options.keep_statuses);
     let lifetimes = Lifetimes::new(program, &source, values)?;
     let budget = Budget::new(job, program.target, lifetimes.peaks());
     if diagnostics.is_none() {

@@ -144,6 +144,8 @@ pub(super) struct Source {
     pub(super) regions: Vec<Range<NodeId>>,
     /// The registers that the caller names physically.
     pub(super) physical: [RegisterSet; 3],
+    /// Code whose order is given need not be shown to the observers.
+    pub(super) may_skip: bool,
     references: Vec<Reference>,
     /// How many operands so far are physical registers or areas of memory.
     other_operands: usize,
@@ -151,13 +153,13 @@ pub(super) struct Source {
 
 impl Source {
     /// Takes the markers out of `program`, and tightens the options of `values` to their uses.
-    /// Unless it `may_keep` the order of any code, all regions are scheduled.
+    /// Unless it `may_skip` the observers, all regions are scheduled.
     #[inline(never)]
     pub(super) fn new(
         program: &mut Program,
         values: &mut [Value],
         entry_length: usize,
-        may_keep: bool,
+        may_skip: bool,
     ) -> Result<Self> {
         let mut markers = take_markers(&mut program.instructions).into_iter().peekable();
         let count = program.instructions.len();
@@ -175,6 +177,7 @@ impl Source {
             nodes: Vec::with_capacity(count),
             regions: Vec::new(),
             physical: Default::default(),
+            may_skip,
             references: Vec::with_capacity(3 * count),
             other_operands: 0,
         };
@@ -206,7 +209,7 @@ impl Source {
                 // Whatever precedes an open lock could not finish its region once that lock is taken.
                 cut(section, &mut source.regions);
                 cut(id, &mut source.regions);
-                kept = may_keep && kept_depth > 0;
+                kept = may_skip && kept_depth > 0;
             }
             if alone {
                 cut(id + 1, &mut source.regions);

@@ -1,6 +1,6 @@
 //! The operations of the tile IR.
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::{BlockId, Kernel, OpId, Pipeline, SCALAR, Tiling};
 use crate::{
@@ -270,17 +270,17 @@ impl Op {
         let scalars = match &mut self.kind {
             Kind::Load { access, .. } | Kind::Store { access, .. } => access.exprs_mut(),
             Kind::Copy(copy) => copy.access.exprs_mut(),
-            Kind::Loop(Loop { start, end, .. }) => vec![start, end],
-            Kind::Branch { condition, .. } | Kind::Assert { condition, .. } => vec![condition],
-            Kind::AtomicAdd { address, amount, .. } => vec![address, amount],
-            _ => Vec::new(),
+            Kind::Loop(Loop { start, end, .. }) => smallvec![start, end],
+            Kind::Branch { condition, .. } | Kind::Assert { condition, .. } => smallvec![condition],
+            Kind::AtomicAdd { address, amount, .. } => smallvec![address, amount],
+            _ => SmallVec::new(),
         };
         scalars.into_iter().chain(self.operands.iter_mut().map(|operand| &mut operand.expr))
     }
 }
 
 impl Access {
-    fn exprs_mut(&mut self) -> Vec<&mut ExprId> {
+    fn exprs_mut(&mut self) -> SmallVec<[&mut ExprId; 6]> {
         let placing = self.extent.iter_mut().chain(&mut self.origin);
         [&mut self.address, &mut self.stride].into_iter().chain(placing).collect()
     }

@@ -126,6 +126,11 @@ pub(crate) trait Tracker: Clone {
     /// Takes on whatever is pending in `other`. Returns whether that was anything.
     fn join(&mut self, other: &Self) -> bool;
 
+    /// Whether anything that was pending in `earlier`, which it has come from, may still be.
+    fn inherits_from(&self, _earlier: &Self) -> bool {
+        true
+    }
+
     /// Makes `pause`, placed here, remove a cause that is met further on.
     fn cure_early(&self, cause: &Cause, pause: &mut Pause) {
         pause.cure(cause);

@@ -175,6 +175,9 @@ impl Solver {
             if !state.ignores(step) {
                 state.causes(step, |cause| entry.cure_early(&cause, &mut pause));
                 state.advance(step, index as u32);
+                if !state.inherits_from(entry) {
+                    break;
+                }
             }
         }
         Pause { idle_valu: false, ..pause }

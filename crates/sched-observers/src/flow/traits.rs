@@ -7,6 +7,7 @@ use gpu_arch::{
     Processor,
 };
 use isa::{Register, WaitCount};
+use smallvec::SmallVec;
 
 use super::{Sketch, Use};
 
@@ -51,10 +52,10 @@ pub(super) struct Traits {
     /// Without and with a destination.
     pub(super) events: [Option<Event>; 2],
     /// The registers that it uses without naming them, but for a read of M0.
-    pub(super) implicit: Vec<Use>,
+    pub(super) implicit: SmallVec<[Use; 2]>,
     pub(super) implicit_sketch: Sketch,
     /// One for each operand, optional ones included.
-    pub(super) rows: Vec<Row>,
+    pub(super) rows: SmallVec<[Row; 8]>,
 }
 
 impl Traits {
@@ -79,7 +80,7 @@ impl Traits {
             (writes.contains(ImplicitRegisters::EXEC), exec, Access::Write),
             (writes.contains(ImplicitRegisters::M0), Register::M0, Access::Write),
         ];
-        let implicit: Vec<_> = (implicit.into_iter())
+        let implicit: SmallVec<[Use; _]> = (implicit.into_iter())
             .filter_map(|(is_used, register, access)| Use::of(register, access).filter(|_| is_used))
             .collect();
         let mut implicit_sketch = Sketch::default();

@@ -84,6 +84,14 @@ impl Queue {
         self.busy.meets(Sketch::of(span))
     }
 
+    /// Whether it is a later state of `old`, with some operations of that perhaps still in flight.
+    pub(super) fn continues(&self, old: &Self) -> bool {
+        let started = self.issued.wrapping_sub(old.issued);
+        (self.counter, self.order) == (old.counter, old.order)
+            && old.depth > 0
+            && (self.depth == self.max || u32::from(self.depth) > started)
+    }
+
     /// Starts an operation, which then holds whatever is added.
     pub(super) fn start(&mut self, origin: u32) {
         self.last_origin = origin;

@@ -456,6 +456,11 @@ impl Tracker for WaitTracker {
         changed
     }
 
+    fn inherits_from(&self, earlier: &Self) -> bool {
+        let is_left = |old: &Queue| self.queues.iter().any(|queue| queue.continues(old));
+        earlier.expert_mode || earlier.queues.iter().any(is_left)
+    }
+
     fn cure_early(&self, cause: &Cause, pause: &mut Pause) {
         let Lack::Wait { counter, .. } = cause.lack else { return };
         let queues = self.queues.iter().filter(|queue| queue.counter == counter);

@@ -15,7 +15,7 @@
 use super::{Backoff, Settings};
 use crate::{
     Result,
-    expr::{Expr, ExprId, ValueId},
+    expr::{Cone, Expr, ExprId, ValueId},
     graph::Access,
     tile::{BlockId, Kernel, Kind, Op, OpId, Operand, SCALAR, Space, Uses, rewrite::Substitution},
 };
@@ -106,7 +106,7 @@ struct Reader {
     op: OpId,
     position: usize,
     /// The words that it computes for each element of a tile.
-    tiles: Vec<ExprId>,
+    tiles: Cone,
 }
 
 fn readers(kernel: &Kernel, op: OpId) -> impl Iterator<Item = Reader> {
@@ -118,7 +118,7 @@ fn readers(kernel: &Kernel, op: OpId) -> impl Iterator<Item = Reader> {
     let operands = kernel[op].operands.iter().enumerate().filter(move |_| is_beside);
     operands.map(move |(position, operand)| {
         let mut tiles = kernel.exprs.cone_where(operand.expr, |facts| facts.reads_values);
-        tiles.retain(|&expr| {
+        tiles.retain(|&mut expr| {
             matches!(kernel.exprs.get(expr), Expr::Apply(..))
                 && kernel.exprs.ty(expr).bits() == 32
                 && !kernel.exprs.facts(expr).is_uniform()
