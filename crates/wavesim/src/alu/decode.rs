@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{
     Arithmetic, convert, division,
-    formulas::{self, CLASS, DOT_FORMATS, FLOAT_DOT, FUSED, INTEGER_DOT, MOVE},
+    formulas::{self, CLASS, DOT_FORMATS, FLOAT_DOT, FUSED, FUSED_SINGLE, INTEGER_DOT, MOVE},
     number::Type,
     part::{Field, Formula, Input, Output, Part, Place, Rest},
 };
@@ -297,7 +297,9 @@ impl<'a> Decoder<'a> {
         };
         let mut output = self.output(self.to, 32)?;
         output.field = output.field.element((mix == "mixhi").into(), self.to.bits());
-        Some(vec![Part::new(FUSED, &[source(0)?, source(1)?, source(2)?], 32, output)])
+        // The manuals and LLVM round an f16 result twice.
+        let formula = if self.to == Type::F16 { FUSED_SINGLE } else { FUSED };
+        Some(vec![Part::new(formula, &[source(0)?, source(1)?, source(2)?], 32, output)])
     }
 
     fn dot(&self) -> Option<Vec<Part>> {

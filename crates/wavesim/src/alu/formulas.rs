@@ -54,6 +54,9 @@ macro_rules! hot {
 pub(super) const MOVE: Formula = hot!(Bitwise, |[a, ..]| a);
 pub(super) const CONVERT: Formula = real(|[a, ..]| a);
 pub(super) const FUSED: Formula = hot!(real, |[a, b, c, w]| fused(a, b, c, w));
+/// Rounded to f32, whatever the output's type.
+pub(super) const FUSED_SINGLE: Formula =
+    hot!(real, |[a, b, c, _]| f64::from(fused_narrow(a, b, c) as f32));
 
 #[inline]
 pub(super) fn fused(a: f64, b: f64, c: f64, width: f64) -> f64 {

@@ -155,6 +155,26 @@ fn results_of_arithmetic_round_to_the_nearest_even_bf16_and_nans_stay() {
     assert!(assembly.contains("v_pk_max_i16"), "they are rounded in pairs");
 }
 
+#[test]
+fn a_product_is_rounded_to_f32_before_it_is_stored_as_f16() {
+    const LENGTH: usize = 4096;
+    let graph = graph(|kernel| {
+        store_rows(kernel, F16, &[row(kernel, F32, LENGTH) * kernel.scalar("factor", F32)]);
+    });
+    // The first product is just below a tie, and becomes that tie in f32. Rounded once, it would go down.
+    let (step, last_place) = (1.0 / 1024.0, f64::from(f32::EPSILON));
+    let x = [1.0 + 1.5 * step + last_place, -0.0, 7e4, f64::NAN, -3.0];
+    let y = [1.0 + 2.0 * step, -0.0, f64::INFINITY, f64::NAN, -3.0];
+    let [x, want] = [x, y].map(|few| few.into_iter().cycle().take(LENGTH).collect::<Vec<_>>());
+    let arrays = [Array("x", F32, x), Array("y", F16, vec![0.0; LENGTH])];
+    let scalars = ArgValues::new().with("factor", 1.0 - last_place);
+    assert_gives(&graph, &scalars, &arrays, &want);
+
+    let kernel = Kernel::from_graph(&graph, Processor::Gfx942).unwrap();
+    assert!(kernel.assembly().contains("v_fma_mixlo_f16"), "one instruction does both");
+    assert!(run(&kernel, &scalars, &arrays).unwrap()[1].is_sign_negative());
+}
+
 /// The largest error of `function` in units of the last place, over every sign and exponent of a
 /// normal f32 and then more closely from -104 to 104. Results that flush to zero are left out.
 fn largest_error(function: for<'g> fn(Value<'g>) -> Value<'g>, exact: fn(f64) -> f64) -> f64 {
