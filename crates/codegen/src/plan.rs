@@ -75,9 +75,9 @@ impl Graph {
             Err(error @ Error::LimitExceeded { resource: Resource::Lds, .. }) => error,
             outcome => return outcome,
         };
-        // Tiles that pass through registers need fewer buffers, and 6-bit elements no gaps.
+        // A load straight into LDS may leave gaps between 6-bit elements, which registers would not.
         let may_detour =
-            mapping.direct_to_lds.is_none() && mapping.wants_direct_to_lds(target.processor());
+            mapping.direct_to_lds.is_none() && self.values.iter().any(|value| value.ty.bits() == 6);
         let detour = || plan(mapping.with_direct_to_lds(Some(false)), Backoff::Nothing).ok();
         plan(*mapping, Backoff::Overlap).ok().or_else(|| may_detour.then(detour)?).ok_or(error)
     }
