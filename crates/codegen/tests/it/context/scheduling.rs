@@ -105,6 +105,48 @@ fn kept_code_stays_in_source_order_and_still_gets_its_waits() {
     assert_eq!(accesses, ["buffer_load_dword", "buffer_store_dword"].repeat(3));
 }
 
+/// In the last copy an addition overwrites SCC, so it cannot go where the move of the others does.
+#[test]
+fn copies_of_a_body_share_an_order_as_far_as_their_dependences_allow() {
+    let mut rig = Rig::new(Processor::Gfx942, Options::default());
+    let (sum, round) = (rig.ctx.in_file(Vector, 0), rig.ctx.in_file(Scalar, 0));
+    let (top, done) = (rig.ctx.label("top"), rig.ctx.label("done"));
+    rig.ctx.place(top);
+    for copy in 0..3 {
+        let [step, offset] = [0; 2].map(|_| rig.ctx.register(Scalar, 1));
+        let [address, value] = [0; 2].map(|_| rig.ctx.register(Vector, 1));
+        let at = rig.input_at().voffset(address);
+        let ctx = &mut rig.ctx;
+        ctx.op("s_cmp_lt_u32", &operands![round, 2]);
+        ctx.op("s_cselect_b32", &operands![step, 10, 20]);
+        ctx.op("v_add_u32", &operands![sum, step, sum]);
+        match copy {
+            2 => ctx.op("s_add_u32", &operands![offset, 4, 4]),
+            _ => ctx.op("s_mov_b32", &operands![offset, 8]),
+        }
+        ctx.op("v_add_u32", &operands![address, offset, rig.dword_offset]);
+        ctx.buffer_load(value, 4, at);
+        ctx.op("v_add_u32", &operands![sum, sum, value]);
+        ctx.fence();
+        ctx.op("s_add_u32", &operands![round, round, 1]);
+        ctx.op("s_cmp_lt_u32", &operands![round, 6]);
+        match copy {
+            2 => ctx.branch_if(Condition::Scc, top),
+            _ => ctx.branch_if(Condition::NotScc, done),
+        }
+    }
+    rig.ctx.place(done);
+    rig.report(sum);
+    let sums = |thread: u32| vec![input(thread + 2).wrapping_mul(6).wrapping_add(2 * 10 + 4 * 20)];
+    let program = rig.check(ArgValues::new(), sums);
+    let order = mnemonics(&program);
+    let loads_early = order.split(|m| m.starts_with("s_cbranch")).filter_map(|copy| {
+        let place = |name| copy.iter().position(|&m| m == name);
+        Some(place("buffer_load_dword")? < place("s_cselect_b32")?)
+    });
+    assert_eq!(loads_early.collect::<Vec<_>>(), [true, true, false], "{program}");
+}
+
 #[test]
 fn running_ahead_does_not_cost_occupancy() {
     let program = serial_copies(Options::default(), 200);
