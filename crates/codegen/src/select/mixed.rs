@@ -61,14 +61,12 @@ impl Selector {
     /// Computes `words` into the new VGPRs `dst` with one instruction for each half, if all their
     /// halves are products rounded to f16, and that is the shortest way. Says whether it was.
     pub(super) fn narrow_products(&mut self, words: &[ExprId], dst: VirtualRegister) -> bool {
+        let pairs = words.iter().map(|&word| self.narrowed_products(word));
+        let Some(pairs) = pairs.collect::<Option<Vec<_>>>() else { return false };
         // Like packed instructions, these cannot run beside a matrix instruction.
-        if self.scopes[self.current].hoists
-            || words.iter().any(|&word| self.narrowed_products(word).is_none())
-            || self.has("v_cvt_pk_f16_f32")
-        {
+        if self.scopes[self.current].hoists || self.has("v_cvt_pk_f16_f32") {
             return false;
         }
-        let pairs: Vec<_> = words.iter().filter_map(|&word| self.narrowed_products(word)).collect();
         // The low halves go first, as a register that is partly written cannot be used at once.
         for (index, &[low, _]) in (0..).zip(&pairs) {
             self.mix("v_fma_mixlo_f16", dst.part(index, 1).into(), low);

@@ -48,11 +48,7 @@ impl Uses {
         for (id, op) in kernel.ops(block) {
             let position = self.order.len() as u32;
             self.order.push(id);
-            for expr in op.exprs() {
-                for value in kernel.exprs.values(expr) {
-                    self.values[value.index()].users.push(id);
-                }
-            }
+            kernel.reads(id).for_each(|value| self.values[value.index()].users.push(id));
             self.define(&op.results, id, block);
             if let Some(body) = op.body() {
                 self.owners[body.0 as usize] = Some(id);
